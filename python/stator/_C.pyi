@@ -1,0 +1,63 @@
+"""The extension module. `Function` reports to a `stator._session.Session`."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, Self
+
+# Outermost first: (filename, line, function name).
+Stack = list[tuple[str, int, str]]
+
+class Listener(Protocol):
+    fullgraph: bool
+    # Whether `on_segment` should be given the guards' and the graph's text.
+    @property
+    def wants_details(self) -> bool: ...
+    def on_break(self, kind: str, reason: str, stack: Stack) -> None:
+        """A graph break is being recorded. Raising ends the user's call with that error."""
+
+    def on_fallback(self, kind: str, reason: str, stack: Stack) -> None:
+        """The rest of the call runs eagerly. Raising ends the user's call with that error."""
+
+    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool:
+        """No segment of a site matched. Returns whether to record another; may raise."""
+
+    def on_segment(self, record: dict[str, Any]) -> None:
+        """A segment was compiled.
+
+        The record has the keys of `program_describe`, and `guard_count`, `cache_size`, `is_entry`,
+        `seconds`, `stack`, and with `wants_details` also `guards`, a list of texts.
+        """
+
+    def on_failure(self, error: BaseException, stack: Stack) -> None:
+        """Compiling a segment failed. Raises, or returns to leave that site to eager."""
+
+    def on_finish(self) -> None:
+        """A call during which any method above was called has ended."""
+
+class Function:
+    """Calls `target` through its traces. Has a `__dict__`, and binds as a method."""
+
+    def __new__(cls, target: Callable[..., Any], session: Listener) -> Self: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any: ...
+    # Both call the function of that name in `stator._copying`, with `self` first.
+    def __reduce__(self) -> Any: ...
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any: ...
+    @property
+    def _stator_target(self) -> Callable[..., Any]: ...
+    @property
+    def _stator_session(self) -> Listener: ...
+
+def reset() -> None:
+    """Forgets every trace, and zeroes `call_counts`."""
+
+def call_counts() -> dict[str, int]:
+    """Calls so far, under `compiled`, `recorded` and `eager`."""
+
+def set_force_eager(enabled: bool) -> None: ...
+def graph_break() -> None:
+    """Does nothing, but is a graph break."""
+
+def call_disabled(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `function` as a graph break, which is how `disable` keeps it out of any trace."""
+
+def supports_this_python() -> bool: ...

@@ -1,0 +1,64 @@
+/* What the interpreter needs to know about PyTorch's objects. All of `capture/torch` needs the GIL
+ * and reports failure as CPython does, with an exception set. */
+#ifndef STATOR_CAPTURE_TORCH_BRIDGE_H
+#define STATOR_CAPTURE_TORCH_BRIDGE_H
+
+#include <Python.h>
+#include <stdbool.h>
+
+/* Imports torch and adds the bridge's own functions to the extension module. */
+int bridge_initialize(PyObject *module);
+
+bool bridge_is_tensor(PyObject *object);       /* subclasses too */
+bool bridge_is_plain_type(PyTypeObject *type); /* exactly Tensor or Parameter */
+
+/* Whether instances are immutable and stand for their value: dtype, device, layout, memory_format,
+ * finfo, iinfo. Their C attributes and methods are pure, and `==` tells them apart. */
+bool bridge_is_constant_type(PyTypeObject *type);
+
+typedef enum TorchRole {
+  TORCH_UNKNOWN,  /* not PyTorch's, or not safe to record: a residual call */
+  TORCH_OPERATOR, /* computes on tensors, through the dispatcher: `tape_call` */
+  /* Depends only on constant arguments, on what a tensor's guard covers, and on what the ambient
+   * guard covers: shape, dim(), is_contiguous(), finfo, is_grad_enabled, _has_torch_function. */
+  TORCH_METADATA,
+  /* Has no effect, is not covered by any guard, and no TORCH_SETTER changes it, so it is asked
+   * again on each call: data_ptr(), storage_offset(), _get_mkldnn_enabled. */
+  TORCH_QUERY,
+  TORCH_STATE,  /* reads state that a TORCH_SETTER changes: `tape_touch_state` first */
+  TORCH_SETTER, /* changes grad or autocast state, and nothing else: `tape_touch_state` first */
+  TORCH_TRUTH,  /* __bool__, is_nonzero */
+  TORCH_ITEM,   /* item */
+  TORCH_INT,    /* __int__ */
+  TORCH_INDEX,  /* __index__ */
+  TORCH_FLOAT,  /* __float__ */
+  TORCH_TOLIST, /* tolist */
+} TorchRole;
+
+/* Classifies a builtin function, an unbound method descriptor, a slot wrapper, a getset descriptor
+ * (for reading), a C class (finfo, device), or an operator of `torch.ops`. Never raises. */
+TorchRole bridge_classify(PyObject *callable);
+
+/* What `tolist` gives, read straight from memory: a number for a 0-d tensor, else nested lists.
+ * With `as_item`, the only element. Calls no operator and runs no Python. */
+PyObject *bridge_read(PyObject *tensor, bool as_item);
+
+/* All that compiled code assumes of one tensor: dtype, device, sizes, strides, requires_grad, and
+ * the conjugate and negative bits. It does not keep the tensor alive. */
+typedef struct TensorGuard TensorGuard;
+
+/* Returns NULL with no exception, and a reason, for a tensor that we cannot describe: sparse,
+ * nested, on another device, of an unknown dtype or too high a rank, wrapped by functorch. */
+TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason);
+void tensor_guard_destroy(TensorGuard *guard);
+/* `tensor` is of a plain type. On a match `data` is its first element. Never raises. */
+bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data);
+/* A str: the guard itself if `tensor` is NULL, else what differs, with the old and the new value.
+ */
+PyObject *tensor_guard_describe(const TensorGuard *guard, PyObject *tensor);
+
+/* Why nothing can be compiled on this thread now (a function or dispatch mode, a functorch
+ * transform, a JIT trace, forward-mode differentiation), or NULL. Asked once per call. */
+const char *bridge_obstacle(void);
+
+#endif

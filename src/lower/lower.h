@@ -1,0 +1,12 @@
+/* Decomposes ATen operators into primitives. */
+#ifndef STATOR_LOWER_LOWER_H
+#define STATOR_LOWER_LOWER_H
+
+#include "ir/graph.h"
+
+/* Creates a graph, derived from `captured`, with the same inputs and outputs and no ATen node. An
+ * operator whose arguments have no decomposition becomes a host node, so coverage never limits
+ * correctness. */
+Status lower_graph(const Graph *captured, Graph **lowered, Error *error);
+
+#endif

@@ -1,0 +1,58 @@
+/* The whole compiler behind two calls: a captured graph in, something that runs out. */
+#ifndef STATOR_RUNTIME_EXECUTABLE_H
+#define STATOR_RUNTIME_EXECUTABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/text.h"
+#include "ir/graph.h"
+
+/* A tensor that the host owns, laid out with the eager strides of its value. */
+typedef struct HostTensor {
+  void *data;   /* its first element */
+  void *handle; /* means something to the host alone */
+} HostTensor;
+
+/* What a run needs from whoever embeds it. All is called on the calling thread, outside any
+ * parallel region; a callback that returns false ends the run with STATUS_HOST_FAILED. Values and
+ * nodes are those of `executable_graph`. */
+typedef struct Host {
+  void *context;
+  /* A new tensor for an output or for a host node's operand. */
+  bool (*allocate)(void *context, ValueId value, HostTensor *tensor);
+  /* `value` as a view of `base`, `offset` elements after its first. */
+  bool (*view)(void *context, ValueId value, HostTensor base, int64_t offset, HostTensor *tensor);
+  /* Runs a host node, without changing its operands, which are in `node_visit_operands` order. */
+  bool (*call)(void *context, NodeId node, const HostTensor *operands, HostTensor *results);
+  /* Gives back what one of the three above gave. */
+  void (*release)(void *context, HostTensor tensor);
+  /* Bracket a stretch of kernels that is long enough to let the host's other threads run. */
+  void (*leave)(void *context);
+  void (*enter)(void *context);
+} Host;
+
+typedef struct CompileOptions {
+  bool use_evaluator; /* run the plain evaluator instead of the tuned path */
+} CompileOptions;
+
+typedef struct Executable Executable;
+
+/* `captured` must outlive the executable. */
+Status executable_create(const Graph *captured, const CompileOptions *options,
+                         Executable **executable, Error *error);
+void executable_destroy(Executable *executable);
+
+/* Runs on borrowed inputs. On success each output that is a new tensor is the caller's, and shares
+ * storage with no other tensor; the entry of one that overwrites an input is zeroed. Inputs are
+ * overwritten only after the last step that can fail, so a failed run has changed nothing. An
+ * input that is overwritten overlaps no other. Many threads may run one executable at once. */
+Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
+                      const Host *host, int threads, Error *error);
+
+const Graph *executable_graph(const Executable *executable); /* lowered and simplified */
+int executable_kernel_count(const Executable *executable);
+bool executable_wants_threads(const Executable *executable);     /* false: `threads` is ignored */
+void executable_print(const Executable *executable, Text *text); /* kernels and memory */
+
+#endif

@@ -1,0 +1,54 @@
+/* Sizes, strides and offsets as integer expressions.
+ *
+ * A Size carries the value that it had in the recording (its hint), so every question about sizes
+ * has an answer. An answer that rests on a hint is noted as an assumption, which must hold for any
+ * other values of the symbols. Constants need no pool entry and assume nothing. */
+#ifndef STATOR_SHAPE_SIZE_H
+#define STATOR_SHAPE_SIZE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/array.h"
+#include "base/map.h"
+#include "base/text.h"
+
+typedef struct Size {
+  int64_t hint;
+  uint32_t expression; /* index in the pool plus one; 0 for a constant */
+} Size;
+
+/* Owns expressions and assumptions. A zeroed pool is empty. */
+typedef struct SizePool {
+  ARRAY(struct SizeExpression) expressions;
+  ARRAY(struct SizeAssumption) assumptions;
+  Map interned;
+  uint32_t symbol_count;
+  bool failed; /* sticky: memory ran out, a value overflowed, or a divisor was zero */
+} SizePool;
+
+static inline Size size_constant(int64_t value) { return (Size){value, 0}; }
+static inline bool size_is_constant(Size size) { return size.expression == 0; }
+static inline bool size_identical(Size a, Size b) {
+  return a.hint == b.hint && a.expression == b.expression;
+}
+
+Size size_symbol(SizePool *pool, int64_t hint);
+Size size_add(SizePool *pool, Size a, Size b);
+Size size_subtract(SizePool *pool, Size a, Size b);
+Size size_multiply(SizePool *pool, Size a, Size b);
+Size size_floor_divide(SizePool *pool, Size a, Size b);
+Size size_modulo(SizePool *pool, Size a, Size b); /* has the sign of b, as in Python */
+Size size_minimum(SizePool *pool, Size a, Size b);
+Size size_maximum(SizePool *pool, Size a, Size b);
+Size size_product(SizePool *pool, const Size *sizes, int count);
+
+/* These answer from the hints, and assume the answer. */
+bool size_equal(SizePool *pool, Size a, Size b);
+bool size_less(SizePool *pool, Size a, Size b);
+int64_t size_pin(SizePool *pool, Size size);
+
+void size_print(const SizePool *pool, Size size, Text *text);
+void size_pool_release(SizePool *pool);
+
+#endif
