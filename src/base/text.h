@@ -14,6 +14,7 @@ typedef struct Text {
 } Text;
 
 void text_append(Text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void text_append_bytes(Text *text, const char *bytes, size_t count);
 const char *text_string(const Text *text); /* borrowed; never NULL */
 void text_release(Text *text);
 

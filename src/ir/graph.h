@@ -31,7 +31,8 @@ typedef struct Type {
   const Size *sizes;
   /* Eager's strides, in elements, which say nothing of the layout that a plan chooses. Inputs,
    * outputs, and a host operator's operands and results have them; other lowered values may have
-   * NULL. An output's elements do not overlap. */
+   * NULL. An output's elements do not overlap. Where one value is wanted with two sets of strides,
+   * a `reshape` to the same sizes carries the second. Never NULL in a graph if the rank is 0. */
   const Size *strides;
   /* A Python number (0-d bool, int64 or float64), which promotes as a number does. */
   bool is_number;
@@ -125,6 +126,15 @@ ValueId graph_add(Graph *graph, Op op, const Argument *arguments, int argument_c
 ValueId graph_add_input(Graph *graph, Type type);
 void graph_add_output(Graph *graph, ValueId value, int32_t into_input);
 
+/* Appends a node of `from` with its source and origin. `map` takes each value of `from` to one of
+ * `graph`: operands are read through it, and the results are written to it. */
+NodeId graph_copy_node(Graph *graph, const Graph *from, NodeId node, ValueId *map);
+/* Such a map, filled with NO_VALUE, for `memory_free`. NULL when memory runs out. */
+ValueId *graph_create_value_map(const Graph *from);
+
+/* Ends a build: evaluates to `graph->status`, and on failure copies the graph's error. */
+Status graph_status(Graph *graph, Error *error);
+
 /* Drops the nodes from `node_count` on, with their values and inputs. */
 void graph_truncate(Graph *graph, uint32_t node_count);
 
@@ -139,6 +149,10 @@ static inline const Node *graph_producer(const Graph *graph, ValueId value) {
 /* Calls `visit` on each value among a node's arguments, in order, lists included. */
 void node_visit_operands(const Node *node, void (*visit)(ValueId operand, void *context),
                          void *context);
+
+int node_operand_count(const Node *node); /* how many that visits */
+
+int64_t type_element_count(const Type *type); /* from the hints */
 
 static inline Argument argument_none(void) { return (Argument){.kind = ARGUMENT_NONE}; }
 static inline Argument argument_value(ValueId value) {

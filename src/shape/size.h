@@ -18,13 +18,54 @@ typedef struct Size {
   uint32_t expression; /* index in the pool plus one; 0 for a constant */
 } Size;
 
+#define STATOR_SIZE_OPERATIONS(X) /* identifier, spelling, commutes */                             \
+  X(ADD, "+", true)                                                                                \
+  X(SUBTRACT, "-", false)                                                                          \
+  X(MULTIPLY, "*", true)                                                                           \
+  X(FLOOR_DIVIDE, "//", false)                                                                     \
+  X(MODULO, "mod", false)                                                                          \
+  X(MINIMUM, "min", true)                                                                          \
+  X(MAXIMUM, "max", true)
+
+typedef enum SizeOperation {
+#define X(identifier, spelling, commutes) SIZE_##identifier,
+  STATOR_SIZE_OPERATIONS(X)
+#undef X
+      SIZE_SYMBOL
+} SizeOperation;
+
+typedef struct SizeExpression {
+  SizeOperation operation;
+  Size left, right; /* of a symbol: two constants, its number and its hint */
+  uint64_t hash;    /* of the structure alone, so it is the same in any pool */
+} SizeExpression;
+
+#define STATOR_SIZE_RELATIONS(X) /* identifier, spelling */                                        \
+  X(EQUAL, "==")                                                                                   \
+  X(NOT_EQUAL, "!=")                                                                               \
+  X(LESS_EQUAL, "<=")                                                                              \
+  X(LESS, "<")
+
+typedef enum SizeRelation {
+#define X(identifier, spelling) RELATION_##identifier,
+  STATOR_SIZE_RELATIONS(X)
+#undef X
+      RELATION_COUNT
+} SizeRelation;
+
+typedef struct SizeAssumption {
+  SizeRelation relation;
+  Size left, right;
+} SizeAssumption;
+
 /* Owns expressions and assumptions. A zeroed pool is empty. */
 typedef struct SizePool {
-  ARRAY(struct SizeExpression) expressions;
-  ARRAY(struct SizeAssumption) assumptions;
+  ARRAY(SizeExpression) expressions;
+  ARRAY(SizeAssumption) assumptions;
   Map interned;
   uint32_t symbol_count;
-  bool failed; /* sticky: memory ran out, a value overflowed, or a divisor was zero */
+  bool failed;        /* sticky: memory ran out, a value overflowed, or a divisor was zero */
+  bool out_of_memory; /* which of those it was */
 } SizePool;
 
 static inline Size size_constant(int64_t value) { return (Size){value, 0}; }
@@ -34,6 +75,7 @@ static inline bool size_identical(Size a, Size b) {
 }
 
 Size size_symbol(SizePool *pool, int64_t hint);
+Size size_apply(SizePool *pool, SizeOperation operation, Size a, Size b);
 Size size_add(SizePool *pool, Size a, Size b);
 Size size_subtract(SizePool *pool, Size a, Size b);
 Size size_multiply(SizePool *pool, Size a, Size b);
@@ -48,6 +90,10 @@ bool size_equal(SizePool *pool, Size a, Size b);
 bool size_less(SizePool *pool, Size a, Size b);
 int64_t size_pin(SizePool *pool, Size size);
 
+const char *size_operation_spelling(SizeOperation operation);
+const char *size_relation_spelling(SizeRelation relation);
+
+/* As `7`, `s0` or `((s0 * 2) + 1)`: every operation is infix and has its own parentheses. */
 void size_print(const SizePool *pool, Size size, Text *text);
 void size_pool_release(SizePool *pool);
 

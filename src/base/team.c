@@ -1,0 +1,97 @@
+/* Parallel regions and their barrier.
+ *
+ * The barrier is our own because libgomp's makes a system call on every crossing. A waiter spins
+ * for the usual short wait, then offers its core to whoever else is runnable (which, on a crowded
+ * machine, is the worker that it waits for), and at last sleeps. */
+#include "base/team.h"
+
+#include <omp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/memory.h"
+
+enum { SPINS_BEFORE_YIELDING = 512, YIELDS_BEFORE_SLEEPING = 1024 };
+
+typedef struct Team {
+  alignas(MEMORY_LINE_BYTES) atomic_int arrivals;
+  alignas(MEMORY_LINE_BYTES) atomic_uint round; /* how many barriers all have crossed */
+  atomic_int sleepers;
+  pthread_mutex_t mutex;
+  pthread_cond_t round_ended;
+} Team;
+
+/* A child inherits libgomp's record of its parent's pool but not the threads, and would wait for
+ * them for ever. PyTorch may have made that pool, so every child stays on one thread. */
+static bool is_forked_child;
+
+static void note_fork(void) { is_forked_child = true; }
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+  if (pthread_atfork(NULL, NULL, note_fork) != 0) note_fork();
+}
+
+void team_run(int threads, void (*work)(const Worker *worker, void *context), void *context) {
+  if (threads <= 1 || is_forked_child) {
+    work(&(Worker){.index = 0, .count = 1}, context);
+    return;
+  }
+  Team team = {.mutex = PTHREAD_MUTEX_INITIALIZER, .round_ended = PTHREAD_COND_INITIALIZER};
+#pragma omp parallel num_threads(threads)
+  {
+    Worker worker = {omp_get_thread_num(), omp_get_num_threads(), &team};
+    work(&worker, context);
+  }
+  pthread_cond_destroy(&team.round_ended);
+  pthread_mutex_destroy(&team.mutex);
+}
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("isb");
+#endif
+}
+
+static void wait_for_end(Team *team, unsigned round) {
+  for (int turn = 0; turn < SPINS_BEFORE_YIELDING + YIELDS_BEFORE_SLEEPING; turn++) {
+    if (atomic_load_explicit(&team->round, memory_order_acquire) != round) return;
+    if (turn < SPINS_BEFORE_YIELDING) {
+      relax();
+    } else {
+      sched_yield();
+    }
+  }
+  /* Either this sees the new round or `end_round` sees this sleeper: both are sequentially
+   * consistent. */
+  pthread_mutex_lock(&team->mutex);
+  atomic_fetch_add(&team->sleepers, 1);
+  while (atomic_load(&team->round) == round) pthread_cond_wait(&team->round_ended, &team->mutex);
+  atomic_fetch_sub(&team->sleepers, 1);
+  pthread_mutex_unlock(&team->mutex);
+}
+
+static void end_round(Team *team) {
+  atomic_store_explicit(&team->arrivals, 0, memory_order_relaxed);
+  atomic_fetch_add(&team->round, 1);
+  if (atomic_load(&team->sleepers) == 0) return;
+  pthread_mutex_lock(&team->mutex);
+  pthread_cond_broadcast(&team->round_ended);
+  pthread_mutex_unlock(&team->mutex);
+}
+
+void team_barrier(const Worker *worker) {
+  if (worker->count == 1) return;
+  Team *team = worker->team;
+  unsigned round = atomic_load_explicit(&team->round, memory_order_relaxed);
+  if (atomic_fetch_add_explicit(&team->arrivals, 1, memory_order_acq_rel) == worker->count - 1) {
+    end_round(team);
+  } else {
+    wait_for_end(team, round);
+  }
+}
