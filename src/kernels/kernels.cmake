@@ -1,0 +1,26 @@
+# Adds src/kernels to stator_core. A file named *.simd.c is compiled once per instruction set, and
+# every other once. The sets are those of instruction_set.h.
+set(instruction_sets portable)
+set(portable_flags "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND instruction_sets avx2 avx512)
+  set(avx2_flags -mavx2 -mfma -mf16c)
+  set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+set(simd_sources ${kernel_sources})
+list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
+list(FILTER kernel_sources EXCLUDE REGEX "\\.simd\\.c$")
+target_sources(stator_core PRIVATE ${kernel_sources})
+
+if(simd_sources)
+  foreach(name IN LISTS instruction_sets)
+    string(TOUPPER ${name} macro)
+    add_library(kernels_${name} OBJECT ${simd_sources})
+    target_include_directories(kernels_${name} PRIVATE ${CMAKE_CURRENT_LIST_DIR}/..)
+    target_compile_definitions(kernels_${name} PRIVATE STATOR_VECTOR_${macro})
+    target_compile_options(kernels_${name} PRIVATE ${${name}_flags})
+    target_sources(stator_core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+  endforeach()
+endif()
