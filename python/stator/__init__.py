@@ -1,0 +1,28 @@
+"""A compiler for PyTorch: `fast = stator.compile(model)`."""
+
+# PyTorch comes first, so that the extension shares its OpenMP library and with it its threads.
+import torch  # noqa: F401
+
+from stator import exc
+from stator._backends import list_backends, register_backend
+from stator._C import graph_break
+from stator._compile import compile, disable, reset
+from stator._config import config
+from stator._explain import explain
+from stator._metrics import counters, metrics
+from stator._stance import set_stance
+
+__all__ = [
+    "compile",
+    "config",
+    "counters",
+    "disable",
+    "exc",
+    "explain",
+    "graph_break",
+    "list_backends",
+    "metrics",
+    "register_backend",
+    "reset",
+    "set_stance",
+]

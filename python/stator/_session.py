@@ -1,0 +1,183 @@
+"""The policy of one compiled function: what each event of a recording leads to.
+
+The extension calls a session only while it records or falls back, never on a warm call. Calls on
+several threads may record at once, so each thread has an attempt of its own.
+"""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from stator import _backends, _failures, _frames, _logs, _metrics, _obstacles, _stance
+from stator._attempt import Attempt, Origin, Reason
+from stator._config import config
+from stator._frames import Stack
+from stator._metrics import counters
+from stator._settings import Settings
+from stator.exc import (
+    BackendCompilerFailed,
+    RecompileError,
+    StatorError,
+)
+
+# The topics that log a segment, each with the key of its text in the segment's record.
+_SEGMENT_TOPICS = {"guards": "guards", "graph": "graph", "output_code": "plan"}
+_SHOWN_GUARD_FAILURES = 8
+
+_frame_ids = itertools.count()
+
+
+class Session:
+    """Implements `_C.Listener`, and tells the compiler which backend to use."""
+
+    def __init__(self, target: Callable[..., Any], settings: Settings) -> None:
+        self.settings = settings
+        self.fullgraph = settings.fullgraph
+        self.freezing = bool(settings.options.get("freezing"))
+        self.backend_name = _backends.name_of(settings.backend)
+        backend = _backends.look_up(settings.backend)
+        #: `(graph_module, example_inputs) -> callable`, or None for our own compiler.
+        self.backend = backend and functools.partial(backend, **settings.backend_keywords())
+        origin = Origin.of(target)
+        self.origin = origin._replace(name=settings.name or origin.name)
+        self._frame_id = next(_frame_ids)
+        self._compile_ids = itertools.count()
+        self._attempts: dict[int, Attempt] = {}
+
+    @property
+    def wants_details(self) -> bool:
+        return any(map(_logs.is_on, _SEGMENT_TOPICS))
+
+    @property
+    def _attempt(self) -> Attempt:
+        thread = threading.get_ident()
+        if thread not in self._attempts:
+            self._attempts[thread] = Attempt()
+        return self._attempts[thread]
+
+    def on_break(self, kind: str, reason: str, stack: Stack) -> None:
+        why = Reason(kind, reason, _frames.summarize(stack))
+        self._attempt.breaks.append(why)
+        counters["graph_break"][reason] += 1
+        _logs.topics["graph_breaks"].info("Graph break in %s: %s", self.origin.name, why)
+        message = f"Graph break: {reason}"
+        if config.break_on and config.break_on in reason:
+            error = _obstacles.error_for(kind, message, "Or unset stator.config.break_on.")
+            error.outer_stack = _frames.callers()
+            self._raise(error, stack)
+        if self.fullgraph:
+            self._refuse(kind, message, stack)
+
+    def on_fallback(self, kind: str, reason: str, stack: Stack) -> None:
+        counters["unimplemented"][reason] += 1
+        # A debugger or a mode comes from outside the program, and must not stop it from running.
+        if self.fullgraph and kind != "ambient":
+            self._refuse(kind, f"Cannot be compiled: {reason}", stack)
+        key = self.origin, "" if kind == "limit" else reason
+        if (kind, key) in _logs.warned and not self._reports_every_fallback():
+            return
+        why = Reason(kind, reason, _frames.summarize(stack))
+        self._attempt.fallbacks.append(why)
+        message = f"Stator runs {self.origin} eagerly: {why}\n{_obstacles.advice_for(kind)}"
+        _logs.warn_once(kind, message, key)
+
+    def _reports_every_fallback(self) -> bool:
+        """A fallback may recur on every call, and then must not fill the metrics."""
+        return bool(self._attempts.get(threading.get_ident()))
+
+    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool:
+        if cache_size == 0:
+            return True
+        if _stance.current == "eager_on_recompile":
+            return False
+        failures = "".join(f"\n  - {reason}" for reason in reasons[:_SHOWN_GUARD_FAILURES])
+        message = f"Recompiling {self.origin}, because these guards failed:{failures}"
+        if config.error_on_recompile or _stance.current == "fail_on_recompile":
+            self._note_recompile(reasons, cache_size)
+            advice = (
+                "Keep that value the same, or make a call with it before recompiling is forbidden."
+            )
+            self._raise(RecompileError(message, advice=advice), stack)
+        own_limit = self.settings.recompile_limit
+        limit = config.recompile_limit if own_limit is None else own_limit
+        if cache_size >= limit:
+            self.on_fallback("limit", f"it has reached the recompile limit of {limit}", stack)
+            return False
+        self._note_recompile(reasons, cache_size)
+        counters["recompiles"][reasons[0] if reasons else "unknown"] += 1
+        _logs.topics["recompiles"].info("%s", message)
+        if reasons and "size" in reasons[0]:
+            _logs.topics["dynamic"].info("%s is specialised anew: %s", self.origin, reasons[0])
+        return True
+
+    def _note_recompile(self, reasons: list[str], cache_size: int) -> None:
+        self._attempt.recompile_reasons += reasons
+        self._attempt.cache_size = max(self._attempt.cache_size, cache_size)
+
+    def on_segment(self, record: dict[str, Any]) -> None:
+        self._attempt.segments.append(record)
+        counters["host_ops"].update(record.get("host_ops", ()))
+        for topic, key in _SEGMENT_TOPICS.items():
+            if detail := record.get(key):
+                text = detail if isinstance(detail, str) else "\n".join(detail)
+                _logs.topics[topic].info("%s:\n%s", self.origin, text.rstrip())
+
+    def on_failure(self, error: BaseException, stack: Stack) -> None:
+        if not isinstance(error, Exception):
+            raise error
+        failure = _failures.for_user(error, self.backend_name)
+        try:
+            self._raise(failure, stack)
+        except StatorError:
+            if not config.suppress_errors:
+                raise
+        failure.advice = ""
+        message = f"WON'T CONVERT {self.origin}\ndue to {type(failure).__name__}: {failure}"
+        _logs.warn_once("suppressed_error", message, self._frame_id)
+
+    def compiler_error(self, record: dict[str, Any]) -> Exception:
+        """The exception to raise for a failure in the C code."""
+        return _failures.from_compiler(record)
+
+    @property
+    def has_custom_backend(self) -> bool:
+        return self.backend is not None
+
+    def compile_graph(self, graph: Any, example_inputs: list[Any]) -> Any:
+        """Hands a `_C.Graph` to a backend other than ours, and returns what runs it."""
+        from stator import _fx
+
+        graph_module = _fx.to_fx(graph)
+        try:
+            compiled = self.backend and self.backend(graph_module, example_inputs)
+            if not callable(compiled):
+                raise TypeError(f"a backend must return a callable, not {compiled!r}")
+        except Exception as error:
+            raise BackendCompilerFailed(self.backend_name, error) from error
+        return _fx.make_runner(graph_module, compiled)
+
+    def on_finish(self) -> None:
+        attempt = self._attempts.pop(threading.get_ident(), None)
+        if attempt and not attempt.is_empty():
+            self.report(attempt)
+
+    def report(self, attempt: Attempt) -> None:
+        compile_id = f"{self._frame_id}/{next(self._compile_ids)}"
+        _metrics.records.append(attempt.record(compile_id, self.origin, self.backend_name))
+
+    def _refuse(self, kind: str, message: str, stack: Stack) -> NoReturn:
+        way_out = "Or drop fullgraph=True, and this part runs eagerly."
+        self._raise(_obstacles.error_for(kind, message, way_out), stack)
+
+    def _raise(self, error: StatorError, stack: Stack) -> NoReturn:
+        """Completes an error with what is known of the call, and puts it on record."""
+        definition = [(self.origin.filename, self.origin.line, self.origin.name)]
+        error.real_stack = (
+            error.real_stack or _frames.summarize(stack) or _frames.summarize(definition)
+        )
+        if config.verbose:
+            error.outer_stack = _frames.callers()
+        self._attempt.error = error
+        raise error
