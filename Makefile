@@ -1,0 +1,74 @@
+# Each target sets up what it needs in .venv, so any of them works on a fresh clone.
+#
+#   make demo [MODEL=name]    compile a model, check it against eager and time both
+#   make test [ARGS=...]      the C tests, then pytest with ARGS
+#   make lint, make format    what CI checks; what can be mended by machine
+#   make bench [ARGS=...]     race eager, Inductor and Stator; also bench-memory and bench-guards
+#   make sweep                try many transformers architectures, and rewrite docs/models.md
+#
+# PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
+# set TORCH_INDEX to the index that pytorch.org gives for it.
+
+PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+WARNINGS_ARE_ERRORS ?= OFF
+
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+BUILD := build/make
+PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
+C_FILES = $(shell find src tests benchmarks -name '*.[ch]')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint format bench bench-memory bench-guards sweep build build-tests clean
+.NOTPARALLEL:
+
+demo: build $(if $(MODEL),$(VENV)/has-models)
+	"$(BIN)/python" examples/demo.py $(if $(MODEL),"$(MODEL)") $(ARGS)
+
+test: build-tests $(VENV)/has-test
+	"$(BIN)/ctest" --test-dir $(BUILD) --output-on-failure --no-tests=error
+	"$(BIN)/python" -m pytest $(ARGS)
+
+lint: build-tests $(VENV)/has-lint
+	@echo "$(CLANG_FORMAT)"; $(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+	"$(BIN)/ruff" format --check
+	"$(BIN)/ruff" check
+	"$(BIN)/mypy"
+	"$(BIN)/python" .ci/tidy.py $(CLANG_TIDY) $(BUILD)
+
+format: $(VENV)/has-lint
+	@echo "$(CLANG_FORMAT)"; $(CLANG_FORMAT) -i $(C_FILES)
+	"$(BIN)/ruff" check --fix-only
+	"$(BIN)/ruff" format
+
+bench: build $(VENV)/has-models
+	"$(BIN)/python" benchmarks/race.py $(ARGS)
+
+bench-memory bench-guards: bench-%: build $(VENV)/has-models
+	"$(BIN)/python" benchmarks/$*.py $(ARGS)
+
+sweep: build $(VENV)/has-models
+	"$(BIN)/python" benchmarks/sweep.py $(or $(ARGS),--write docs/models.md)
+
+# An editable install: Python is read from python/, and the extension is rebuilt here.
+build build-tests: $(VENV)/has-build
+	@echo "Building Stator in $(BUILD)"
+	@$(PIP) install --no-build-isolation --no-deps --editable . \
+	  --config-settings=build-dir=$(BUILD) \
+	  --config-settings=cmake.define.STATOR_BUILD_TESTS=$(if $(filter build,$@),OFF,ON) \
+	  --config-settings=cmake.define.STATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
+
+$(VENV)/has-torch: requirements/torch.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) --requirement $<
+	@touch $@
+
+$(VENV)/has-test: requirements/models.txt
+$(VENV)/has-%: requirements/%.txt $(VENV)/has-torch
+	$(PIP) install --requirement requirements/$*.txt
+	@touch $@
+
+clean:
+	rm -rf build $(VENV)
