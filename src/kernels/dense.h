@@ -74,8 +74,7 @@ typedef struct DenseTile {
 typedef void (*DenseEpilogue)(void *context, const Worker *worker, const DenseTile *tile);
 
 typedef struct DenseCall {
-  void *data[DENSE_SLOT_COUNT]; /* each tensor's element at index zero; only the result's is written
-                                 */
+  void *data[DENSE_SLOT_COUNT]; /* each tensor's element at index zero */
   void *scratch;                /* `dense_scratch_bytes` for the whole team, on a cache line */
   DenseEpilogue epilogue;       /* or NULL */
   void *context;
@@ -94,8 +93,7 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
 
 size_t dense_scratch_bytes(const DensePlan *plan);
 
-/* How many workers get work. With 1, only worker 0 touches any tensor, and it alone needs to call.
- */
+/* How many workers get work. The others touch no tensor, and need not call. */
 int dense_worker_count(const DensePlan *plan);
 
 void dense_run(const DensePlan *plan, const DenseCall *call, const Worker *worker);

@@ -53,6 +53,7 @@ typedef VectorInt Mask;
 
 VECTOR_INLINE Vector vector_splat(float value);
 VECTOR_INLINE Vector vector_load_partial(const float *source, int count);
+VECTOR_INLINE Vector vector_load_masked(const float *source, Mask mask); /* the others are zero */
 VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count);
 VECTOR_INLINE Vector vector_gather(const float *base, VectorInt offsets);
 VECTOR_INLINE Vector vector_load_float16(const uint16_t *source, int count);

@@ -28,6 +28,10 @@ VECTOR_INLINE Vector vector_load_partial(const float *source, int count) {
   return _mm256_maskload_ps(source, (__m256i)mask_first(count));
 }
 
+VECTOR_INLINE Vector vector_load_masked(const float *source, Mask mask) {
+  return _mm256_maskload_ps(source, (__m256i)mask);
+}
+
 /* A masked store is slow on AMD before Zen 4, hence the test at run time. */
 VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count) {
   if (count == VECTOR_LANES) {

@@ -24,6 +24,10 @@ VECTOR_INLINE Vector vector_load_partial(const float *source, int count) {
   return _mm512_maskz_loadu_ps(mask_first(count), source);
 }
 
+VECTOR_INLINE Vector vector_load_masked(const float *source, Mask mask) {
+  return _mm512_maskz_loadu_ps(mask, source);
+}
+
 VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count) {
   if (__builtin_constant_p(count) && count == VECTOR_LANES) {
     vector_store(target, value);

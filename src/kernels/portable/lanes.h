@@ -34,6 +34,11 @@ VECTOR_INLINE Vector vector_load_partial(const float *source, int count) {
   return (Vector){count > 0 ? source[0] : 0, count > 1 ? source[1] : 0, count > 2 ? source[2] : 0};
 }
 
+VECTOR_INLINE Vector vector_load_masked(const float *source, Mask mask) {
+  return (Vector){mask[0] ? source[0] : 0, mask[1] ? source[1] : 0, mask[2] ? source[2] : 0,
+                  mask[3] ? source[3] : 0};
+}
+
 VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count) {
   if (count == VECTOR_LANES) {
     vector_store(target, value);
