@@ -10,7 +10,10 @@
 #include "ir/strided.h"
 
 /* Evaluates any primitive but `input` and `host`. `operands` are in `node_visit_operands` order.
- * `result` overlaps none of them, and may be NULL for a node that has none. */
+ * `result` overlaps none of them, and may be NULL for a node that has none. The exception is
+ * that `update` and `scatter` work in place if `result` is their first operand's buffer; a
+ * `scatter` that fails may then have written some elements. Only `sort_order` and `attention`
+ * allocate. */
 Status evaluate_node(const Graph *graph, NodeId node, const Strided *operands,
                      const Strided *result, Error *error);
 

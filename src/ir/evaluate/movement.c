@@ -78,11 +78,17 @@ static void concatenate(const Evaluation *evaluation) {
   }
 }
 
+static void start_from_first_operand(const Evaluation *evaluation) {
+  Tensor result = evaluation->result;
+  if (result.buffer->data == evaluation->operands[0].data) return;
+  strided_copy(result.type, result.buffer, &evaluation->operands[0]);
+}
+
 static void update(const Evaluation *evaluation) {
   Tensor result = evaluation->result;
   Tensor part = evaluation_operand(evaluation, 1);
   int64_t mapped[MAX_RANK] = {0};
-  strided_copy(result.type, result.buffer, &evaluation->operands[0]);
+  start_from_first_operand(evaluation);
   for (Cursor at = cursor_over(part.type); at.is_valid; cursor_advance(&at)) {
     map_index(evaluation, 2, &at, mapped);
     tensor_move(result, mapped, part, at.index);
@@ -121,7 +127,7 @@ static Status scatter(const Evaluation *evaluation) {
       evaluation_listed(evaluation, &evaluation->arguments[2], 1 + (size_t)result.type->rank);
   Accumulator combiner = accumulator_start(evaluation->arguments[3].string, result.type->dtype);
   int64_t found[MAX_RANK] = {0};
-  strided_copy(result.type, result.buffer, &evaluation->operands[0]);
+  start_from_first_operand(evaluation);
   for (Cursor at = cursor_over(source.type); at.is_valid; cursor_advance(&at)) {
     TRY(look_up(evaluation, at.index, found));
     if (combiner.keeps_last) {
