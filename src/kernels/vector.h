@@ -11,6 +11,7 @@
 #ifndef STATOR_KERNELS_VECTOR_H
 #define STATOR_KERNELS_VECTOR_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -42,9 +43,13 @@
 #endif
 #endif
 
+#define VECTOR_TABLE_ENTRIES (VECTOR_LANES > 8 ? VECTOR_LANES : 8)
+
 typedef float Vector __attribute__((vector_size(VECTOR_LANES * 4)));
 typedef int32_t VectorInt __attribute__((vector_size(VECTOR_LANES * 4)));
 typedef uint32_t VectorBits __attribute__((vector_size(VECTOR_LANES * 4)));
+/* As many doubles, in two registers. For local variables only: no ABI passes it well. */
+typedef double VectorWide __attribute__((vector_size(VECTOR_LANES * 8)));
 #if defined(STATOR_VECTOR_AVX512)
 typedef uint16_t Mask;
 #else
@@ -56,6 +61,8 @@ VECTOR_INLINE Vector vector_load_partial(const float *source, int count);
 VECTOR_INLINE Vector vector_load_masked(const float *source, Mask mask); /* the others are zero */
 VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count);
 VECTOR_INLINE Vector vector_gather(const float *base, VectorInt offsets);
+/* From a table of VECTOR_TABLE_ENTRIES floats; the higher bits of an index are ignored. */
+VECTOR_INLINE Vector vector_lookup(const float *table, VectorInt indices);
 VECTOR_INLINE Vector vector_load_float16(const uint16_t *source, int count);
 VECTOR_INLINE Vector vector_load_bfloat16(const uint16_t *source, int count);
 VECTOR_INLINE void vector_store_float16(uint16_t *target, Vector value, int count);
@@ -99,6 +106,12 @@ VECTOR_INLINE Vector vector_load(const float *source) { return *(const Unaligned
 
 VECTOR_INLINE void vector_store(float *target, Vector value) { *(UnalignedVector *)target = value; }
 
+/* Calls a scalar function on each lane. */
+VECTOR_INLINE Vector vector_map(Vector x, float (*function)(float)) {
+  for (int lane = 0; lane < VECTOR_LANES; lane++) x[lane] = function(x[lane]);
+  return x;
+}
+
 #if defined(STATOR_VECTOR_AVX512)
 #include "kernels/avx512/lanes.h"
 #elif defined(STATOR_VECTOR_AVX2)
@@ -113,6 +126,19 @@ VECTOR_INLINE Vector vector_absolute(Vector x) { return (Vector)((VectorBits)x &
 
 VECTOR_INLINE Vector vector_copy_sign(Vector magnitude, Vector sign) {
   return (Vector)((VectorBits)vector_absolute(magnitude) | ((VectorBits)sign & 0x80000000U));
+}
+
+/* x * 2^n where `keep`, else 0, for x near 1 and whole n within 250 of zero. The lanes that are not
+ * kept may hold anything; they cannot underflow, which some CPUs take a hundred cycles over. */
+VECTOR_INLINE Vector vector_scale(Mask keep, Vector x, Vector n) {
+#if defined(STATOR_VECTOR_AVX512)
+  return _mm512_maskz_scalef_ps(keep, x, n);
+#else
+  VectorBits whole = (VectorBits)(n + 0x1.8p23F) & (VectorBits)keep;
+  VectorBits half = whole >> 1;
+  Vector kept = (Vector)((VectorInt)x & keep);
+  return kept * (Vector)((half + 127U) << 23) * (Vector)((whole - half + 127U) << 23);
+#endif
 }
 
 /* As torch.maximum and torch.minimum: NaN if either is. */

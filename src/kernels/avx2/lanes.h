@@ -45,6 +45,10 @@ VECTOR_INLINE Vector vector_gather(const float *base, VectorInt offsets) {
   return _mm256_i32gather_ps(base, (__m256i)offsets, sizeof(float));
 }
 
+VECTOR_INLINE Vector vector_lookup(const float *table, VectorInt indices) {
+  return _mm256_permutevar8x32_ps(vector_load(table), (__m256i)indices);
+}
+
 VECTOR_INLINE __m128i halves_load(const uint16_t *source, int count) {
   if (count == VECTOR_LANES) return _mm_loadu_si128((const __m128i *)source);
   __m128i halves = _mm_setzero_si128();

@@ -40,6 +40,10 @@ VECTOR_INLINE Vector vector_gather(const float *base, VectorInt offsets) {
   return _mm512_i32gather_ps((__m512i)offsets, base, sizeof(float));
 }
 
+VECTOR_INLINE Vector vector_lookup(const float *table, VectorInt indices) {
+  return _mm512_permutexvar_ps((__m512i)indices, vector_load(table));
+}
+
 VECTOR_INLINE Vector vector_load_float16(const uint16_t *source, int count) {
   return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask_first(count), source));
 }

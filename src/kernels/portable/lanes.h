@@ -3,8 +3,6 @@
 #ifndef STATOR_KERNELS_PORTABLE_LANES_H
 #define STATOR_KERNELS_PORTABLE_LANES_H
 
-#include <math.h>
-
 typedef uint8_t LaneBytes __attribute__((vector_size(VECTOR_LANES)));
 typedef uint16_t LaneHalves __attribute__((vector_size(VECTOR_LANES * 2)));
 
@@ -51,6 +49,10 @@ VECTOR_INLINE void vector_store_partial(float *target, Vector value, int count) 
 
 VECTOR_INLINE Vector vector_gather(const float *base, VectorInt offsets) {
   return (Vector){base[offsets[0]], base[offsets[1]], base[offsets[2]], base[offsets[3]]};
+}
+
+VECTOR_INLINE Vector vector_lookup(const float *table, VectorInt indices) {
+  return vector_gather(table, indices & (VECTOR_TABLE_ENTRIES - 1));
 }
 
 VECTOR_INLINE Mask vector_less(Vector a, Vector b) { return a < b; }
@@ -109,9 +111,9 @@ VECTOR_INLINE Vector vector_fma(Vector a, Vector b, Vector c) {
   return (Vector){__builtin_fmaf(a[0], b[0], c[0]), __builtin_fmaf(a[1], b[1], c[1]),
                   __builtin_fmaf(a[2], b[2], c[2]), __builtin_fmaf(a[3], b[3], c[3])};
 #else
-  typedef double Wide __attribute__((vector_size(VECTOR_LANES * 8)));
-  Wide product = __builtin_convertvector(a, Wide) * __builtin_convertvector(b, Wide);
-  return __builtin_convertvector(product + __builtin_convertvector(c, Wide), Vector);
+  VectorWide product =
+      __builtin_convertvector(a, VectorWide) * __builtin_convertvector(b, VectorWide);
+  return __builtin_convertvector(product + __builtin_convertvector(c, VectorWide), Vector);
 #endif
 }
 
@@ -119,19 +121,15 @@ VECTOR_INLINE Vector vector_max(Vector a, Vector b) { return vector_select(a > b
 
 VECTOR_INLINE Vector vector_min(Vector a, Vector b) { return vector_select(a < b, a, b); }
 
-VECTOR_INLINE Vector lanes_map(Vector x, float (*function)(float)) {
-  return (Vector){function(x[0]), function(x[1]), function(x[2]), function(x[3])};
-}
+VECTOR_INLINE Vector vector_sqrt(Vector x) { return vector_map(x, sqrtf); }
 
-VECTOR_INLINE Vector vector_sqrt(Vector x) { return lanes_map(x, sqrtf); }
+VECTOR_INLINE Vector vector_floor(Vector x) { return vector_map(x, floorf); }
 
-VECTOR_INLINE Vector vector_floor(Vector x) { return lanes_map(x, floorf); }
+VECTOR_INLINE Vector vector_ceil(Vector x) { return vector_map(x, ceilf); }
 
-VECTOR_INLINE Vector vector_ceil(Vector x) { return lanes_map(x, ceilf); }
+VECTOR_INLINE Vector vector_truncate(Vector x) { return vector_map(x, truncf); }
 
-VECTOR_INLINE Vector vector_truncate(Vector x) { return lanes_map(x, truncf); }
-
-VECTOR_INLINE Vector vector_round(Vector x) { return lanes_map(x, rintf); }
+VECTOR_INLINE Vector vector_round(Vector x) { return vector_map(x, rintf); }
 
 VECTOR_INLINE Vector vector_swap(Vector x, int distance) {
   return distance == 2 ? (Vector){x[2], x[3], x[0], x[1]} : (Vector){x[1], x[0], x[3], x[2]};

@@ -1,0 +1,59 @@
+/* The order in which a run of float32 vectors is reduced to one number. Four partial results take
+ * the vectors in turn, which hides the operation's latency and quarters the length of each sum.
+ * The block primitives and emitted code both fold through these functions. */
+#ifndef STATOR_KERNELS_VECTOR_FOLD_H
+#define STATOR_KERNELS_VECTOR_FOLD_H
+
+#include "kernels/block.h"
+#include "kernels/vector.h"
+
+enum { FOLD_WAYS = 4 };
+
+typedef struct Fold {
+  Vector next, second, third, last;
+} Fold;
+
+VECTOR_INLINE float fold_identity(BlockReduction reduction) {
+  switch (reduction) {
+  case BLOCK_REDUCE_SUM: return 0;
+  case BLOCK_REDUCE_PRODUCT: return 1;
+  case BLOCK_REDUCE_MAXIMUM: return -INFINITY;
+  default: return INFINITY;
+  }
+}
+
+VECTOR_INLINE Vector fold_combine(BlockReduction reduction, Vector a, Vector b) {
+  switch (reduction) {
+  case BLOCK_REDUCE_SUM: return a + b;
+  case BLOCK_REDUCE_PRODUCT: return a * b;
+  case BLOCK_REDUCE_MAXIMUM: return vector_maximum(a, b);
+  default: return vector_minimum(a, b);
+  }
+}
+
+VECTOR_INLINE Fold fold_start(BlockReduction reduction) {
+  Vector identity = vector_splat(fold_identity(reduction));
+  return (Fold){identity, identity, identity, identity};
+}
+
+/* Takes the first `count` lanes. Where a loop pushes FOLD_WAYS times, no register moves. */
+VECTOR_INLINE Fold fold_push(BlockReduction reduction, Fold fold, Vector x, int count) {
+  if (count < VECTOR_LANES) {
+    x = vector_select(mask_first(count), x, vector_splat(fold_identity(reduction)));
+  }
+  return (Fold){fold.second, fold.third, fold.last, fold_combine(reduction, fold.next, x)};
+}
+
+/* Joins the fold to a running total. Only a sum's total is finer than a float. */
+VECTOR_INLINE double fold_finish(BlockReduction reduction, Fold fold, double total) {
+  Vector x = fold_combine(reduction, fold_combine(reduction, fold.next, fold.third),
+                          fold_combine(reduction, fold.second, fold.last));
+  VECTOR_UNROLL
+  for (int halvings = 1; halvings < VECTOR_LANES; halvings *= 2) {
+    x = fold_combine(reduction, x, vector_swap(x, VECTOR_LANES / 2 / halvings));
+  }
+  if (reduction == BLOCK_REDUCE_SUM) return total + x[0];
+  return fold_combine(reduction, vector_splat((float)total), x)[0];
+}
+
+#endif
