@@ -86,6 +86,9 @@ typedef enum BlockOp {
       BLOCK_OP_COUNT
 } BlockOp;
 
+#define BLOCK_COMPARES(op)                                                                         \
+  ((op) == BLOCK_EQUAL || (op) == BLOCK_NOT_EQUAL || (op) == BLOCK_LESS || (op) == BLOCK_LESS_EQUAL)
+
 /* The result's step is 1; an operand's is 0 or 1, in any combination. Operands that the operation
  * lacks are ignored and may be NULL. The result may be exactly an operand of its own dtype. */
 typedef void BlockPointwise(const Block *result, const Block *a, const Block *b, const Block *c,
@@ -117,12 +120,14 @@ BlockPointwise *block_gather(DType dtype);
 
 /* ---- Reductions ---- */
 
+#define STATOR_BLOCK_REDUCTIONS(X) /* identifier, name of the operation that combines */           \
+  X(SUM, add) X(PRODUCT, multiply) X(MAXIMUM, maximum) X(MINIMUM, minimum)
+
 typedef enum BlockReduction {
-  BLOCK_REDUCE_SUM,
-  BLOCK_REDUCE_PRODUCT,
-  BLOCK_REDUCE_MAXIMUM,
-  BLOCK_REDUCE_MINIMUM,
-  BLOCK_REDUCTION_COUNT
+#define X(identifier, name) BLOCK_REDUCE_##identifier,
+  STATOR_BLOCK_REDUCTIONS(X)
+#undef X
+      BLOCK_REDUCTION_COUNT
 } BlockReduction;
 
 /* Folds `source` (step 0 or 1) into running totals, so that a reduction may span many blocks.

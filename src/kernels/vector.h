@@ -11,6 +11,8 @@
 #ifndef STATOR_KERNELS_VECTOR_H
 #define STATOR_KERNELS_VECTOR_H
 
+#include "kernels/vector_symbol.h"
+
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -26,15 +28,12 @@
 #endif
 
 #if defined(STATOR_VECTOR_AVX512)
-#define VECTOR_SYMBOL(name) name##_avx512
 #define VECTOR_LANES 16
 #define VECTOR_REGISTERS 32
 #elif defined(STATOR_VECTOR_AVX2)
-#define VECTOR_SYMBOL(name) name##_avx2
 #define VECTOR_LANES 8
 #define VECTOR_REGISTERS 16
 #else
-#define VECTOR_SYMBOL(name) name##_portable
 #define VECTOR_LANES 4
 #if defined(__aarch64__)
 #define VECTOR_REGISTERS 32
