@@ -47,13 +47,22 @@
 typedef float Vector __attribute__((vector_size(VECTOR_LANES * 4)));
 typedef int32_t VectorInt __attribute__((vector_size(VECTOR_LANES * 4)));
 typedef uint32_t VectorBits __attribute__((vector_size(VECTOR_LANES * 4)));
-/* As many doubles, in two registers. For local variables only: no ABI passes it well. */
-typedef double VectorWide __attribute__((vector_size(VECTOR_LANES * 8)));
+typedef double VectorDouble __attribute__((vector_size(VECTOR_LANES * 4)));
 #if defined(STATOR_VECTOR_AVX512)
 typedef uint16_t Mask;
 #else
 typedef VectorInt Mask;
 #endif
+
+/* VECTOR_LANES doubles. */
+typedef struct VectorWide {
+  VectorDouble low, high;
+} VectorWide;
+
+VECTOR_INLINE VectorWide vector_widen(Vector x);
+VECTOR_INLINE Vector vector_narrow(VectorWide x);
+/* a * b + c, fused if the CPU can. */
+VECTOR_INLINE VectorDouble vector_fma_double(VectorDouble a, VectorDouble b, VectorDouble c);
 
 VECTOR_INLINE Vector vector_splat(float value);
 VECTOR_INLINE Vector vector_load_partial(const float *source, int count);
@@ -104,6 +113,12 @@ typedef Vector UnalignedVector __attribute__((aligned(4)));
 VECTOR_INLINE Vector vector_load(const float *source) { return *(const UnalignedVector *)source; }
 
 VECTOR_INLINE void vector_store(float *target, Vector value) { *(UnalignedVector *)target = value; }
+
+/* Tells the compiler the range of a count, so that it copies that much in line. */
+VECTOR_INLINE size_t lane_count(int count) {
+  if (count < 0 || count > VECTOR_LANES) __builtin_unreachable();
+  return (size_t)count;
+}
 
 /* Calls a scalar function on each lane. */
 VECTOR_INLINE Vector vector_map(Vector x, float (*function)(float)) {

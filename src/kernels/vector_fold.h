@@ -56,25 +56,10 @@ VECTOR_INLINE double fold_finish(BlockReduction reduction, Fold fold, double tot
   return fold_combine(reduction, vector_splat((float)total), x)[0];
 }
 
-/* One float64 sum per lane. It is kept in halves, since GCC would keep a VectorWide in memory. */
-typedef double HalfWide __attribute__((vector_size(sizeof(Vector))));
-typedef struct WideSum {
-  HalfWide halves[2];
-} WideSum;
-
-typedef union WideParts {
-  VectorWide whole;
-  WideSum sum;
-} WideParts;
-
-VECTOR_INLINE void wide_sum_add(WideSum *sum, Vector x) {
-  WideParts parts = {__builtin_convertvector(x, VectorWide)};
-  sum->halves[0] += parts.sum.halves[0];
-  sum->halves[1] += parts.sum.halves[1];
-}
-
-VECTOR_INLINE Vector wide_sum_round(const WideSum *sum) {
-  return __builtin_convertvector((WideParts){.sum = *sum}.whole, Vector);
+/* Adds to one float64 sum per lane, which is how a sum goes across rows. */
+VECTOR_INLINE VectorWide fold_add_wide(VectorWide sum, Vector x) {
+  VectorWide wide = vector_widen(x);
+  return (VectorWide){sum.low + wide.low, sum.high + wide.high};
 }
 
 #endif

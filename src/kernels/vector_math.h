@@ -143,24 +143,37 @@ VECTOR_INLINE Vector vector_log1p(Vector x) {
   return vector_copy_sign(log_corrected(sum, lost), x);
 }
 
+VECTOR_INLINE VectorDouble double_polynomial(VectorDouble x, const double *terms, int count) {
+  const VectorDouble zero = {0};
+  VectorDouble sum = zero + terms[count - 1];
+  VECTOR_UNROLL
+  for (int i = count - 2; i >= 0; i--) sum = vector_fma_double(sum, x, zero + terms[i]);
+  return sum;
+}
+
+/* log2(2^exponent * (1 + fraction)) */
+VECTOR_INLINE VectorDouble double_log2(VectorDouble exponent, VectorDouble fraction) {
+  VectorDouble s = fraction / (fraction + 2);
+  return vector_fma_double(s, double_polynomial(s * s, log2_terms, TERM_COUNT(log2_terms)),
+                           exponent);
+}
+
+VECTOR_INLINE VectorDouble double_exp2_near_zero(VectorDouble x) {
+  return double_polynomial(x, exp2_terms, TERM_COUNT(exp2_terms));
+}
+
 /* 2^(y * log2 x) for x >= 0. It works in float64, so that powers such as 10^3 come out exact. */
 VECTOR_INLINE Vector power_of_magnitude(Vector x, Vector y) {
   LogParts parts = log_split(x);
-  VectorWide fraction = __builtin_convertvector(parts.fraction, VectorWide);
-  VectorWide s = fraction / (fraction + 2), square = s * s;
-  VectorWide sum = square * log2_terms[TERM_COUNT(log2_terms) - 1];
-  VECTOR_UNROLL
-  for (int i = TERM_COUNT(log2_terms) - 2; i > 0; i--) sum = (sum + log2_terms[i]) * square;
-  VectorWide logarithm = (sum + log2_terms[0]) * s;
-  logarithm += __builtin_convertvector(parts.exponent, VectorWide);
-  logarithm *= __builtin_convertvector(y, VectorWide);
+  VectorWide exponent = vector_widen(parts.exponent), fraction = vector_widen(parts.fraction);
+  VectorWide logarithm = vector_widen(y);
+  logarithm.low *= double_log2(exponent.low, fraction.low);
+  logarithm.high *= double_log2(exponent.high, fraction.high);
 
-  Vector n = (__builtin_convertvector(logarithm, Vector) + ROUNDER) - ROUNDER;
-  VectorWide rest = logarithm - __builtin_convertvector(n, VectorWide);
-  sum = rest * exp2_terms[TERM_COUNT(exp2_terms) - 1];
-  VECTOR_UNROLL
-  for (int i = TERM_COUNT(exp2_terms) - 2; i > 0; i--) sum = (sum + exp2_terms[i]) * rest;
-  Vector mantissa = __builtin_convertvector(sum + exp2_terms[0], Vector);
+  Vector n = (vector_narrow(logarithm) + ROUNDER) - ROUNDER;
+  VectorWide whole = vector_widen(n);
+  Vector mantissa = vector_narrow((VectorWide){double_exp2_near_zero(logarithm.low - whole.low),
+                                               double_exp2_near_zero(logarithm.high - whole.high)});
   Vector result = vector_scale(mask_not(vector_below(n, -151)), mantissa, n);
   return vector_select(vector_less(vector_splat(129), n), vector_splat(INFINITY), result);
 }

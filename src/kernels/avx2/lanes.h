@@ -10,7 +10,7 @@ VECTOR_INLINE bool mask_any(Mask mask) { return _mm256_movemask_ps((Vector)mask)
 
 VECTOR_INLINE Mask mask_load(const uint8_t *source, int count) {
   int64_t bytes = 0;
-  memcpy(&bytes, source, (size_t)count);
+  memcpy(&bytes, source, lane_count(count));
   return (VectorInt)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes)) > 0;
 }
 
@@ -18,7 +18,7 @@ VECTOR_INLINE void mask_store(uint8_t *target, Mask mask, int count) {
   __m256i ones = (__m256i)((VectorBits)mask >> 31);
   __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(ones), _mm256_extracti128_si256(ones, 1));
   int64_t bytes = _mm_cvtsi128_si64(_mm_packs_epi16(words, words));
-  memcpy(target, &bytes, (size_t)count);
+  memcpy(target, &bytes, lane_count(count));
 }
 
 VECTOR_INLINE Vector vector_splat(float value) { return _mm256_set1_ps(value); }
@@ -52,7 +52,7 @@ VECTOR_INLINE Vector vector_lookup(const float *table, VectorInt indices) {
 VECTOR_INLINE __m128i halves_load(const uint16_t *source, int count) {
   if (count == VECTOR_LANES) return _mm_loadu_si128((const __m128i *)source);
   __m128i halves = _mm_setzero_si128();
-  memcpy(&halves, source, (size_t)count * sizeof *source);
+  memcpy(&halves, source, lane_count(count) * sizeof *source);
   return halves;
 }
 
@@ -66,13 +66,26 @@ VECTOR_INLINE Vector vector_load_bfloat16(const uint16_t *source, int count) {
 
 VECTOR_INLINE void vector_store_float16(uint16_t *target, Vector value, int count) {
   __m128i halves = _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
-  memcpy(target, &halves, (size_t)count * sizeof *target);
+  memcpy(target, &halves, lane_count(count) * sizeof *target);
 }
 
 VECTOR_INLINE void vector_store_low_halves(uint16_t *target, VectorBits value, int count) {
   __m256i low = (__m256i)(value & 0xffffU);
   __m128i halves = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
-  memcpy(target, &halves, (size_t)count * sizeof *target);
+  memcpy(target, &halves, lane_count(count) * sizeof *target);
+}
+
+VECTOR_INLINE VectorWide vector_widen(Vector x) {
+  return (VectorWide){_mm256_cvtps_pd(_mm256_castps256_ps128(x)),
+                      _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1))};
+}
+
+VECTOR_INLINE Vector vector_narrow(VectorWide x) {
+  return _mm256_set_m128(_mm256_cvtpd_ps(x.high), _mm256_cvtpd_ps(x.low));
+}
+
+VECTOR_INLINE VectorDouble vector_fma_double(VectorDouble a, VectorDouble b, VectorDouble c) {
+  return _mm256_fmadd_pd(a, b, c);
 }
 
 VECTOR_INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }

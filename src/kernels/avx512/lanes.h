@@ -62,6 +62,20 @@ VECTOR_INLINE void vector_store_low_halves(uint16_t *target, VectorBits value, i
   _mm256_mask_storeu_epi16(target, mask_first(count), _mm512_cvtepi32_epi16((__m512i)value));
 }
 
+VECTOR_INLINE VectorWide vector_widen(Vector x) {
+  return (VectorWide){_mm512_cvtps_pd(_mm512_castps512_ps256(x)),
+                      _mm512_cvtps_pd(_mm512_extractf32x8_ps(x, 1))};
+}
+
+VECTOR_INLINE Vector vector_narrow(VectorWide x) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(x.low)), _mm512_cvtpd_ps(x.high),
+                            1);
+}
+
+VECTOR_INLINE VectorDouble vector_fma_double(VectorDouble a, VectorDouble b, VectorDouble c) {
+  return _mm512_fmadd_pd(a, b, c);
+}
+
 VECTOR_INLINE Vector vector_fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
 
 VECTOR_INLINE Vector vector_max(Vector a, Vector b) { return _mm512_max_ps(a, b); }

@@ -50,16 +50,16 @@ VECTOR_INLINE void reduce_along(BlockReduction reduction, float *result, void *t
 /* These two take the `count` columns that begin at `column`, down all the rows. */
 VECTOR_INLINE void sum_strip(float *result, double *totals, bool first, Block source, int64_t rows,
                              int64_t column, int count) {
-  WideSum sum = {{{0}}};
-  if (!first) memcpy(&sum, totals + column, (size_t)count * sizeof *totals);
+  VectorWide sum = {{0}, {0}};
+  if (!first) memcpy(&sum, totals + column, lane_count(count) * sizeof *totals);
   for (int64_t row = 0; row < rows; row++) {
     const float *data = (const float *)source.data + row * source.row_stride;
-    wide_sum_add(&sum, fetch(data, source.step, column, count));
+    sum = fold_add_wide(sum, fetch(data, source.step, column, count));
   }
   if (result) {
-    vector_store_partial(result + column, wide_sum_round(&sum), count);
+    vector_store_partial(result + column, vector_narrow(sum), count);
   } else {
-    memcpy(totals + column, &sum, (size_t)count * sizeof *totals);
+    memcpy(totals + column, &sum, lane_count(count) * sizeof *totals);
   }
 }
 

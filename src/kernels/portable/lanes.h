@@ -16,13 +16,13 @@ VECTOR_INLINE bool mask_any(Mask mask) {
 
 VECTOR_INLINE Mask mask_load(const uint8_t *source, int count) {
   LaneBytes bytes = {0};
-  memcpy(&bytes, source, (size_t)count);
+  memcpy(&bytes, source, lane_count(count));
   return __builtin_convertvector(bytes, VectorInt) > 0;
 }
 
 VECTOR_INLINE void mask_store(uint8_t *target, Mask mask, int count) {
   LaneBytes bytes = __builtin_convertvector(mask & 1, LaneBytes);
-  memcpy(target, &bytes, (size_t)count);
+  memcpy(target, &bytes, lane_count(count));
 }
 
 VECTOR_INLINE Vector vector_splat(float value) { return (Vector){value, value, value, value}; }
@@ -71,7 +71,7 @@ VECTOR_INLINE Vector vector_select(Mask mask, Vector a, Vector b) {
 
 VECTOR_INLINE VectorBits halves_load(const uint16_t *source, int count) {
   LaneHalves halves = {0};
-  memcpy(&halves, source, (size_t)count * sizeof *source);
+  memcpy(&halves, source, lane_count(count) * sizeof *source);
   return __builtin_convertvector(halves, VectorBits);
 }
 
@@ -91,7 +91,7 @@ VECTOR_INLINE Vector vector_load_bfloat16(const uint16_t *source, int count) {
 
 VECTOR_INLINE void vector_store_low_halves(uint16_t *target, VectorBits value, int count) {
   LaneHalves halves = __builtin_convertvector(value, LaneHalves);
-  memcpy(target, &halves, (size_t)count * sizeof *target);
+  memcpy(target, &halves, lane_count(count) * sizeof *target);
 }
 
 VECTOR_INLINE void vector_store_float16(uint16_t *target, Vector value, int count) {
@@ -106,14 +106,28 @@ VECTOR_INLINE void vector_store_float16(uint16_t *target, Vector value, int coun
   vector_store_low_halves(target, halves | (((VectorBits)value >> 16) & 0x8000U), count);
 }
 
+VECTOR_INLINE VectorWide vector_widen(Vector x) { return (VectorWide){{x[0], x[1]}, {x[2], x[3]}}; }
+
+VECTOR_INLINE Vector vector_narrow(VectorWide x) {
+  return (Vector){(float)x.low[0], (float)x.low[1], (float)x.high[0], (float)x.high[1]};
+}
+
+VECTOR_INLINE VectorDouble vector_fma_double(VectorDouble a, VectorDouble b, VectorDouble c) {
+#if defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+  return (VectorDouble){__builtin_fma(a[0], b[0], c[0]), __builtin_fma(a[1], b[1], c[1])};
+#else
+  return a * b + c;
+#endif
+}
+
 VECTOR_INLINE Vector vector_fma(Vector a, Vector b, Vector c) {
 #if defined(__FP_FAST_FMAF) || defined(__ARM_FEATURE_FMA)
   return (Vector){__builtin_fmaf(a[0], b[0], c[0]), __builtin_fmaf(a[1], b[1], c[1]),
                   __builtin_fmaf(a[2], b[2], c[2]), __builtin_fmaf(a[3], b[3], c[3])};
 #else
-  VectorWide product =
-      __builtin_convertvector(a, VectorWide) * __builtin_convertvector(b, VectorWide);
-  return __builtin_convertvector(product + __builtin_convertvector(c, VectorWide), Vector);
+  typedef double Doubles __attribute__((vector_size(VECTOR_LANES * 8)));
+  Doubles product = __builtin_convertvector(a, Doubles) * __builtin_convertvector(b, Doubles);
+  return __builtin_convertvector(product + __builtin_convertvector(c, Doubles), Vector);
 #endif
 }
 
