@@ -10,6 +10,7 @@ from stator._compile import compile, disable, reset
 from stator._config import config
 from stator._explain import explain
 from stator._metrics import counters, metrics
+from stator._replay import replay
 from stator._stance import set_stance
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "list_backends",
     "metrics",
     "register_backend",
+    "replay",
     "reset",
     "set_stance",
 ]

@@ -79,6 +79,8 @@ class Attempt:
     recompile_reasons: list[str] = dataclasses.field(default_factory=list)
     cache_size: int = 0
     error: StatorError | None = None
+    #: With `config.replay_record`, the call as it was before it ran, or why it cannot be saved.
+    snapshot: bytes | Exception | None = None
 
     def is_empty(self) -> bool:
         return not (self.segments or self.breaks or self.fallbacks or self.error)
@@ -89,6 +91,9 @@ class Attempt:
     def graphs(self) -> list[dict[str, Any]]:
         """The segments that compute on tensors."""
         return [segment for segment in self.segments if segment.get("op_count")]
+
+    def guards(self) -> list[str]:
+        return [text for segment in self.segments for text in segment.get("guards", ())]
 
     def host_ops(self) -> list[str]:
         return [name for segment in self.segments for name in segment.get("host_ops", ())]

@@ -64,21 +64,13 @@ def compile(  # type: ignore[misc]
             has_no_effect(keyword, "each new shape is recorded anew")
 
     def decorate(target: _Model) -> _Model:
-        _require_callable(target, "compile")
+        _function.require_callable(target, "compile")
         if disable or not _python_is_supported():
             return target
         wrap = functools.partial(_function.create, settings=settings)
         return cast(_Model, _wrapped(_function.original_of(target), wrap))
 
     return decorate if model is None else decorate(model)
-
-
-def _require_callable(model: object, caller: str) -> None:
-    if not callable(model):
-        raise IncorrectUsage(
-            f"stator.{caller} takes a module, a function or another callable, "
-            f"not an object of type {type(model).__name__!r}."
-        )
 
 
 def _python_is_supported() -> bool:
@@ -118,7 +110,7 @@ def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None
         has_no_effect("disable(recursive=False)", "what the function calls runs eagerly too")
     if fn is None:
         return disable
-    _require_callable(fn, "disable")
+    _function.require_callable(fn, "disable")
     if not isinstance(fn, type):
         return _wrapped(_function.original_of(fn), _disabled)
     if not any("__call__" in vars(base) for base in fn.__mro__):

@@ -72,12 +72,13 @@ class _ExplainingSession(Session):
         found.break_reasons += attempt.breaks
         found.fallback_reasons += attempt.fallbacks
         found.host_ops += attempt.host_ops()
-        found.guards += [text for each in attempt.segments for text in each.get("guards", ())]
+        found.guards += attempt.guards()
         found.graphs += [each.get("graph", "") for each in attempt.graphs()]
 
 
 def explain(fn: Callable[..., Any]) -> Callable[..., Explanation]:
     """`explain(fn)(*args, **kwargs)` calls `fn` once, for real, and tells how it was compiled."""
+    _function.require_callable(fn, "explain")
     target = _function.original_of(fn)
 
     def call(*args: Any, **kwargs: Any) -> Explanation:

@@ -9,6 +9,15 @@ from stator import _C
 from stator._session import Session
 from stator._settings import Settings
 from stator._stand_in import StandIn
+from stator.exc import IncorrectUsage
+
+
+def require_callable(model: object, caller: str) -> None:
+    if not callable(model):
+        raise IncorrectUsage(
+            f"stator.{caller} takes a module, a function or another callable, "
+            f"not an object of type {type(model).__name__!r}."
+        )
 
 
 def create(target: Callable[..., Any], settings: Settings) -> _C.Function:

@@ -10,7 +10,17 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from stator import _backends, _failures, _frames, _logs, _metrics, _obstacles, _stance
+from stator import (
+    _backends,
+    _failures,
+    _frames,
+    _logs,
+    _metrics,
+    _obstacles,
+    _records,
+    _stance,
+    _trace,
+)
 from stator._attempt import Attempt, Origin, Reason
 from stator._config import config
 from stator._frames import Stack
@@ -33,6 +43,7 @@ class Session:
     """Implements `_C.Listener`, and tells the compiler which backend to use."""
 
     def __init__(self, target: Callable[..., Any], settings: Settings) -> None:
+        self._target = target
         self.settings = settings
         self.fullgraph = settings.fullgraph
         self.freezing = bool(settings.options.get("freezing"))
@@ -48,7 +59,7 @@ class Session:
 
     @property
     def wants_details(self) -> bool:
-        return any(map(_logs.is_on, _SEGMENT_TOPICS))
+        return bool(config.trace) or any(map(_logs.is_on, _SEGMENT_TOPICS))
 
     @property
     def _attempt(self) -> Attempt:
@@ -56,6 +67,10 @@ class Session:
         if thread not in self._attempts:
             self._attempts[thread] = Attempt()
         return self._attempts[thread]
+
+    def on_record(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
+        if config.replay_record:
+            self._attempt.snapshot = _records.snapshot(self._target, self.settings, args, kwargs)
 
     def on_break(self, kind: str, reason: str, stack: Stack) -> None:
         why = Reason(kind, reason, _frames.summarize(stack))
@@ -85,7 +100,7 @@ class Session:
 
     def _reports_every_fallback(self) -> bool:
         """A fallback may recur on every call, and then must not fill the metrics."""
-        return bool(self._attempts.get(threading.get_ident()))
+        return not self._attempt.is_empty()
 
     def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool:
         if cache_size == 0:
@@ -165,7 +180,10 @@ class Session:
 
     def report(self, attempt: Attempt) -> None:
         compile_id = f"{self._frame_id}/{next(self._compile_ids)}"
-        _metrics.records.append(attempt.record(compile_id, self.origin, self.backend_name))
+        record = attempt.record(compile_id, self.origin, self.backend_name)
+        _metrics.records.append(record)
+        if config.trace:
+            _trace.write(config.trace, attempt, record)
 
     def _refuse(self, kind: str, message: str, stack: Stack) -> NoReturn:
         way_out = "Or drop fullgraph=True, and this part runs eagerly."
@@ -179,5 +197,7 @@ class Session:
         )
         if config.verbose:
             error.outer_stack = _frames.callers()
+        if self._attempt.snapshot is not None:
+            error.record_filename = _records.save(self._attempt.snapshot)
         self._attempt.error = error
         raise error
