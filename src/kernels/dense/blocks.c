@@ -1,0 +1,128 @@
+/* The loops that cover a block with micro-kernels. */
+#include "kernels/dense/blocks.h"
+
+void destination_move(Destination *destination, int64_t row, int64_t column) {
+  destination->data += row * destination->row_stride + column * destination->column_stride;
+  for (int i = 0; i < TERM_COUNT; i++) {
+    Matrix *term = &destination->terms[i];
+    if (term->data) *term = matrix_at(*term, row, column);
+  }
+}
+
+void destination_transpose(Destination *destination) {
+  int64_t row_stride = destination->row_stride;
+  destination->row_stride = destination->column_stride;
+  destination->column_stride = row_stride;
+  for (int i = 0; i < TERM_COUNT; i++) {
+    destination->terms[i] = matrix_transposed(destination->terms[i]);
+  }
+}
+
+static bool term_is_direct(Matrix term) {
+  return !term.data || term.column_stride == 0 || term.column_stride == 1;
+}
+
+bool destination_is_direct(const Destination *destination) {
+  for (int i = 0; i < TERM_COUNT; i++) {
+    if (!term_is_direct(destination->terms[i])) return false;
+  }
+  return destination->column_stride == 1;
+}
+
+enum { STAGE_ROWS = MAX_LANES, STAGE_COLUMNS = 4 * MAX_LANES };
+
+/* Makes a small destination direct, with copies of the parts that are not. */
+static void store_staged(const MicroKernels *micro, const Destination *destination, Matrix source,
+                         int64_t rows, int64_t columns) {
+  _Alignas(MEMORY_LINE_BYTES) float stages[TERM_COUNT + 1][STAGE_ROWS * STAGE_COLUMNS];
+  Destination direct = *destination;
+  for (int i = 0; i < TERM_COUNT; i++) {
+    if (term_is_direct(direct.terms[i])) continue;
+    micro->pack(stages[i], STAGE_COLUMNS, direct.terms[i], rows, columns);
+    direct.terms[i] = (Matrix){stages[i], STAGE_COLUMNS, 1};
+  }
+  if (direct.column_stride == 1) {
+    micro->store(&direct, source, rows, columns);
+    return;
+  }
+  Matrix target = {direct.data, direct.row_stride, direct.column_stride};
+  direct.data = stages[TERM_COUNT];
+  direct.row_stride = STAGE_COLUMNS;
+  direct.column_stride = 1;
+  if (direct.accumulates) micro->pack(direct.data, STAGE_COLUMNS, target, rows, columns);
+  micro->store(&direct, source, rows, columns);
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t column = 0; column < columns; column++) {
+      destination->data[row * target.row_stride + column * target.column_stride] =
+          direct.data[row * STAGE_COLUMNS + column];
+    }
+  }
+}
+
+static void store_along_rows(const MicroKernels *micro, const Destination *destination,
+                             Matrix source, int64_t rows, int64_t columns) {
+  if (destination_is_direct(destination)) {
+    micro->store(destination, source, rows, columns);
+    return;
+  }
+  for (int64_t row = 0; row < rows; row += STAGE_ROWS) {
+    for (int64_t column = 0; column < columns; column += STAGE_COLUMNS) {
+      Destination part = *destination;
+      destination_move(&part, row, column);
+      store_staged(micro, &part, matrix_at(source, row, column), lesser(rows - row, STAGE_ROWS),
+                   lesser(columns - column, STAGE_COLUMNS));
+    }
+  }
+}
+
+void destination_store(const MicroKernels *micro, const Destination *destination, Matrix source,
+                       int64_t rows, int64_t columns) {
+  if (destination->row_stride == 1 && (destination->column_stride != 1 || columns == 1)) {
+    Destination transposed = *destination;
+    destination_transpose(&transposed);
+    int64_t transposed_rows = columns, transposed_columns = rows;
+    store_along_rows(micro, &transposed, matrix_transposed(source), transposed_rows,
+                     transposed_columns);
+  } else {
+    store_along_rows(micro, destination, source, rows, columns);
+  }
+}
+
+Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t turns) {
+  bool by_rows = block.column_stride == 1;
+  int64_t runs = by_rows ? rows : columns, length = by_rows ? columns : rows;
+  int64_t step = by_rows ? block.row_stride : block.column_stride;
+  if ((!by_rows && block.row_stride != 1) || runs <= 0 || length <= 0) return (Prefetch){0};
+  if (step == length) {
+    length *= runs;
+    runs = 1;
+  }
+  /* A run that begins within a line ends one line later. */
+  bool is_aligned = (uintptr_t)block.data % MEMORY_LINE_BYTES == 0 && step % LINE_FLOATS == 0;
+  int64_t lines = divide_up(length, LINE_FLOATS) + !is_aligned;
+  const char *start = (const char *)block.data;
+  return (Prefetch){.next = start,
+                    .row_end = start + lines * MEMORY_LINE_BYTES,
+                    .row_bytes = lines * MEMORY_LINE_BYTES,
+                    .row_step = step * (int64_t)sizeof(float),
+                    .rows = runs,
+                    .rate = (int)divide_up(runs * lines, greater(turns, 1))};
+}
+
+void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
+                     int panel_count) {
+  for (int64_t row = rows.begin; row < rows.end; row += micro->tile_rows) {
+    TileKernel *const *tiles = micro->tiles[lesser(rows.end - row, micro->tile_rows) - 1];
+    for (int i = 0; i < panel_count; i++) tiles[panels[i].vectors - 1](job, row, &panels[i]);
+  }
+}
+
+void multiply_dots(const MicroKernels *micro, Dots *job, int64_t rows, int64_t columns) {
+  int64_t width = even_block(columns, micro->dot_columns, 1);
+  for (int64_t row = 0; row < rows; row += DOT_ROWS) {
+    int height = (int)lesser(rows - row, DOT_ROWS);
+    for (int64_t column = 0; column < columns; column += width) {
+      micro->dots[lesser(columns - column, width) - 1](job, row, height, column);
+    }
+  }
+}

@@ -1,0 +1,60 @@
+/* Blocks of matrices, one level above the micro-kernels: how columns are cut into panels, and the
+ * loops that cover a block with tiles. Shared by every dense kernel. */
+#ifndef STATOR_KERNELS_DENSE_BLOCKS_H
+#define STATOR_KERNELS_DENSE_BLOCKS_H
+
+#include "base/memory.h"
+#include "kernels/dense/micro.h"
+
+enum { LINE_FLOATS = MEMORY_LINE_BYTES / sizeof(float) };
+
+static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+static inline int64_t span_length(Span span) { return span.end - span.begin; }
+
+/* Parts [first, last) of `parts` nearly equal ones. */
+static inline Span span_parts(Span whole, int64_t first, int64_t last, int64_t parts) {
+  if (parts == 1) return whole;
+  int64_t length = span_length(whole);
+  return (Span){whole.begin + length * first / parts, whole.begin + length * last / parts};
+}
+
+static inline Span span_part(Span whole, int64_t part, int64_t parts) {
+  return span_parts(whole, part, part + 1, parts);
+}
+
+/* From a span of units to one of elements, of which there are only `limit`. */
+static inline Span span_scaled(Span units, int64_t unit, int64_t limit) {
+  return (Span){lesser(units.begin * unit, limit), lesser(units.end * unit, limit)};
+}
+
+/* The size of the fewest equal blocks, of about `limit` at most, that cover `count`. */
+static inline int64_t even_block(int64_t count, int64_t limit, int64_t unit) {
+  if (count <= limit) return greater(count, 1);
+  return round_up(divide_up(count, divide_up(count, greater(limit, 1))), unit);
+}
+
+static inline Destination destination_plain(float *data, int64_t row_stride) {
+  return (Destination){.data = data, .row_stride = row_stride, .column_stride = 1};
+}
+
+void destination_move(Destination *destination, int64_t row, int64_t column);
+void destination_transpose(Destination *destination);
+bool destination_is_direct(const Destination *destination);
+
+/* Stores into any destination. One of the source's strides is 1. */
+void destination_store(const MicroKernels *micro, const Destination *destination, Matrix source,
+                       int64_t rows, int64_t columns);
+
+/* All of a block, spread over a number of turns. Nothing, unless one of its strides is 1. */
+Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t turns);
+
+/* Multiplies some rows of the left by the panels. */
+void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
+                     int panel_count);
+
+void multiply_dots(const MicroKernels *micro, Dots *job, int64_t rows, int64_t columns);
+
+#endif

@@ -1,0 +1,153 @@
+/* The micro-kernels: all the vector code of the dense kernels, built once per instruction set.
+ * They know nothing of tensors, blocks or threads. None touches an element that it is not given. */
+#ifndef STATOR_KERNELS_DENSE_MICRO_H
+#define STATOR_KERNELS_DENSE_MICRO_H
+
+#include "base/team.h"
+#include "kernels/instruction_set.h"
+
+#include <stddef.h>
+
+/* Limits over all instruction sets. */
+enum { MAX_LANES = 16, MAX_TILE_ROWS = 8, MAX_TILE_VECTORS = 3, MAX_DOT_COLUMNS = 6 };
+enum { MAX_PANEL_COLUMNS = MAX_TILE_VECTORS * MAX_LANES, DOT_ROWS = 4 };
+
+typedef struct Matrix {
+  const float *data;
+  int64_t row_stride, column_stride;
+} Matrix;
+
+static inline Matrix matrix_at(Matrix matrix, int64_t row, int64_t column) {
+  matrix.data += row * matrix.row_stride + column * matrix.column_stride;
+  return matrix;
+}
+
+static inline Matrix matrix_transposed(Matrix matrix) {
+  return (Matrix){matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+enum { TERM_SCALE, TERM_SHIFT, TERM_RESIDUAL, TERM_COUNT };
+
+/* Where values go, and what happens to them on the way: what is there already is added, then the
+ * terms are applied in order, then the clamp. A micro-kernel takes only a direct destination: its
+ * column stride is 1, and that of each term is 0 or 1. */
+typedef struct Destination {
+  float *data;
+  int64_t row_stride, column_stride;
+  Matrix terms[TERM_COUNT]; /* absent where the data is NULL */
+  bool accumulates, clamps;
+  float lowest, highest;
+} Destination;
+
+/* Memory that will be needed soon, which a kernel requests a little at a time while it computes. */
+typedef struct Prefetch {
+  const char *next, *row_end;
+  int64_t row_bytes, row_step;
+  int64_t rows; /* left, with the current one */
+  int rate;     /* cache lines at each turn */
+} Prefetch;
+
+/* A kernel takes a turn every so many steps along the depth. A step of a dot is a vector long. */
+enum { TILE_STEPS_PER_TURN = 16, DOT_STEPS_PER_TURN = 4 };
+
+/* destination = left [rows, depth] times a right operand [depth, columns]. */
+typedef struct Multiplication {
+  Matrix left;
+  int64_t depth;
+  Destination destination;
+  Prefetch prefetch;
+} Multiplication;
+
+/* A few columns of a right operand. Each row is contiguous, and can be read in whole vectors. */
+typedef struct Panel {
+  const float *data;
+  int64_t row_stride; /* positive */
+  int64_t column;     /* of the destination */
+  int columns, vectors;
+} Panel;
+
+/* One tile of a product, held in registers: each element of the left is broadcast as it lies. */
+typedef void TileKernel(Multiplication *job, int64_t row, const Panel *panel);
+
+/* Dot products of rows of the left and columns of the right, both contiguous along the depth. */
+typedef struct Dots {
+  Matrix left, right;
+  int64_t depth;
+  float *sums; /* [column][row], with room for DOT_ROWS at the end of each column */
+  int64_t sums_stride;
+  Prefetch prefetch;
+} Dots;
+
+typedef void DotKernel(Dots *job, int64_t row, int rows, int64_t column);
+
+/* Lanes [begin, end) of a vector of pixels, whose lane 0 would lie at `offset`. */
+typedef struct PixelRun {
+  int64_t offset;
+  int begin, end;
+} PixelRun;
+
+/* One vector of pixels from each of several channels. Lanes in no run become zero. */
+typedef struct PixelGather {
+  const float *source;
+  int64_t channels, channel_stride, lane_stride;
+  PixelRun runs[MAX_LANES];
+  int run_count;
+  float *target;
+  int64_t target_stride; /* between channels */
+} PixelGather;
+
+/* A line of the input that a row of windows covers. Channels are contiguous and can be read in
+ * whole vectors, in the pixels and in the weights. */
+typedef struct WindowLine {
+  const float *pixels;  /* where position 0 would lie */
+  const float *weights; /* of the line's first tap */
+} WindowLine;
+
+/* A row of the result of an operation that treats each channel alone. */
+typedef struct WindowRow {
+  const WindowLine *lines;
+  int64_t line_count, pixel_stride, tap_stride;
+  Span inside;   /* the positions that exist on a line */
+  int64_t start; /* the position of the first window's first tap */
+  int64_t window, stride, dilation;
+  int64_t pixels, channels;
+  Destination destination; /* [pixel, channel] */
+} WindowRow;
+
+typedef enum WindowOperation { WINDOW_CONVOLVE, WINDOW_SUM, WINDOW_MAXIMUM } WindowOperation;
+typedef void WindowKernel(const WindowRow *row);
+
+/* One step of a streaming softmax, with a query in each column of every matrix. */
+typedef struct SoftmaxStep {
+  float *scores; /* [keys][width]: become weights relative to the new peaks */
+  int64_t keys, width;
+  float *peaks, *totals; /* [width] */
+  float *outputs;        /* [output_rows][width]: rescaled to the new peaks */
+  int64_t output_rows;
+  int64_t diagonal; /* key k is hidden from query q if k > q + diagonal */
+} SoftmaxStep;
+
+typedef struct MicroKernels {
+  int lanes, tile_rows, tile_vectors, dot_columns;
+  TileKernel *const (*tiles)[MAX_TILE_VECTORS]; /* [rows - 1][vectors - 1] */
+  DotKernel *const *dots;                       /* [columns - 1] */
+
+  /* Copies with any strides, and pads each row of the target with zeros to whole vectors. */
+  void (*pack)(float *target, int64_t target_stride, Matrix source, int64_t rows, int64_t columns);
+  /* One of the source's strides is 1. */
+  void (*store)(const Destination *destination, Matrix source, int64_t rows, int64_t columns);
+  void (*gather_pixels)(const PixelGather *gather);
+
+  WindowKernel *(*choose_window_kernel)(WindowOperation operation, int64_t window, int64_t stride,
+                                        int64_t dilation);
+
+  void (*softmax_step)(const SoftmaxStep *step);
+  /* Turns scores into weights relative to their peak, and returns the total. */
+  float (*softmax_row)(float *scores, int64_t count);
+  /* 0 for true, and minus infinity for false. */
+  void (*mask_to_bias)(float *bias, const uint8_t *mask, int64_t count);
+} MicroKernels;
+
+INSTRUCTION_SET_DECLARE(const MicroKernels, dense_micro_kernels);
+
+#endif

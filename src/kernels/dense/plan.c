@@ -1,0 +1,156 @@
+/* The entry points of kernels/dense.h, and what the planners share. */
+#include "kernels/dense/plan.h"
+
+#include <unistd.h>
+
+/* About what it costs to bring another core's caches in and to wait for it. */
+enum { CYCLES_PER_WORKER = 6000 };
+
+static Status check_dtypes(const DenseProblem *problem, Error *error) {
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    const DenseTensor *tensor = &problem->tensors[slot];
+    bool is_bool_mask = slot == DENSE_MASK && tensor->dtype == DTYPE_BOOL;
+    if (tensor->rank == 0 || tensor->dtype == DTYPE_FLOAT32 || is_bool_mask) continue;
+    return error_set(error, STATUS_UNSUPPORTED, "no dense kernel takes %s",
+                     dtype_name(tensor->dtype));
+  }
+  return STATUS_OK;
+}
+
+static bool is_empty(const DenseTensor *tensor) {
+  for (int i = 0; i < tensor->rank; i++) {
+    if (tensor->sizes[i] == 0) return true;
+  }
+  return false;
+}
+
+Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
+                     Error *error) {
+  TRY(check_dtypes(problem, error));
+  Planning planning = {.problem = problem, .arena = arena, .error = error, .plan = plan};
+  planning.base = (DensePlan){
+      .micro = INSTRUCTION_SET_CHOOSE(dense_micro_kernels, instruction_set_current()),
+      .workers = threads > 1 ? threads : 1,
+      .clamps = problem->clamps,
+      .lowest = problem->lowest,
+      .highest = problem->highest,
+  };
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    planning.base.has_slot[slot] = problem->tensors[slot].rank > 0;
+  }
+  if (is_empty(&problem->tensors[DENSE_RESULT])) {
+    return plan_finish(&planning, &planning.base, sizeof planning.base);
+  }
+  switch (problem->kind) {
+  case DENSE_MATMUL: return matmul_plan(&planning);
+  case DENSE_CONVOLUTION: return convolution_plan(&planning);
+  case DENSE_ATTENTION: return attention_plan(&planning);
+  case DENSE_POOL: return channelwise_plan(&planning);
+  }
+  return error_set(error, STATUS_INVALID, "unknown kind of dense problem");
+}
+
+size_t dense_scratch_bytes(const DensePlan *plan) {
+  return (size_t)(plan->scratch_floats * plan->workers) * sizeof(float);
+}
+
+int dense_worker_count(const DensePlan *plan) { return plan->workers; }
+
+void dense_run(const DensePlan *plan, const DenseCall *call, const Worker *worker) {
+  int workers = worker->count < plan->workers ? worker->count : plan->workers;
+  if (worker->index >= workers || plan->tasks == 0) return;
+  Assignment assignment = {
+      .call = call,
+      .worker = worker,
+      .scratch = (float *)call->scratch + worker->index * plan->scratch_floats,
+      .tasks = span_part((Span){0, plan->tasks}, worker->index, workers),
+  };
+  plan->run(plan, &assignment);
+}
+
+int dense_preferred_dimension(const DenseProblem *problem, DenseSlot slot) {
+  const DenseTensor *weight = &problem->tensors[DENSE_SECOND];
+  bool is_image = slot == DENSE_FIRST || slot == DENSE_RESULT;
+  switch (problem->kind) {
+  case DENSE_MATMUL: break;
+  case DENSE_ATTENTION: return slot == DENSE_MASK ? DENSE_ANY_DIMENSION : 3;
+  case DENSE_POOL: return is_image ? 1 : DENSE_ANY_DIMENSION;
+  case DENSE_CONVOLUTION:
+    if (is_image && convolution_is_channelwise(problem)) return 1;
+    /* Windows that overlap would have each pixel transposed several times. */
+    for (int i = 2; i < weight->rank && slot == DENSE_FIRST; i++) {
+      if (weight->sizes[i] > problem->stride[i - 2]) return weight->rank - 1;
+    }
+    break;
+  }
+  return DENSE_ANY_DIMENSION;
+}
+
+Status plan_finish(const Planning *planning, const DensePlan *plan, size_t bytes) {
+  DensePlan *copy = arena_copy(planning->arena, plan, bytes);
+  if (!copy) return error_no_memory(planning->error);
+  copy->workers = (int)greater(lesser(copy->workers, copy->tasks), 1);
+  *planning->plan = copy;
+  return STATUS_OK;
+}
+
+void plan_limit_workers(DensePlan *plan, double cycles) {
+  double worthwhile = cycles / CYCLES_PER_WORKER;
+  if (worthwhile < plan->workers) plan->workers = worthwhile < 1 ? 1 : (int)worthwhile;
+}
+
+int64_t plan_reserve(DensePlan *plan, int64_t floats) {
+  int64_t offset = plan->scratch_floats;
+  plan->scratch_floats += round_up(floats, LINE_FLOATS);
+  return offset;
+}
+
+int64_t plan_cache_floats(void) {
+  enum { SMALLEST = 256 << 10, USUAL = 512 << 10, LARGEST = 2 << 20 };
+  /* Asking may trap to a hypervisor. */
+  static _Atomic int64_t known;
+  if (known) return known;
+  int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  bytes = bytes > 0 ? lesser(greater(bytes, SMALLEST), LARGEST) : USUAL;
+  known = bytes / (int64_t)sizeof(float);
+  return known;
+}
+
+Destination plan_destination(const DensePlan *plan, const DenseCall *call,
+                             const Placement *placements) {
+  Placement result = placements[DENSE_RESULT];
+  Destination destination = {.data = (float *)call->data[DENSE_RESULT] + result.offset,
+                             .row_stride = result.row_stride,
+                             .column_stride = result.column_stride,
+                             .clamps = plan->clamps,
+                             .lowest = plan->lowest,
+                             .highest = plan->highest};
+  for (int term = 0; term < TERM_COUNT; term++) {
+    DenseSlot slot = (DenseSlot)(DENSE_SCALE + term);
+    if (plan->has_slot[slot]) destination.terms[term] = call_matrix(call, slot, placements[slot]);
+  }
+  return destination;
+}
+
+bool plan_is_direct(const DensePlan *plan, const Placement *placements) {
+  for (int slot = DENSE_SCALE; slot < DENSE_RESULT; slot++) {
+    int64_t stride = placements[slot].column_stride;
+    if (plan->has_slot[slot] && stride != 0 && stride != 1) return false;
+  }
+  return placements[DENSE_RESULT].column_stride == 1;
+}
+
+bool tensor_flat_stride(const DenseTensor *tensor, int first, int64_t *stride) {
+  int64_t walked = 1;
+  *stride = 1;
+  for (int i = tensor->rank - 1; i >= first; i--) {
+    if (tensor->sizes[i] <= 1) continue;
+    if (walked == 1) *stride = tensor->strides[i];
+    if (tensor->strides[i] != *stride * walked) return false;
+    walked *= tensor->sizes[i];
+  }
+  return true;
+}

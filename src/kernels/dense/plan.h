@@ -1,0 +1,85 @@
+/* What the plans of all dense kernels have in common. Each kind's plan begins with a DensePlan, and
+ * is cut into tasks that any worker can do alone, in any order. */
+#ifndef STATOR_KERNELS_DENSE_PLAN_H
+#define STATOR_KERNELS_DENSE_PLAN_H
+
+#include "kernels/dense.h"
+#include "kernels/dense/blocks.h"
+
+/* One worker's part in one call. */
+typedef struct Assignment {
+  const DenseCall *call;
+  const Worker *worker;
+  float *scratch; /* its own */
+  Span tasks;
+} Assignment;
+
+struct DensePlan {
+  void (*run)(const DensePlan *plan, const Assignment *assignment);
+  const MicroKernels *micro;
+  int workers; /* on entry to a planner, the most that it may use */
+  int64_t tasks;
+  int64_t scratch_floats; /* of each worker */
+  bool has_slot[DENSE_SLOT_COUNT];
+  bool clamps;
+  float lowest, highest;
+};
+
+/* A planner starts from a copy of `base`, and ends with `plan_finish`. */
+typedef struct Planning {
+  const DenseProblem *problem;
+  DensePlan base;
+  Arena *arena;
+  Error *error;
+  const DensePlan **plan;
+} Planning;
+
+Status matmul_plan(const Planning *planning);
+Status convolution_plan(const Planning *planning);
+Status channelwise_plan(const Planning *planning); /* depthwise convolution and pooling */
+Status attention_plan(const Planning *planning);
+
+bool convolution_is_channelwise(const DenseProblem *problem);
+
+/* Hands over a copy, in the arena, of a kind's plan of that many bytes. */
+Status plan_finish(const Planning *planning, const DensePlan *plan, size_t bytes);
+
+/* Lowers the number of workers until each has enough of the estimated cycles to be worth waking. */
+void plan_limit_workers(DensePlan *plan, double cycles);
+
+/* The offset, on a cache line, of a new part of each worker's scratch. */
+int64_t plan_reserve(DensePlan *plan, int64_t floats);
+
+/* How many floats one core's second-level cache holds. */
+int64_t plan_cache_floats(void);
+
+/* Where a matrix lies within a tensor. */
+typedef struct Placement {
+  int64_t offset, row_stride, column_stride;
+} Placement;
+
+static inline Placement placement_transposed(Placement placement) {
+  return (Placement){placement.offset, placement.column_stride, placement.row_stride};
+}
+
+static inline Matrix call_matrix(const DenseCall *call, DenseSlot slot, Placement placement) {
+  return (Matrix){(const float *)call->data[slot] + placement.offset, placement.row_stride,
+                  placement.column_stride};
+}
+
+/* The result with its terms and clamp, given each slot's placement. */
+Destination plan_destination(const DensePlan *plan, const DenseCall *call,
+                             const Placement *placements);
+
+/* Whether a destination with these placements will be direct. */
+bool plan_is_direct(const DensePlan *plan, const Placement *placements);
+
+/* The one stride that walks the dimensions from `first` on in row-major order, if there is one. */
+bool tensor_flat_stride(const DenseTensor *tensor, int first, int64_t *stride);
+
+static inline void assignment_report(const Assignment *assignment, DenseTile tile) {
+  const DenseCall *call = assignment->call;
+  if (call->epilogue) call->epilogue(call->context, assignment->worker, &tile);
+}
+
+#endif

@@ -1,0 +1,295 @@
+/* Runs a product. A task is a rectangle of one result. Its loops, from the outside in, are over
+ * blocks of columns, blocks of the depth (each packed once), strips of rows, tiles and panels.
+ * Sums that are not yet complete wait in the result. */
+#include "kernels/dense/product.h"
+
+/* An epilogue gets about this many elements at once: enough to repay the call, and still cached. */
+enum { EPILOGUE_FLOATS = 24 << 10 };
+
+/* How many tiles ahead of the multiplication the left operand is requested. */
+enum { PREFETCH_TILES = 2 };
+
+typedef struct Task {
+  const Product *product;
+  const Assignment *assignment;
+  int64_t item; /* which product of the batch */
+  Matrix left, right;
+  Destination result;
+  Span rows, vectors;
+  bool has_dots;
+} Task;
+
+/* The part of the right operand that is being multiplied. */
+typedef struct RightBlock {
+  Span depth, columns, dot_columns;
+  Panel panels[MAX_BLOCK_PANELS];
+  int panel_count;
+  Matrix dots;
+  Span next_depth, next_columns; /* of the following block, or empty */
+} RightBlock;
+
+/* ---- Reporting ---- */
+
+static void report(const Task *task, Span rows, Span columns) {
+  const Product *product = task->product;
+  DenseTile whole = product->is_transposed ? (DenseTile){.rows = columns, .columns = rows}
+                                           : (DenseTile){.rows = rows, .columns = columns};
+  int64_t all_rows = product->is_transposed ? product->columns : product->rows;
+  int64_t all_columns = product->is_transposed ? product->rows : product->columns;
+  bool merged_rows = all_rows > product->tile_rows;
+  int64_t extent = merged_rows ? product->tile_rows : product->tile_columns;
+  int64_t merged = (merged_rows ? all_rows : all_columns) / extent;
+  Span span = merged_rows ? whole.rows : whole.columns;
+  for (int64_t part = span.begin / extent; part * extent < span.end; part++) {
+    DenseTile tile = whole;
+    *(merged_rows ? &tile.rows : &tile.columns) =
+        (Span){greater(span.begin - part * extent, 0), lesser(span.end - part * extent, extent)};
+    int64_t item = task->item * merged + part, above = item % product->groups * product->tile_rows;
+    tile.batch = item / product->groups;
+    tile.rows = (Span){tile.rows.begin + above, tile.rows.end + above};
+    assignment_report(task->assignment, tile);
+  }
+}
+
+/* ---- Packing ---- */
+
+static void pack_columns(const Task *task, Span depth, Span columns, float *target,
+                         int64_t stride) {
+  const Product *product = task->product;
+  const MicroKernels *micro = product->base.micro;
+  if (product->unfolds) {
+    image_unfold(micro, &product->unfolding, task->right.data, depth, columns, target, stride);
+  } else {
+    micro->pack(target, stride, matrix_at(task->right, depth.begin, columns.begin),
+                span_length(depth), span_length(columns));
+  }
+}
+
+/* Goes through the panels' scratch, so it comes before they are packed. */
+static Matrix pack_dots(const Task *task, const RightBlock *block) {
+  const Product *product = task->product;
+  if (!product->unfolds && task->right.row_stride == 1) {
+    return matrix_at(task->right, block->depth.begin, block->dot_columns.begin);
+  }
+  const MicroKernels *micro = product->base.micro;
+  float *panel = task->assignment->scratch + product->panels_offset;
+  float *dots = task->assignment->scratch + product->dots_offset;
+  int64_t depth = span_length(block->depth), stride = round_up(depth, LINE_FLOATS);
+  int64_t width = round_up(product->dot_columns, micro->lanes);
+  pack_columns(task, block->depth, block->dot_columns, panel, width);
+  micro->pack(dots, stride, (Matrix){panel, 1, width}, product->dot_columns, depth);
+  return (Matrix){dots, 1, stride};
+}
+
+static void pack_panels(const Task *task, RightBlock *block) {
+  const Product *product = task->product;
+  float *target = task->assignment->scratch + product->panels_offset;
+  for (int i = 0; i < block->panel_count; i++) {
+    Panel *panel = &block->panels[i];
+    int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
+    int64_t first = block->columns.begin + panel->column;
+    if (product->reads_right_in_place && panel->columns == width) {
+      panel->data = matrix_at(task->right, block->depth.begin, first).data;
+      panel->row_stride = task->right.row_stride;
+      continue;
+    }
+    pack_columns(task, block->depth, (Span){first, first + panel->columns}, target, width);
+    panel->data = target;
+    panel->row_stride = width;
+    target += width * span_length(block->depth);
+  }
+}
+
+/* ---- Multiplying ---- */
+
+/* The rows that come `distance` after these: further down, or at the top of the next block. */
+static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t row, int64_t rows,
+                              int64_t distance, int64_t turns) {
+  Span depth = block->depth;
+  row += distance;
+  if (row >= task->rows.end) {
+    row = task->rows.begin + (row - task->rows.end) / rows * rows;
+    depth = block->next_depth;
+  }
+  return prefetch_block(matrix_at(task->left, row, depth.begin), lesser(rows, task->rows.end - row),
+                        span_length(depth), turns);
+}
+
+static void multiply_strip(const Task *task, const RightBlock *block, const Destination *result,
+                           Span rows, Prefetch *prefetch) {
+  const Product *product = task->product;
+  const MicroKernels *micro = product->base.micro;
+  float *buffer = task->assignment->scratch + product->buffer_offset;
+  int64_t width = round_up(span_length(block->columns), micro->lanes);
+  Destination strip = *result;
+  destination_move(&strip, rows.begin, block->columns.begin);
+  Multiplication job = {.left = matrix_at(task->left, rows.begin, block->depth.begin),
+                        .depth = span_length(block->depth),
+                        .destination =
+                            product->is_direct ? strip : destination_plain(buffer, width),
+                        .prefetch = *prefetch};
+  int64_t turns = divide_up(job.depth, TILE_STEPS_PER_TURN) * block->panel_count;
+  for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
+    if (product->prefetches_left) {
+      job.prefetch = prefetch_left(task, block, rows.begin + row, micro->tile_rows,
+                                   (int64_t)PREFETCH_TILES * micro->tile_rows, turns);
+    }
+    multiply_panels(micro, &job, (Span){row, lesser(row + micro->tile_rows, span_length(rows))},
+                    block->panels, block->panel_count);
+  }
+  *prefetch = job.prefetch;
+  if (product->is_direct) return;
+  destination_store(micro, &strip, (Matrix){buffer, width, 1}, span_length(rows),
+                    span_length(block->columns));
+}
+
+static void multiply_strip_dots(const Task *task, const RightBlock *block,
+                                const Destination *result, Span rows) {
+  const Product *product = task->product;
+  const MicroKernels *micro = product->base.micro;
+  Dots job = {.left = matrix_at(task->left, rows.begin, block->depth.begin),
+              .right = block->dots,
+              .depth = span_length(block->depth),
+              .sums = task->assignment->scratch + product->buffer_offset,
+              .sums_stride = BUFFER_ROWS};
+  if (product->prefetches_left && block->panel_count == 0) {
+    int64_t turns = divide_up(job.depth, (int64_t)DOT_STEPS_PER_TURN * micro->lanes) *
+                    divide_up(product->dot_columns, micro->dot_columns) * (BUFFER_ROWS / DOT_ROWS);
+    job.prefetch = prefetch_left(task, block, rows.begin, BUFFER_ROWS,
+                                 (int64_t)PREFETCH_TILES * DOT_ROWS, turns);
+  }
+  multiply_dots(micro, &job, span_length(rows), product->dot_columns);
+  Destination strip = *result;
+  destination_move(&strip, rows.begin, block->dot_columns.begin);
+  destination_store(micro, &strip, (Matrix){job.sums, 1, BUFFER_ROWS}, span_length(rows),
+                    product->dot_columns);
+}
+
+static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
+  if (!task->product->prefetches_right) return (Prefetch){0};
+  int64_t tiles = divide_up(span_length(task->rows), task->product->base.micro->tile_rows);
+  int64_t turns = divide_up(span_length(block->depth), TILE_STEPS_PER_TURN);
+  return prefetch_block(matrix_at(task->right, block->next_depth.begin, block->next_columns.begin),
+                        span_length(block->next_depth), span_length(block->next_columns),
+                        tiles * block->panel_count * turns);
+}
+
+static void multiply_block(const Task *task, RightBlock *block) {
+  bool has_dots = span_length(block->dot_columns) > 0;
+  if (has_dots) block->dots = pack_dots(task, block);
+  pack_panels(task, block);
+
+  bool completes = block->depth.end == task->product->depth;
+  Destination result = task->result;
+  result.accumulates = block->depth.begin > 0;
+  if (!completes) {
+    result.clamps = false;
+    for (int i = 0; i < TERM_COUNT; i++) result.terms[i].data = NULL;
+  }
+  Prefetch prefetch = prefetch_right(task, block);
+  Span columns = {block->columns.begin, has_dots ? block->dot_columns.end : block->columns.end};
+  int64_t reported = task->rows.begin;
+  for (int64_t row = task->rows.begin; row < task->rows.end; row += BUFFER_ROWS) {
+    Span rows = {row, lesser(row + BUFFER_ROWS, task->rows.end)};
+    if (block->panel_count) multiply_strip(task, block, &result, rows, &prefetch);
+    if (has_dots) multiply_strip_dots(task, block, &result, rows);
+    bool is_enough = (rows.end - reported) * span_length(columns) >= EPILOGUE_FLOATS;
+    if (completes && task->assignment->call->epilogue &&
+        (is_enough || rows.end == task->rows.end)) {
+      report(task, (Span){reported, rows.end}, columns);
+      reported = rows.end;
+    }
+  }
+}
+
+/* ---- Cutting into blocks ---- */
+
+static Span panel_columns(const Task *task, Span chosen, int64_t panels) {
+  const Product *product = task->product;
+  return span_scaled(span_parts(task->vectors, chosen.begin, chosen.end, greater(panels, 1)),
+                     product->base.micro->lanes, product->columns - product->dot_columns);
+}
+
+static void cut_panels(const Task *task, Span chosen, int64_t panels, RightBlock *block) {
+  block->columns = panel_columns(task, chosen, panels);
+  block->panel_count = (int)span_length(chosen);
+  for (int i = 0; i < block->panel_count; i++) {
+    Span columns = panel_columns(task, (Span){chosen.begin + i, chosen.begin + i + 1}, panels);
+    block->panels[i] = (Panel){
+        .column = columns.begin - block->columns.begin,
+        .columns = (int)span_length(columns),
+        .vectors = (int)divide_up(span_length(columns), task->product->base.micro->lanes),
+    };
+  }
+}
+
+static Span depth_from(const Product *product, int64_t begin) {
+  return (Span){begin, lesser(begin + product->block_depth, product->depth)};
+}
+
+static void run_task(const Task *task) {
+  const Product *product = task->product;
+  Span all = {0, divide_up(span_length(task->vectors), product->base.micro->tile_vectors)};
+  int64_t blocks = all.end > product->block_panels ? divide_up(all.end, product->block_panels) : 1;
+  for (int64_t index = 0; index < blocks; index++) {
+    bool is_last = index == blocks - 1;
+    RightBlock block;
+    cut_panels(task, span_part(all, index, blocks), all.end, &block);
+    int64_t dots = is_last && task->has_dots ? product->dot_columns : 0;
+    block.dot_columns = (Span){product->columns - dots, product->columns};
+    block.depth = depth_from(product, 0);
+    while (block.depth.end < product->depth) {
+      block.next_depth = depth_from(product, block.depth.end);
+      block.next_columns = block.columns;
+      multiply_block(task, &block);
+      block.depth = block.next_depth;
+    }
+    block.next_depth = is_last ? (Span){0} : depth_from(product, 0);
+    block.next_columns =
+        is_last ? (Span){0} : panel_columns(task, span_part(all, index + 1, blocks), all.end);
+    multiply_block(task, &block);
+  }
+}
+
+static void locate_operands(Task *task) {
+  const Product *product = task->product;
+  const Placement *placements = product->placements;
+  Placement moved[DENSE_SLOT_COUNT];
+  if (task->item > 0) {
+    for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) moved[slot] = placements[slot];
+    int64_t rest = task->item;
+    for (int i = product->batch_rank - 1; i >= 0; i--) {
+      const BatchDimension *dimension = &product->batch[i];
+      for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+        moved[slot].offset += rest % dimension->size * dimension->strides[slot];
+      }
+      rest /= dimension->size;
+    }
+    placements = moved;
+  }
+  const DenseCall *call = task->assignment->call;
+  task->left = call_matrix(call, product->left, placements[product->left]);
+  task->right = call_matrix(call, product->right, placements[product->right]);
+  task->result = plan_destination(&product->base, call, placements);
+}
+
+void product_run(const DensePlan *plan, const Assignment *assignment) {
+  const Product *product = (const Product *)plan;
+  int64_t down = product->row_chunks, across = product->column_chunks;
+  Span row_units = {0, divide_up(product->rows, LINE_FLOATS)};
+  for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
+    int64_t row_chunk = index / across % down, column_chunk = index % across;
+    /* Counted from the end, so that the last chunk is never the wider one. */
+    Span reversed = span_part((Span){0, product->vectors}, across - 1 - column_chunk, across);
+    Task task = {
+        .product = product,
+        .assignment = assignment,
+        .item = index / across / down,
+        .rows = span_scaled(span_part(row_units, row_chunk, down), LINE_FLOATS, product->rows),
+        .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
+        .has_dots = column_chunk == across - 1,
+    };
+    locate_operands(&task);
+    run_task(&task);
+  }
+}

@@ -1,0 +1,52 @@
+/* A batch of matrix products, which is what a matmul and a dense convolution both come to.
+ *
+ * The left operand is read as it lies, an element at a time. The right one is packed a block at a
+ * time, into panels whose columns fill vectors. Planning may transpose the whole product, so that
+ * either operand can take either role. */
+#ifndef STATOR_KERNELS_DENSE_PRODUCT_H
+#define STATOR_KERNELS_DENSE_PRODUCT_H
+
+#include "kernels/dense/image.h"
+
+enum { MAX_BLOCK_PANELS = 64, BUFFER_ROWS = 48 };
+
+typedef struct BatchDimension {
+  int64_t size, strides[DENSE_SLOT_COUNT];
+} BatchDimension;
+
+typedef struct Product {
+  DensePlan base;
+
+  /* What a caller describes. */
+  DenseSlot left, right;
+  int64_t rows, columns, depth;
+  Placement placements[DENSE_SLOT_COUNT];
+  int batch_rank;
+  BatchDimension batch[DENSE_MAX_RANK];
+  int64_t groups; /* consecutive products whose rows make one batch item of a DenseTile */
+  bool unfolds;   /* the right operand is an image, and its placement has only an offset */
+  Unfolding unfolding;
+
+  /* How to get from a block back to a DenseTile. */
+  bool is_transposed;
+  int64_t tile_rows, tile_columns; /* of one product, before batch items were merged into one */
+
+  /* How it is computed. */
+  int64_t dot_columns; /* the last ones, which would fill a vector poorly */
+  int64_t vectors;     /* that the other columns fill */
+  bool is_direct;      /* tiles go straight to the result, not through the buffer */
+  bool reads_right_in_place, prefetches_left, prefetches_right;
+  int64_t block_depth, block_panels;
+  int64_t row_chunks, column_chunks; /* the tasks of one product */
+  int64_t panels_offset, buffer_offset, dots_offset;
+} Product;
+
+/* Appends a dimension to the batch, unless its size is 1. */
+void product_add_batch(Product *product, const BatchDimension *dimension);
+
+/* Completes a product that has been described, and hands it over. */
+Status product_plan(const Planning *planning, Product *product);
+
+void product_run(const DensePlan *plan, const Assignment *assignment);
+
+#endif

@@ -1,0 +1,219 @@
+/* Chooses how a product is computed, by a rough count of cycles. Whatever decides the order of an
+ * element's additions (the roles of the operands, the dot columns and the depth of a block) is
+ * settled before the number of workers is looked at. */
+#include "kernels/dense/product.h"
+
+/* Cycles to handle one vector, where a multiply-add takes a half. */
+static const double COPY_CYCLES = 2, TRANSPOSE_CYCLES = 6, ELEMENTWISE_CYCLES = 20;
+static const double STREAM_CYCLES = 4, REDUCE_CYCLES = 3;
+
+/* A longer sum loses accuracy and gains no speed. */
+enum { MAX_BLOCK_DEPTH = 2048 };
+
+void product_add_batch(Product *product, const BatchDimension *dimension) {
+  if (dimension->size > 1) product->batch[product->batch_rank++] = *dimension;
+}
+
+static void transpose(Product *product) {
+  DenseSlot left = product->left;
+  product->left = product->right;
+  product->right = left;
+  int64_t rows = product->rows;
+  product->rows = product->columns;
+  product->columns = rows;
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    product->placements[slot] = placement_transposed(product->placements[slot]);
+  }
+  product->is_transposed = !product->is_transposed;
+}
+
+/* Products that share their right operand are one taller product, if the strides agree. */
+static bool merge_batch_into_rows(Product *product) {
+  const BatchDimension *last = &product->batch[product->batch_rank - 1];
+  if (last->strides[product->right] != 0) return false;
+  for (int slot = 0; slot < DENSE_SLOT_COUNT && product->rows > 1; slot++) {
+    if (!product->base.has_slot[slot] || slot == (int)product->right) continue;
+    if (last->strides[slot] != product->placements[slot].row_stride * product->rows) return false;
+  }
+  for (int slot = 0; slot < DENSE_SLOT_COUNT && product->rows == 1; slot++) {
+    if (slot != (int)product->right) product->placements[slot].row_stride = last->strides[slot];
+  }
+  product->rows *= last->size;
+  product->batch_rank--;
+  return true;
+}
+
+/* Only one of the two sides is merged, so that a tile can tell which. */
+static void merge_batch(Product *product) {
+  int rank = product->batch_rank;
+  for (int side = 0; side < 2 && product->batch_rank == rank; side++) {
+    while (product->batch_rank > 0 && merge_batch_into_rows(product)) continue;
+    transpose(product);
+  }
+}
+
+static double pack_cycles(const Product *product) {
+  Placement right = product->placements[product->right];
+  if (product->unfolds) return TRANSPOSE_CYCLES;
+  if (right.column_stride == 1) return COPY_CYCLES;
+  return right.row_stride == 1 ? TRANSPOSE_CYCLES : ELEMENTWISE_CYCLES;
+}
+
+static double tile_cycles(const Product *product, double rows, double vectors) {
+  if (vectors == 0) return 0;
+  double depth = (double)product->depth, lanes = product->base.micro->lanes;
+  /* A narrow tile waits for its loads. */
+  double multiplying = rows * depth * (vectors < 1.5 ? 1.5 : vectors) / 2;
+  double storing = rows * vectors * (product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES);
+  bool left_is_contiguous = product->placements[product->left].column_stride == 1;
+  double reading = rows * depth / lanes * (left_is_contiguous ? STREAM_CYCLES : ELEMENTWISE_CYCLES);
+  return multiplying + storing + reading + vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
+}
+
+static double dot_cycles(const Product *product, double rows) {
+  if (product->dot_columns == 0) return 0;
+  double columns = (double)product->dot_columns;
+  double steps = (double)divide_up(product->depth, product->base.micro->lanes);
+  double reading = rows * steps * (product->vectors ? 1 : STREAM_CYCLES);
+  bool in_place = !product->unfolds && product->placements[product->right].row_stride == 1;
+  double packing =
+      in_place ? 0 : (double)product->depth * (pack_cycles(product) + TRANSPOSE_CYCLES);
+  return rows * columns * (steps * 0.55 + REDUCE_CYCLES) + reading + packing;
+}
+
+static double total_cycles(const Product *product) {
+  double rows = (double)product->rows;
+  return tile_cycles(product, rows, (double)product->vectors) + dot_cycles(product, rows);
+}
+
+static void set_dot_columns(Product *product, int64_t columns) {
+  product->dot_columns = columns;
+  product->vectors = divide_up(product->columns - columns, product->base.micro->lanes);
+}
+
+/* Decides which columns are dots, and returns the cycles of one product. */
+static double choose_dot_columns(Product *product) {
+  int lanes = product->base.micro->lanes;
+  product->is_direct = plan_is_direct(&product->base, product->placements);
+  set_dot_columns(product, 0);
+  double best = total_cycles(product);
+  if (product->placements[product->left].column_stride != 1) return best;
+  int64_t chosen = 0;
+  int64_t all = product->columns < 2 * (int64_t)lanes ? product->columns : 0;
+  int64_t candidates[] = {product->columns % lanes, all};
+  for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
+    set_dot_columns(product, candidates[i]);
+    double cycles = total_cycles(product);
+    if (cycles >= best) continue;
+    best = cycles;
+    chosen = candidates[i];
+  }
+  set_dot_columns(product, chosen);
+  return best;
+}
+
+static void choose_roles(Product *product) {
+  double cycles = choose_dot_columns(product);
+  if (product->unfolds) return;
+  Product other = *product;
+  transpose(&other);
+  if (choose_dot_columns(&other) < cycles) *product = other;
+}
+
+static void choose_blocks(Product *product) {
+  enum { SHALLOW = 16, STREAMED_DEPTH = 128, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
+  const MicroKernels *micro = product->base.micro;
+  Placement right = product->placements[product->right];
+  int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
+  int64_t width = greater(product->vectors * micro->lanes + product->dot_columns, 1);
+  bool has_rows = !product->unfolds && right.column_stride == 1 && right.row_stride > 0;
+  bool streams_right = product->columns > product->rows && !product->unfolds;
+  bool is_small = depth * product->columns <= SMALL_FLOATS / 4;
+  product->reads_right_in_place = has_rows && (product->rows <= micro->tile_rows || is_small);
+  product->prefetches_right = streams_right && depth * product->columns > SMALL_FLOATS;
+  product->prefetches_left = !product->prefetches_right && depth * product->rows > SMALL_FLOATS;
+
+  /* The packed block shares the cache with whatever streams through it. */
+  int64_t budget = plan_cache_floats() * 2 / (product->prefetches_right ? 10 : 5);
+  int64_t limit = greater(budget / width, LEAST_DEPTH);
+  if (product->prefetches_right && has_rows) {
+    limit = product->reads_right_in_place ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
+  }
+  bool whole_channels = product->unfolds && !product->unfolding.taps_first;
+  int64_t unit = whole_channels ? greater(product->unfolding.image.taps, 1) : LINE_FLOATS;
+  product->block_depth = even_block(depth, lesser(limit, MAX_BLOCK_DEPTH), unit);
+  int64_t panels = divide_up(budget, product->block_depth * panel);
+  panels = lesser(panels, divide_up(product->vectors, micro->tile_vectors));
+  product->block_panels = greater(lesser(panels, MAX_BLOCK_PANELS), 1);
+}
+
+static void choose_tasks(Product *product) {
+  int64_t products = 1;
+  for (int i = 0; i < product->batch_rank; i++) products *= product->batch[i].size;
+  plan_limit_workers(&product->base, total_cycles(product) * (double)products);
+  int64_t workers = product->base.workers, row_units = divide_up(product->rows, LINE_FLOATS);
+  double best = 0;
+  for (int64_t down = 1; down <= lesser(workers, row_units); down++) {
+    for (int64_t across = 1; across <= lesser(workers / down, greater(product->vectors, 1));
+         across++) {
+      double rows = (double)lesser(divide_up(row_units, down) * LINE_FLOATS, product->rows);
+      /* The chunk with the dots has the fewest vectors. */
+      int64_t most = divide_up(product->vectors, across), fewest = product->vectors / across;
+      double widest = tile_cycles(product, rows, (double)most);
+      double last = tile_cycles(product, rows, (double)fewest) + dot_cycles(product, rows);
+      double cycles =
+          (widest > last ? widest : last) * (double)divide_up(products * down * across, workers);
+      if (product->row_chunks && cycles >= best) continue;
+      best = cycles;
+      product->row_chunks = down;
+      product->column_chunks = across;
+    }
+  }
+  product->base.tasks = products * product->row_chunks * product->column_chunks;
+}
+
+static void reserve_scratch(Product *product) {
+  DensePlan *plan = &product->base;
+  int64_t width = product->block_panels * plan->micro->tile_vectors * plan->micro->lanes;
+  int64_t dots = product->dot_columns;
+  product->panels_offset = plan_reserve(plan, product->block_depth * width);
+  product->buffer_offset =
+      plan_reserve(plan, BUFFER_ROWS * greater(product->is_direct ? 0 : width, dots));
+  product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
+}
+
+Status product_plan(const Planning *planning, Product *product) {
+  product->base.run = product_run;
+  product->tile_rows = product->rows;
+  product->tile_columns = product->columns;
+  if (!product->unfolds && product->groups == 1) merge_batch(product);
+  choose_roles(product);
+  choose_blocks(product);
+  choose_tasks(product);
+  reserve_scratch(product);
+  return plan_finish(planning, &product->base, sizeof *product);
+}
+
+Status matmul_plan(const Planning *planning) {
+  const DenseTensor *tensors = planning->problem->tensors, *result = &tensors[DENSE_RESULT];
+  int row = result->rank - 2, column = row + 1;
+  Product product = {.base = planning->base,
+                     .left = DENSE_FIRST,
+                     .right = DENSE_SECOND,
+                     .rows = result->sizes[row],
+                     .columns = result->sizes[column],
+                     .depth = tensors[DENSE_FIRST].sizes[column],
+                     .groups = 1};
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    const int64_t *strides = tensors[slot].strides;
+    product.placements[slot] = (Placement){0, strides[row], strides[column]};
+  }
+  for (int i = 0; i < row; i++) {
+    BatchDimension dimension = {.size = result->sizes[i]};
+    for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+      dimension.strides[slot] = tensors[slot].strides[i];
+    }
+    product_add_batch(&product, &dimension);
+  }
+  return product_plan(planning, &product);
+}

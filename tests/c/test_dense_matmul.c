@@ -1,0 +1,148 @@
+/* Matrix products below, at and above every tile and block size, in every layout. */
+#include "support/dense_check.h"
+#include "support/expect.h"
+
+#include <math.h>
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+static const Layout layouts[] = {LAYOUT_ROW_MAJOR, LAYOUT_TRANSPOSED, LAYOUT_SPREAD,
+                                 LAYOUT_REVERSED};
+
+/* Bits 0 to 2 of `transposed` stand for a, b and the result. */
+static DenseProblem oriented(int64_t batch, int64_t m, int64_t n, int64_t k, int transposed) {
+  DenseProblem problem = dense_matmul_problem(batch, m, n, k);
+  dense_lay_out(&problem.tensors[DENSE_FIRST], layouts[transposed & 1], 0);
+  dense_lay_out(&problem.tensors[DENSE_SECOND], layouts[transposed >> 1 & 1], 0);
+  dense_lay_out(&problem.tensors[DENSE_RESULT], layouts[transposed >> 2 & 1], 0);
+  return problem;
+}
+
+static void add_all_terms(DenseProblem *problem, Layout residual) {
+  dense_add_term(problem, DENSE_SCALE, LAYOUT_ROW_MAJOR, 0x5);
+  dense_add_term(problem, DENSE_SHIFT, LAYOUT_ROW_MAJOR, 0x3);
+  dense_add_term(problem, DENSE_RESIDUAL, residual, 0);
+  problem->clamps = true;
+  problem->lowest = -1.5F;
+  problem->highest = 2;
+}
+
+static void test_tile_edges(void) {
+  static const int64_t widths[] = {1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 31, 32, 33, 47, 48, 49, 65};
+  static const int64_t depths[] = {1, 3, 8, 15, 16, 17, 63, 64, 65, 130, 200};
+  int turn = 0;
+  for (int64_t m = 1; m <= 18; m++) {
+    for (int i = 0; i < COUNT(widths); i++) {
+      for (int transposed = 0; transposed < 8; transposed += 2, turn++) {
+        int64_t k = depths[turn % COUNT(depths)];
+        DenseProblem problem = oriented(1, m, widths[i], k, transposed + (turn % 5 == 0));
+        if (turn % 3 == 0) add_all_terms(&problem, layouts[transposed >> 2]);
+        dense_check(&problem);
+      }
+    }
+  }
+}
+
+static void test_blocks(void) {
+  static const int64_t shapes[][3] = {{24, 100, 384}, {53, 101, 300}, {35, 50, 2100},
+                                      {1, 210, 2500}, {2, 3300, 40},  {20, 3300, 150},
+                                      {197, 150, 70}, {130, 49, 900}};
+  for (int i = 0; i < COUNT(shapes); i++) {
+    for (int transposed = 0; transposed < 8; transposed++) {
+      if (transposed % 2 && i > 1) continue;
+      DenseProblem problem = oriented(1, shapes[i][0], shapes[i][1], shapes[i][2], transposed);
+      add_all_terms(&problem, layouts[transposed >> 2]);
+      dense_check(&problem);
+    }
+  }
+}
+
+static void test_odd_strides(void) {
+  for (int choice = 0; choice < 256; choice++) {
+    DenseProblem problem = dense_matmul_problem(2, 19, choice % 3 ? 21 : 70, 18);
+    dense_lay_out(&problem.tensors[DENSE_FIRST], layouts[choice & 3], 0);
+    dense_lay_out(&problem.tensors[DENSE_SECOND], layouts[choice >> 2 & 3], 0);
+    dense_lay_out(&problem.tensors[DENSE_RESULT], layouts[choice >> 4 & 3], 0);
+    add_all_terms(&problem, layouts[choice >> 6]);
+    dense_check(&problem);
+  }
+  DenseProblem deep = dense_matmul_problem(1, 5, 20, 2100);
+  dense_lay_out(&deep.tensors[DENSE_RESULT], LAYOUT_SPREAD, 0);
+  dense_check(&deep);
+}
+
+static void test_broadcast_operands(void) {
+  for (unsigned first = 0; first < 8; first++) {
+    for (unsigned second = 0; second < 8; second++) {
+      DenseProblem problem = oriented(5, second % 4 == 1 && first % 2 ? 1 : 13, 20, 33, first & 4);
+      dense_lay_out(&problem.tensors[DENSE_FIRST], LAYOUT_ROW_MAJOR, first);
+      dense_lay_out(&problem.tensors[DENSE_SECOND], layouts[first & 1], second);
+      dense_add_term(&problem, DENSE_SHIFT, LAYOUT_ROW_MAJOR, second ^ 2);
+      dense_check(&problem);
+    }
+  }
+}
+
+static void test_several_leading_dimensions(void) {
+  for (unsigned broadcast = 0; broadcast < 4; broadcast++) {
+    DenseProblem problem = dense_attention_problem((AttentionCase){3, 4, 4, 11, 40, 40, 26});
+    problem.kind = DENSE_MATMUL;
+    problem.tensors[DENSE_SECOND] = problem.tensors[DENSE_VALUES];
+    problem.tensors[DENSE_VALUES] = (DenseTensor){0};
+    dense_lay_out(&problem.tensors[DENSE_SECOND], LAYOUT_HEADS_INSIDE, broadcast);
+    dense_check(&problem);
+  }
+}
+
+static void test_empty_dimensions(void) {
+  for (int empty = 0; empty < 4; empty++) {
+    for (int transposed = 0; transposed < 8; transposed++) {
+      int64_t sizes[] = {2, 3, 20, 5};
+      sizes[empty] = 0;
+      DenseProblem problem = oriented(sizes[0], sizes[1], sizes[2], sizes[3], transposed);
+      add_all_terms(&problem, LAYOUT_ROW_MAJOR);
+      dense_check(&problem);
+    }
+  }
+}
+
+static void plant_special_values(const DenseProblem *problem, void *const *data) {
+  (void)problem;
+  ((float *)data[DENSE_FIRST])[3] = NAN;
+  ((float *)data[DENSE_SECOND])[50] = INFINITY;
+}
+
+static void test_special_values_stay_in_their_row_and_column(void) {
+  for (int transposed = 0; transposed < 8; transposed++) {
+    DenseProblem problem = oriented(1, 19, 37, 41, transposed);
+    problem.clamps = true;
+    problem.highest = INFINITY;
+    dense_check_edited(&problem, plant_special_values);
+  }
+}
+
+static void test_tiny_products_take_one_worker(void) {
+  Arena arena = {0};
+  Error error;
+  const DensePlan *plan = NULL;
+  DenseProblem tiny = oriented(1, 1, 64, 64, 2), large = oriented(1, 256, 256, 256, 2);
+  if (EXPECT(!dense_prepare(&tiny, 8, &arena, &plan, &error)))
+    EXPECT(dense_worker_count(plan) == 1);
+  if (EXPECT(!dense_prepare(&large, 8, &arena, &plan, &error)))
+    EXPECT(dense_worker_count(plan) == 8);
+  large.tensors[DENSE_FIRST].dtype = DTYPE_INT32;
+  EXPECT(dense_prepare(&large, 8, &arena, &plan, &error) == STATUS_UNSUPPORTED);
+  arena_release(&arena);
+}
+
+int main(void) {
+  test_tile_edges();
+  test_blocks();
+  test_odd_strides();
+  test_broadcast_operands();
+  test_several_leading_dimensions();
+  test_empty_dimensions();
+  test_special_values_stay_in_their_row_and_column();
+  test_tiny_products_take_one_worker();
+  return expect_summary();
+}
