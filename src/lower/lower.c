@@ -1,0 +1,154 @@
+/* Walks a captured graph and gives each ATen node to the rule that its row names. What a rule
+ * builds is kept only if every result that is used has the recorded dtype and sizes; otherwise it
+ * is rolled back and the node is left to the host. */
+#include "lower/lower.h"
+
+#include "lower/rules.h"
+
+typedef struct Rule {
+  ValueId (*build)(Builder *b);
+  int variant;
+} Rule;
+
+#define RULE(unused, identifier, name, signature, rule, variant)                                   \
+  [OP_ATEN_##identifier] = {lower_##rule, variant},
+static const Rule rules[OP_COUNT] = {STATOR_ATEN_TABLE(RULE, )};
+#undef RULE
+
+ValueId rule_apply(Builder *b, Op op) {
+  b->variant = rules[op].variant;
+  return rules[op].build(b);
+}
+
+/* The lowered form of a captured value, with all of its eager type, as the host must see it. */
+static ValueId with_eager_type(Builder *b, ValueId captured) {
+  ValueId value = b->lowered[captured];
+  if (b->graph->status != STATUS_OK) return NO_VALUE;
+  const Type *wanted = graph_type(b->captured, captured);
+  const Type *own = graph_type(b->graph, value);
+  bool matches = own->is_number == wanted->is_number && (own->strides || own->rank == 0);
+  for (int d = 0; matches && wanted->strides && d < own->rank; d++)
+    matches = size_identical(own->strides[d], wanted->strides[d]);
+  if (matches) return value;
+  Argument operand = argument_value(value);
+  return graph_add(b->graph, OP_RESHAPE, &operand, 1, *wanted);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of one argument nest
+static const Argument *translate_arguments(Builder *b, Arena *scratch, const Argument *arguments,
+                                           uint32_t count, bool for_host) {
+  Argument *copy = ARENA_NEW(scratch, Argument, count + 1);
+  if (!copy) return NULL;
+  for (uint32_t i = 0; i < count; i++) {
+    copy[i] = arguments[i];
+    if (copy[i].kind == ARGUMENT_VALUE)
+      copy[i].value = for_host ? with_eager_type(b, copy[i].value) : b->lowered[copy[i].value];
+    if (copy[i].kind != ARGUMENT_LIST) continue;
+    copy[i].items = translate_arguments(b, scratch, copy[i].items, copy[i].count, for_host);
+    if (!copy[i].items) return NULL;
+  }
+  return copy;
+}
+
+/* Carries the node over with lowered operands, as `op`. False when memory runs out. */
+static bool carry_over(Builder *b, Arena *scratch, Op op, const char *target) {
+  const Node *node = b->node;
+  if (op == OP_INPUT) {
+    b->lowered[node->first_result] = graph_add_input(b->graph, *result_type(b, 0));
+    return true;
+  }
+  const Argument *arguments =
+      translate_arguments(b, scratch, node->arguments, node->argument_count, op == OP_HOST);
+  Type *results = ARENA_NEW(scratch, Type, node->result_count + 1);
+  if (!arguments || !results) return false;
+  for (int i = 0; i < node->result_count; i++) results[i] = *result_type(b, i);
+  NodeId added = graph_add_node(b->graph, op, target, arguments, node->argument_count, results,
+                                node->result_count);
+  if (b->graph->status != STATUS_OK) return true;
+  for (int i = 0; i < node->result_count; i++)
+    b->lowered[node->first_result + i] = b->graph->nodes.items[added].first_result + i;
+  return true;
+}
+
+static void decline_if_opaque(ValueId captured, void *builder) {
+  Builder *b = builder;
+  if (dtype_category(graph_type(b->captured, captured)->dtype) == DTYPE_OPAQUE) decline(b);
+}
+
+/* Rounds what a rule gave for a result, and holds it to the recorded type. */
+static ValueId fit_result(Builder *b, int index, ValueId value) {
+  DType dtype = result_type(b, index)->dtype;
+  Shape shape = result_shape(b, index);
+  if (shape_is_empty(b, shape)) return zeros(b, dtype, shape);
+  if (value == NO_VALUE || !shape_equal(b, shape_of(b, value), shape)) return decline(b);
+  if (dtype_of(b, value) != dtype && dtype_of(b, value) != opmath(dtype)) return decline(b);
+  return build_convert(b, value, dtype);
+}
+
+static bool has_only_empty_results(Builder *b) {
+  for (int i = 0; i < b->node->result_count; i++)
+    if (!shape_is_empty(b, result_shape(b, i))) return false;
+  return b->node->result_count > 0;
+}
+
+static bool decompose(Builder *b) {
+  const Node *node = b->node;
+  uint32_t mark = b->graph->nodes.count;
+  b->declined = false;
+  node_visit_operands(node, decline_if_opaque, b);
+  for (int i = 0; i < node->result_count; i++) decline_if_opaque(node->first_result + i, b);
+  if (!b->declined && !has_only_empty_results(b)) result_give(b, 0, rule_apply(b, node->op));
+  for (int i = 0; i < node->result_count; i++)
+    if (result_is_used(b, i))
+      result_give(b, i, fit_result(b, i, b->lowered[node->first_result + i]));
+  if (b->declined) graph_truncate(b->graph, mark);
+  return !b->declined;
+}
+
+static void mark_used(ValueId value, void *used) { ((bool *)used)[value] = true; }
+
+static Status lower_nodes(Builder *b, Arena *scratch, Error *error) {
+  const Graph *captured = b->captured;
+  bool *used = ARENA_NEW(scratch, bool, captured->values.count + 1);
+  b->lowered = ARENA_NEW(scratch, ValueId, captured->values.count + 1);
+  b->used = used;
+  if (!used || !b->lowered) return error_no_memory(error);
+  for (uint32_t i = 0; i < captured->values.count; i++) b->lowered[i] = NO_VALUE;
+  for (uint32_t i = 0; i < captured->nodes.count; i++)
+    node_visit_operands(&captured->nodes.items[i], mark_used, used);
+  for (uint32_t i = 0; i < captured->outputs.count; i++)
+    used[captured->outputs.items[i].value] = true;
+
+  for (uint32_t i = 0; i < captured->nodes.count && b->graph->status == STATUS_OK; i++) {
+    const Node *node = b->node = &captured->nodes.items[i];
+    b->graph->source = node->source;
+    b->graph->origin = node->origin;
+    bool is_aten = rules[node->op].build != NULL;
+    if (is_aten && decompose(b)) continue;
+    const char *target = is_aten ? op_info(node->op)->name : node->target;
+    if (!carry_over(b, scratch, is_aten ? OP_HOST : node->op, target))
+      return error_no_memory(error);
+  }
+  for (uint32_t i = 0; i < captured->outputs.count; i++) {
+    Output output = captured->outputs.items[i];
+    b->graph->source = graph_producer(captured, output.value)->source;
+    b->graph->origin = graph_producer(captured, output.value)->origin;
+    graph_add_output(b->graph, with_eager_type(b, output.value), output.into_input);
+  }
+  return graph_status(b->graph, error);
+}
+
+Status lower_graph(const Graph *captured, Graph **lowered, Error *error) {
+  Builder builder = {.graph = graph_create_derived(captured), .captured = captured};
+  *lowered = NULL;
+  if (!builder.graph) return error_no_memory(error);
+  Arena scratch = {0};
+  Status status = lower_nodes(&builder, &scratch, error);
+  arena_release(&scratch);
+  if (status != STATUS_OK) {
+    graph_destroy(builder.graph);
+    return error_note(error, "lowering");
+  }
+  *lowered = builder.graph;
+  return STATUS_OK;
+}

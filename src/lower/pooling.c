@@ -1,0 +1,212 @@
+/* Pooling. The variant of every rule is the number of spatial dimensions, which are the last. */
+#include "lower/rules.h"
+
+typedef struct Pooling {
+  Shape input, places; /* the spatial sizes before and after */
+  Shape window, stride, padding, dilation;
+} Pooling;
+
+static Shape spatial_part(Builder *b, Shape shape) {
+  return shape_part(b, shape, shape.rank - b->variant, shape.rank);
+}
+
+static Pooling pooling_without_window(Builder *b, ValueId x) {
+  Shape ones = shape_filled(b->variant, fixed(1));
+  return (Pooling){spatial_part(b, shape_of(b, x)),
+                   spatial_part(b, result_shape(b, 0)),
+                   ones,
+                   ones,
+                   shape_filled(b->variant, fixed(0)),
+                   ones};
+}
+
+static Pooling pooling_from_arguments(Builder *b, ValueId x) {
+  Pooling how = pooling_without_window(b, x);
+  how.window = argument_spatial(b, 1, b->variant);
+  how.stride = argument_shape(b, 2).rank == 0 ? how.window : argument_spatial(b, 2, b->variant);
+  how.padding = argument_spatial(b, 3, b->variant);
+  return how;
+}
+
+static ValueId pool(Builder *b, ValueId x, const Pooling *how, const char *combine) {
+  Shape planes = SHAPE(size_of(b, x, -b->variant - 2), size_of(b, x, -b->variant - 1));
+  Argument items[4][MAX_RANK];
+  Argument arguments[] = {argument_value(build_reshape(b, x, shape_join(b, planes, how->input))),
+                          build_list(how->window, items[0]),
+                          build_list(how->stride, items[1]),
+                          build_list(how->padding, items[2]),
+                          build_list(how->dilation, items[3]),
+                          argument_string(combine)};
+  Shape shape = shape_join(b, planes, how->places);
+  return result_reshape(
+      b, 0, build_node(b, OP_POOL, arguments, COUNT_OF(arguments), dtype_of(b, x), shape));
+}
+
+/* The place in its plane of the first maximum of each window, or of the last NaN. `windows` has
+ * the dimensions of the result and then those of the window; `places` broadcasts to it, and is
+ * negative outside the input. */
+static ValueId place_of_maximum(Builder *b, ValueId windows, ValueId places, ValueId peak) {
+  int rank = rank_of(b, windows);
+  Axes axes = axes_between(rank - b->variant, rank);
+  ValueId is_peak = equal(b, windows, build_place(b, peak, shape_of(b, windows), 0));
+  ValueId found = both(b, is_peak, invert(b, is_negative(b, places)));
+  ValueId nowhere = number_like(b, places, build_highest(DTYPE_INT64));
+  ValueId first = smallest(b, choose(b, found, places, nowhere), axes);
+  ValueId last_nan = largest(b, choose(b, is_nan(b, windows), places, like(b, places, -1)), axes);
+  return choose(b, is_negative(b, last_nan), first, last_nan);
+}
+
+static ValueId plane_places(Builder *b, const Pooling *how) {
+  return build_reshape(b, count_up(b, shape_count(b, how->input)), how->input);
+}
+
+static ValueId sliding_windows(Builder *b, ValueId x, const Pooling *how, Argument outside) {
+  Shape leading = shape_part(b, shape_of(b, x), 0, rank_of(b, x) - b->variant);
+  Shape padded = how->input;
+  for (int d = 0; d < padded.rank; d++) {
+    Size last_start = times(b, minus(b, how->places.sizes[d], fixed(1)), how->stride.sizes[d]);
+    Size last_tap = times(b, minus(b, how->window.sizes[d], fixed(1)), how->dilation.sizes[d]);
+    padded.sizes[d] = plus(b, plus(b, last_start, last_tap), fixed(1));
+  }
+  padded = shape_join(b, leading, padded);
+  x = build_pad(b, x, shape_join(b, shape_filled(leading.rank, fixed(0)), how->padding), padded,
+                outside);
+  View view = rule_windows(b, padded, how->places, how->window, how->stride, how->dilation);
+  return build_view(b, x, &view);
+}
+
+static ValueId sliding_maximum(Builder *b, ValueId x, const Pooling *how) {
+  ValueId peak = pool(b, x, how, "maximum");
+  if (!result_is_used(b, 1)) return peak;
+  ValueId windows = sliding_windows(b, x, how, build_lowest(dtype_of(b, x)));
+  ValueId places = sliding_windows(b, plane_places(b, how), how, argument_integer(-1));
+  ValueId place = place_of_maximum(b, windows, places, peak);
+  build_require(b, less(b, place, size_like(b, place, shape_count(b, how->input))),
+                "a window lies wholly in the padding");
+  result_give_reshaped(b, 1, place);
+  return peak;
+}
+
+ValueId lower_max_pool(Builder *b) {
+  ValueId x = argument_operand(b, 0);
+  Pooling how = pooling_from_arguments(b, x);
+  how.dilation = argument_spatial(b, 4, b->variant);
+  return sliding_maximum(b, x, &how);
+}
+
+/* Shapes a vector along spatial dimension `d` to broadcast against a result. */
+static ValueId along(Builder *b, ValueId vector, int d) {
+  Shape ones = shape_filled(b->variant - 1 - d, fixed(1));
+  return build_reshape(b, vector, shape_join(b, shape_of(b, vector), ones));
+}
+
+/* How many elements each window counts: none that overhangs the padding. */
+static ValueId window_counts(Builder *b, const Pooling *how, bool counts_padding) {
+  ValueId product = build_fill(b, DTYPE_INT64, SCALAR_SHAPE, argument_integer(1));
+  for (int d = 0; d < b->variant; d++) {
+    Size padding = how->padding.sizes[d];
+    Size low = counts_padding ? fixed(0) : padding;
+    Size high = minus(b, plus(b, how->input.sizes[d], times(b, fixed(2), padding)), low);
+    Size last_start = times(b, minus(b, how->places.sizes[d], fixed(1)), how->stride.sizes[d]);
+    if (is_zero(b, low) && !below(b, high, plus(b, last_start, how->window.sizes[d]))) {
+      product = multiply(b, product, size_like(b, product, how->window.sizes[d]));
+      continue;
+    }
+    ValueId start = count_up(b, how->places.sizes[d]);
+    start = multiply(b, start, size_like(b, start, how->stride.sizes[d]));
+    ValueId end = add(b, start, size_like(b, start, how->window.sizes[d]));
+    ValueId count = subtract(b, minimum(b, end, size_like(b, end, high)),
+                             maximum(b, start, size_like(b, start, low)));
+    product = multiply(b, product, along(b, count, d));
+  }
+  return product;
+}
+
+static ValueId average(Builder *b, ValueId total, ValueId count) {
+  Op op = is_floating(b, total) ? OP_DIVIDE : OP_QUOTIENT;
+  return binary(b, op, total, convert_like(b, count, total));
+}
+
+ValueId lower_average_pool(Builder *b) {
+  ValueId x = argument_operand(b, 0);
+  Pooling how = pooling_from_arguments(b, x);
+  ValueId count =
+      argument_given(b, 6) ? argument_tensor(b, 6) : window_counts(b, &how, argument_flag(b, 5));
+  return average(b, pool(b, x, &how, "add"), count);
+}
+
+/* Adaptive pooling */
+
+/* If every size divides, the windows are those of an ordinary pooling. */
+static bool find_even_windows(Builder *b, Pooling *how) {
+  for (int d = 0; d < how->input.rank; d++) {
+    if (!divides(b, how->places.sizes[d], how->input.sizes[d])) return false;
+    how->window.sizes[d] = over(b, how->input.sizes[d], how->places.sizes[d]);
+  }
+  how->stride = how->window;
+  return true;
+}
+
+/* The windows along one dimension, from floor(i * input / places) to ceil((i + 1) * ...). */
+typedef struct Spans {
+  ValueId lengths;   /* [places] */
+  ValueId positions; /* [places, longest]: a short window repeats its last position */
+  ValueId is_inside; /* [places, longest] */
+} Spans;
+
+static Spans adaptive_spans(Builder *b, Size input, Size places) {
+  ValueId scaled = count_up(b, places);
+  ValueId divisor = size_like(b, scaled, places);
+  scaled = multiply(b, scaled, size_like(b, scaled, input));
+  ValueId first = binary(b, OP_QUOTIENT, scaled, divisor);
+  ValueId last = binary(b, OP_QUOTIENT,
+                        add(b, scaled, size_like(b, scaled, minus(b, input, fixed(1)))), divisor);
+  Size longest = plus(b, over_rounded_up(b, input, places), fixed(1));
+  ValueId positions = add(b, build_unsqueeze(b, first, 1), count_up(b, longest));
+  ValueId limit = build_unsqueeze(b, last, 1);
+  return (Spans){shift(b, subtract(b, last, first), 1), minimum(b, positions, limit),
+                 at_most(b, positions, limit)};
+}
+
+ValueId lower_adaptive_average_pool(Builder *b) {
+  ValueId x = argument_operand(b, 0);
+  Pooling how = pooling_without_window(b, x);
+  int first = rank_of(b, x) - b->variant;
+  if (!is_floating(b, x)) return decline(b);
+  if (is_one(b, shape_count(b, how.places)))
+    return build_mean(b, x, axes_between(first, rank_of(b, x)));
+  if (find_even_windows(b, &how))
+    return average(b, pool(b, x, &how, "add"), window_counts(b, &how, true));
+  for (int d = 0; d < b->variant; d++) {
+    Spans spans = adaptive_spans(b, how.input.sizes[d], how.places.sizes[d]);
+    ValueId windows = build_take(b, x, first + d, spans.positions);
+    windows = keep_where(b, along(b, spans.is_inside, d), windows);
+    ValueId total =
+        build_select(b, sum(b, windows, axis_bit(first + d + 1)), first + d + 1, fixed(0));
+    x = average(b, total, along(b, spans.lengths, d));
+  }
+  return x;
+}
+
+static ValueId adaptive_windows(Builder *b, ValueId x, const Pooling *how) {
+  int first = rank_of(b, x) - b->variant;
+  for (int d = 0; d < b->variant; d++) {
+    Spans spans = adaptive_spans(b, how->input.sizes[d], how->places.sizes[d]);
+    x = build_take(b, x, first + d, spans.positions);
+    x = build_move_axis(b, x, first + d + 1, rank_of(b, x) - 1);
+  }
+  return x;
+}
+
+ValueId lower_adaptive_max_pool(Builder *b) {
+  ValueId x = argument_operand(b, 0);
+  Pooling how = pooling_without_window(b, x);
+  if (find_even_windows(b, &how)) return sliding_maximum(b, x, &how);
+  ValueId windows = adaptive_windows(b, x, &how);
+  Axes axes = axes_between(rank_of(b, x), rank_of(b, windows));
+  ValueId peak = result_reshape(b, 0, largest(b, windows, axes));
+  if (!result_is_used(b, 1)) return peak;
+  ValueId places = adaptive_windows(b, plane_places(b, &how), &how);
+  result_give_reshaped(b, 1, place_of_maximum(b, windows, places, peak));
+  return peak;
+}

@@ -1,0 +1,41 @@
+/* The rules that the rows of `ir/aten.h` name, their variants, and the pieces that they share.
+ *
+ * A rule returns its node's first result, in the recorded dtype or in the one in which that is
+ * computed. It is not called if every result is empty. */
+#ifndef STATOR_LOWER_RULES_H
+#define STATOR_LOWER_RULES_H
+
+#include "lower/arguments.h"
+
+#define DECLARE(unused, identifier, name, signature, rule, variant)                                \
+  ValueId lower_##rule(Builder *b);
+STATOR_ATEN_TABLE(DECLARE, )
+#undef DECLARE
+
+/* A variant is a primitive, a number that its rule explains, or flags of these. */
+enum { SWAPPED = 1 << 12 }; /* beside a primitive: its operands change places */
+enum { SPREAD_ROOT = 1, SPREAD_WITH_MEAN = 2 };
+enum { EDGE_REFLECT, EDGE_REPLICATE, EDGE_CIRCULAR };
+enum { CELL_LSTM, CELL_GRU, CELL_TANH, CELL_RELU };
+enum { LOSS_SQUARED, LOSS_SMOOTH, LOSS_HUBER };
+
+/* The rule of another ATen operator, on the current node. */
+ValueId rule_apply(Builder *b, Op op);
+
+ValueId rule_power(Builder *b, ValueId x, double exponent);
+ValueId rule_floor_divide(Builder *b, ValueId x, ValueId y);
+ValueId rule_log_add_exp(Builder *b, ValueId x, ValueId y);
+ValueId rule_gelu(Builder *b, ValueId x);
+ValueId rule_log_sigmoid(Builder *b, ValueId x);
+ValueId rule_softmax(Builder *b, ValueId x, int axis);
+ValueId rule_norm(Builder *b, ValueId x, double order, Axes axes);
+/* `weight` and `bias` may be NO_VALUE. */
+ValueId rule_layer_norm(Builder *b, ValueId x, Axes axes, ValueId weight, ValueId bias,
+                        double epsilon);
+ValueId rule_linear(Builder *b, ValueId x, ValueId weight, ValueId bias);
+/* The view whose dimensions are those of `shape`, with `places` for its last ones, and then those
+ * of the window. */
+View rule_windows(Builder *b, Shape shape, Shape places, Shape window, Shape stride,
+                  Shape dilation);
+
+#endif
