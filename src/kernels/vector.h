@@ -134,6 +134,25 @@ VECTOR_INLINE Vector vector_map(Vector x, float (*function)(float)) {
 #include "kernels/portable/lanes.h"
 #endif
 
+typedef VectorDouble UnalignedDouble __attribute__((aligned(8)));
+
+VECTOR_INLINE VectorWide vector_load_wide(const double *source, int count) {
+  const UnalignedDouble *halves = (const UnalignedDouble *)source;
+  if (count == VECTOR_LANES) return (VectorWide){halves[0], halves[1]};
+  VectorWide value = {{0}, {0}};
+  memcpy(&value, source, lane_count(count) * sizeof *source);
+  return value;
+}
+
+VECTOR_INLINE void vector_store_wide(double *target, VectorWide value, int count) {
+  if (count == VECTOR_LANES) {
+    ((UnalignedDouble *)target)[0] = value.low;
+    ((UnalignedDouble *)target)[1] = value.high;
+  } else {
+    memcpy(target, &value, lane_count(count) * sizeof *target);
+  }
+}
+
 VECTOR_INLINE Mask mask_not(Mask mask) { return (Mask)~mask; }
 
 VECTOR_INLINE Vector vector_absolute(Vector x) { return (Vector)((VectorBits)x & 0x7fffffffU); }

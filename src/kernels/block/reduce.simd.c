@@ -50,8 +50,7 @@ VECTOR_INLINE void reduce_along(BlockReduction reduction, float *result, void *t
 /* These two take the `count` columns that begin at `column`, down all the rows. */
 VECTOR_INLINE void sum_strip(float *result, double *totals, bool first, Block source, int64_t rows,
                              int64_t column, int count) {
-  VectorWide sum = {{0}, {0}};
-  if (!first) memcpy(&sum, totals + column, lane_count(count) * sizeof *totals);
+  VectorWide sum = first ? (VectorWide){{0}, {0}} : vector_load_wide(totals + column, count);
   for (int64_t row = 0; row < rows; row++) {
     const float *data = (const float *)source.data + row * source.row_stride;
     sum = fold_add_wide(sum, fetch(data, source.step, column, count));
@@ -59,7 +58,7 @@ VECTOR_INLINE void sum_strip(float *result, double *totals, bool first, Block so
   if (result) {
     vector_store_partial(result + column, vector_narrow(sum), count);
   } else {
-    memcpy(totals + column, &sum, lane_count(count) * sizeof *totals);
+    vector_store_wide(totals + column, sum, count);
   }
 }
 
