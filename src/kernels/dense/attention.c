@@ -108,7 +108,10 @@ static void attend_block(const Attention *plan, float *scratch, const Head *head
                         .destination = destination_plain(scores, width)};
   job.destination.terms[TERM_SCALE] = (Matrix){&plan->scale, 0, 0};
   job.destination.terms[TERM_SHIFT] = bias;
-  Panel panel = {scratch + plan->queries_offset, width, 0, width, vectors};
+  Panel panel = {.data = scratch + plan->queries_offset,
+                 .row_stride = width,
+                 .columns = width,
+                 .vectors = vectors};
   multiply_panels(micro, &job, (Span){0, span_length(keys)}, &panel, 1);
 
   micro->softmax_step(&(SoftmaxStep){
@@ -214,9 +217,11 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
   int64_t panels = divide_up(vectors.end, micro->tile_vectors);
   for (int64_t i = 0; i < panels; i++) {
     Span part = span_part(vectors, i, panels);
-    Panel panel = {head->values.data + part.begin * micro->lanes, head->values.row_stride,
-                   part.begin * micro->lanes, (int)span_length(part) * micro->lanes,
-                   (int)span_length(part)};
+    Panel panel = {.data = head->values.data + part.begin * micro->lanes,
+                   .row_stride = head->values.row_stride,
+                   .column = part.begin * micro->lanes,
+                   .columns = (int)span_length(part) * micro->lanes,
+                   .vectors = (int)span_length(part)};
     multiply_panels(micro, &job, (Span){0, 1}, &panel, 1);
   }
 }

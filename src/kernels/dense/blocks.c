@@ -109,11 +109,21 @@ Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t tur
                     .rate = (int)divide_up(runs * lines, greater(turns, 1))};
 }
 
+void prefetch_now(Prefetch prefetch) {
+  for (int64_t row = 0; row < prefetch.rows; row++) {
+    for (int64_t at = 0; at < prefetch.row_bytes; at += MEMORY_LINE_BYTES) {
+      __builtin_prefetch(prefetch.next + row * prefetch.row_step + at, 0, 2);
+    }
+  }
+}
+
 void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
                      int panel_count) {
   for (int64_t row = rows.begin; row < rows.end; row += micro->tile_rows) {
-    TileKernel *const *tiles = micro->tiles[lesser(rows.end - row, micro->tile_rows) - 1];
-    for (int i = 0; i < panel_count; i++) tiles[panels[i].vectors - 1](job, row, &panels[i]);
+    int64_t height = lesser(rows.end - row, micro->tile_rows);
+    for (const Panel *panel = panels; panel < panels + panel_count; panel++) {
+      micro->tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
+    }
   }
 }
 

@@ -51,6 +51,8 @@ void destination_store(const MicroKernels *micro, const Destination *destination
 /* All of a block, spread over a number of turns. Nothing, unless one of its strides is 1. */
 Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t turns);
 
+void prefetch_now(Prefetch prefetch);
+
 /* Multiplies some rows of the left by the panels. */
 void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
                      int panel_count);

@@ -58,12 +58,16 @@ typedef struct Multiplication {
   Prefetch prefetch;
 } Multiplication;
 
-/* A few columns of a right operand. Each row is contiguous, and can be read in whole vectors. */
+/* A few columns of a right operand. Each row is contiguous, and can be read in whole vectors.
+ *
+ * A paired panel holds two steps of the depth in each row, side by side in every column, so half as
+ * many columns fill a vector. Its depth is even, and the left is contiguous along the depth. */
 typedef struct Panel {
   const float *data;
   int64_t row_stride; /* positive */
   int64_t column;     /* of the destination */
   int columns, vectors;
+  bool is_paired;
 } Panel;
 
 /* One tile of a product, held in registers: each element of the left is broadcast as it lies. */
@@ -129,9 +133,14 @@ typedef struct SoftmaxStep {
 
 typedef struct MicroKernels {
   int lanes, tile_rows, tile_vectors, dot_columns;
-  TileKernel *const (*tiles)[MAX_TILE_VECTORS]; /* [rows - 1][vectors - 1] */
-  DotKernel *const *dots;                       /* [columns - 1] */
+  TileKernel *const (*tiles)[2][MAX_TILE_VECTORS]; /* [rows - 1][is_paired][vectors - 1] */
+  DotKernel *const *dots;                          /* [columns - 1] */
 
+  /* The destination's one row gets the dot products of `vector` and each of the left's rows. */
+  void (*multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
+
+  /* Packs a paired panel, from a source whose row stride is 1. */
+  void (*pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns);
   /* Copies with any strides, and pads each row of the target with zeros to whole vectors. */
   void (*pack)(float *target, int64_t target_stride, Matrix source, int64_t rows, int64_t columns);
   /* One of the source's strides is 1. */

@@ -82,6 +82,30 @@ void VECTOR_SYMBOL(dense_pack)(float *target, int64_t target_stride, Matrix sour
   }
 }
 
+VECTOR_INLINE void pack_pair_vector(float *target, int64_t stride, Matrix source, int64_t rows,
+                                    int columns) {
+  for (int64_t row = 0; row < rows; row += 2, target += stride) {
+    VectorPairs pairs = {0};
+    VECTOR_UNROLL
+    for (int column = 0; column < VECTOR_LANES / 2; column++) {
+      const float *pair = source.data + row + column * source.column_stride;
+      if (column < columns) pairs[column] = *(const Pair *)pair;
+    }
+    vector_store(target, (Vector)pairs);
+  }
+}
+
+void VECTOR_SYMBOL(dense_pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns) {
+  int64_t stride = (2 * columns + VECTOR_LANES - 1) & -VECTOR_LANES, column = 0;
+  for (; column + VECTOR_LANES / 2 <= columns; column += VECTOR_LANES / 2) {
+    pack_pair_vector(target + 2 * column, stride, matrix_at(source, 0, column), rows,
+                     VECTOR_LANES / 2);
+  }
+  if (column == columns) return;
+  pack_pair_vector(target + 2 * column, stride, matrix_at(source, 0, column), rows,
+                   (int)(columns - column));
+}
+
 /* ---- Storing ---- */
 
 VECTOR_INLINE void store_square(const Destination *destination, Matrix source, int64_t row,

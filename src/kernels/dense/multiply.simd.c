@@ -17,10 +17,32 @@ VECTOR_INLINE void prefetch_turn(Prefetch *prefetch) {
   prefetch->next = next;
 }
 
+/* Adds neighbouring lanes of `count` vectors, which leaves half as many. */
+VECTOR_INLINE int add_neighbours(Vector *halved, const Vector *sums, int count) {
+  VECTOR_UNROLL
+  for (int i = 0; i < count; i += 2) {
+    Vector a = sums[i], b = sums[i + 1 < count ? i + 1 : i];
+    halved[i / 2] = vector_evens(a, b) + vector_odds(a, b);
+  }
+  return (count + 1) / 2;
+}
+
+/* Leaves the total of each vector in one lane, in order. */
+VECTOR_INLINE void add_all_lanes(Vector *sums, int count) {
+  count = add_neighbours(sums, sums, count);
+  count = add_neighbours(sums, sums, count);
+  if (VECTOR_LANES > 4) count = add_neighbours(sums, sums, count);
+  if (VECTOR_LANES > 8) add_neighbours(sums, sums, count);
+}
+
 /* ---- Tiles ---- */
 
+VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
+  return is_paired ? (Vector)((VectorPairs){0} + *(const Pair *)source) : vector_splat(*source);
+}
+
 VECTOR_INLINE void tile_step(Vector *sums, const float *const *left, int64_t at, const float *right,
-                             int rows, int vectors) {
+                             int rows, int vectors, bool is_paired) {
   Vector columns[TILE_VECTORS];
   VECTOR_UNROLL
   for (int vector = 0; vector < vectors; vector++) {
@@ -28,7 +50,7 @@ VECTOR_INLINE void tile_step(Vector *sums, const float *const *left, int64_t at,
   }
   VECTOR_UNROLL
   for (int row = 0; row < rows; row++) {
-    Vector factor = vector_splat(left[row][at]);
+    Vector factor = broadcast(left[row] + at, is_paired);
     VECTOR_UNROLL
     for (int vector = 0; vector < vectors; vector++) {
       Vector *sum = &sums[row * vectors + vector];
@@ -38,7 +60,7 @@ VECTOR_INLINE void tile_step(Vector *sums, const float *const *left, int64_t at,
 }
 
 VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const Panel *panel,
-                                 int rows, int vectors) {
+                                 int rows, int vectors, bool is_paired) {
   Vector sums[TILE_ROWS * TILE_VECTORS];
   VECTOR_UNROLL
   for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
@@ -47,19 +69,25 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   for (int row = 0; row < rows; row++) left[row] = matrix_at(job->left, first_row + row, 0).data;
 
   const float *right = panel->data;
-  int64_t left_step = job->left.column_stride, right_step = panel->row_stride, at = 0;
-  for (int64_t steps = job->depth; steps > 0; steps -= TILE_STEPS_PER_TURN) {
+  int64_t left_step = is_paired ? 2 : job->left.column_stride, right_step = panel->row_stride;
+  int64_t at = 0;
+  for (int64_t steps = job->depth >> is_paired; steps > 0; steps -= TILE_STEPS_PER_TURN) {
     prefetch_turn(&job->prefetch);
     const float *end =
         right + (steps < TILE_STEPS_PER_TURN ? steps : TILE_STEPS_PER_TURN) * right_step;
     do {
-      tile_step(sums, left, at, right, rows, vectors);
+      tile_step(sums, left, at, right, rows, vectors, is_paired);
       at += left_step;
       right += right_step;
     } while (right != end);
   }
 
-  TileShape shape = {rows, vectors, rows, panel->columns - (vectors - 1) * VECTOR_LANES};
+  int width = is_paired ? (vectors + 1) / 2 : vectors;
+  VECTOR_UNROLL
+  for (int64_t row = 0; row < rows; row++) {
+    if (is_paired) add_neighbours(sums + row * width, sums + row * vectors, vectors);
+  }
+  TileShape shape = {rows, width, rows, panel->columns - (width - 1) * VECTOR_LANES};
   tile_store(sums, shape, &job->destination, first_row, panel->column);
 }
 
@@ -81,12 +109,17 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
   static void tile_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {      \
-    multiply_tile(job, row, panel, rows, vectors);                                                 \
+    multiply_tile(job, row, panel, rows, vectors, false);                                          \
+  }                                                                                                \
+  static void pairs_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {     \
+    multiply_tile(job, row, panel, rows, vectors, true);                                           \
   }
 TILES(DEFINE_TILE)
 
-#define LIST_TILE(rows, vectors) [(rows)-1][(vectors)-1] = tile_##rows##x##vectors,
-TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][MAX_TILE_VECTORS] = {TILES(LIST_TILE)};
+#define LIST_TILE(rows, vectors)                                                                   \
+  [(rows)-1][false][(vectors)-1] = tile_##rows##x##vectors,                                        \
+  [(rows)-1][true][(vectors)-1] = pairs_##rows##x##vectors,
+TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {TILES(LIST_TILE)};
 
 /* ---- Dots ---- */
 
@@ -108,20 +141,8 @@ VECTOR_INLINE void dot_step(Vector *sums, const float *const *left, const float 
   }
 }
 
-/* Adds neighbouring lanes of `count` vectors, which leaves half as many. */
-VECTOR_INLINE int add_neighbours(Vector *sums, int count) {
-  VECTOR_UNROLL
-  for (int i = 0; i < count; i += 2) {
-    Vector a = sums[i], b = sums[i + 1 < count ? i + 1 : i];
-    sums[i / 2] = vector_evens(a, b) + vector_odds(a, b);
-  }
-  return (count + 1) / 2;
-}
-
 VECTOR_INLINE void store_dots(float *target, int64_t stride, Vector *sums, int columns) {
-  int count = add_neighbours(sums, add_neighbours(sums, columns * DOT_ROWS));
-  if (VECTOR_LANES > 4) count = add_neighbours(sums, count);
-  if (VECTOR_LANES > 8) add_neighbours(sums, count);
+  add_all_lanes(sums, columns * DOT_ROWS);
   typedef float Quad __attribute__((vector_size(DOT_ROWS * sizeof(float)), aligned(4)));
   VECTOR_UNROLL
   for (int column = 0; column < columns; column++) {
@@ -172,3 +193,36 @@ DOTS(DEFINE_DOTS)
 
 #define LIST_DOTS(columns) dots_##columns,
 DotKernel *const VECTOR_SYMBOL(dense_dots)[DOT_COLUMNS] = {DOTS(LIST_DOTS)};
+
+/* ---- A matrix times one vector ---- */
+
+VECTOR_INLINE void vector_step(Vector *sums, const float *left, int64_t stride, const float *vector,
+                               int rows, int lanes) {
+  Vector factors = vector_load_partial(vector, lanes);
+  VECTOR_UNROLL
+  for (int row = 0; row < VECTOR_LANES; row++, left += stride) {
+    if (row < rows) sums[row] = multiply_add(vector_load_partial(left, lanes), factors, sums[row]);
+  }
+}
+
+VECTOR_INLINE void multiply_rows(Multiplication *job, const float *vector, int64_t row, int rows) {
+  Vector sums[VECTOR_LANES];
+  VECTOR_UNROLL
+  for (int i = 0; i < VECTOR_LANES; i++) sums[i] = vector_zero();
+  const float *left = matrix_at(job->left, row, 0).data;
+  int64_t stride = job->left.row_stride, depth = job->depth, at = 0;
+  for (; at + VECTOR_LANES <= depth; at += VECTOR_LANES) {
+    prefetch_turn(&job->prefetch);
+    vector_step(sums, left + at, stride, vector + at, rows, VECTOR_LANES);
+  }
+  if (at < depth) vector_step(sums, left + at, stride, vector + at, rows, (int)(depth - at));
+  add_all_lanes(sums, VECTOR_LANES);
+  tile_store(sums, (TileShape){1, 1, 1, rows}, &job->destination, 0, row);
+}
+
+void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows) {
+  int64_t row = 0;
+  for (; row + VECTOR_LANES <= rows; row += VECTOR_LANES)
+    multiply_rows(job, vector, row, VECTOR_LANES);
+  if (row < rows) multiply_rows(job, vector, row, (int)(rows - row));
+}

@@ -16,13 +16,13 @@ typedef struct Task {
   Matrix left, right;
   Destination result;
   Span rows, vectors;
-  bool has_dots;
+  bool has_tail;
 } Task;
 
 /* The part of the right operand that is being multiplied. */
 typedef struct RightBlock {
   Span depth, columns, dot_columns;
-  Panel panels[MAX_BLOCK_PANELS];
+  Panel panels[MAX_BLOCK_PANELS + 1];
   int panel_count;
   Matrix dots;
   Span next_depth, next_columns; /* of the following block, or empty */
@@ -30,8 +30,8 @@ typedef struct RightBlock {
 
 /* ---- Reporting ---- */
 
-static void report(const Task *task, Span rows, Span columns) {
-  const Product *product = task->product;
+static void report(const Product *product, const Assignment *assignment, int64_t index, Span rows,
+                   Span columns) {
   DenseTile whole = product->is_transposed ? (DenseTile){.rows = columns, .columns = rows}
                                            : (DenseTile){.rows = rows, .columns = columns};
   int64_t all_rows = product->is_transposed ? product->columns : product->rows;
@@ -44,10 +44,10 @@ static void report(const Task *task, Span rows, Span columns) {
     DenseTile tile = whole;
     *(merged_rows ? &tile.rows : &tile.columns) =
         (Span){greater(span.begin - part * extent, 0), lesser(span.end - part * extent, extent)};
-    int64_t item = task->item * merged + part, above = item % product->groups * product->tile_rows;
+    int64_t item = index * merged + part, above = item % product->groups * product->tile_rows;
     tile.batch = item / product->groups;
     tile.rows = (Span){tile.rows.begin + above, tile.rows.end + above};
-    assignment_report(task->assignment, tile);
+    assignment_report(assignment, tile);
   }
 }
 
@@ -75,9 +75,9 @@ static Matrix pack_dots(const Task *task, const RightBlock *block) {
   float *panel = task->assignment->scratch + product->panels_offset;
   float *dots = task->assignment->scratch + product->dots_offset;
   int64_t depth = span_length(block->depth), stride = round_up(depth, LINE_FLOATS);
-  int64_t width = round_up(product->dot_columns, micro->lanes);
+  int64_t width = round_up(product->tail_columns, micro->lanes);
   pack_columns(task, block->depth, block->dot_columns, panel, width);
-  micro->pack(dots, stride, (Matrix){panel, 1, width}, product->dot_columns, depth);
+  micro->pack(dots, stride, (Matrix){panel, 1, width}, product->tail_columns, depth);
   return (Matrix){dots, 1, stride};
 }
 
@@ -88,6 +88,13 @@ static void pack_panels(const Task *task, RightBlock *block) {
     Panel *panel = &block->panels[i];
     int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
     int64_t first = block->columns.begin + panel->column;
+    if (panel->is_paired) {
+      product->base.micro->pack_pairs(target, matrix_at(task->right, block->depth.begin, first),
+                                      span_length(block->depth), panel->columns);
+      panel->data = target;
+      panel->row_stride = width;
+      return;
+    }
     if (product->reads_right_in_place && panel->columns == width) {
       panel->data = matrix_at(task->right, block->depth.begin, first).data;
       panel->row_stride = task->right.row_stride;
@@ -101,6 +108,14 @@ static void pack_panels(const Task *task, RightBlock *block) {
 }
 
 /* ---- Multiplying ---- */
+
+/* The turns at prefetching that one tile's rows take. */
+static int64_t count_turns(const RightBlock *block) {
+  if (block->panel_count == 0) return 0;
+  int64_t turns = divide_up(span_length(block->depth), TILE_STEPS_PER_TURN);
+  return turns * block->panel_count -
+         (block->panels[block->panel_count - 1].is_paired ? turns / 2 : 0);
+}
 
 /* The rows that come `distance` after these: further down, or at the top of the next block. */
 static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t row, int64_t rows,
@@ -128,7 +143,7 @@ static void multiply_strip(const Task *task, const RightBlock *block, const Dest
                         .destination =
                             product->is_direct ? strip : destination_plain(buffer, width),
                         .prefetch = *prefetch};
-  int64_t turns = divide_up(job.depth, TILE_STEPS_PER_TURN) * block->panel_count;
+  int64_t turns = count_turns(block);
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
     if (product->prefetches_left) {
       job.prefetch = prefetch_left(task, block, rows.begin + row, micro->tile_rows,
@@ -154,24 +169,24 @@ static void multiply_strip_dots(const Task *task, const RightBlock *block,
               .sums_stride = BUFFER_ROWS};
   if (product->prefetches_left && block->panel_count == 0) {
     int64_t turns = divide_up(job.depth, (int64_t)DOT_STEPS_PER_TURN * micro->lanes) *
-                    divide_up(product->dot_columns, micro->dot_columns) * (BUFFER_ROWS / DOT_ROWS);
+                    divide_up(product->tail_columns, micro->dot_columns) * (BUFFER_ROWS / DOT_ROWS);
     job.prefetch = prefetch_left(task, block, rows.begin, BUFFER_ROWS,
                                  (int64_t)PREFETCH_TILES * DOT_ROWS, turns);
   }
-  multiply_dots(micro, &job, span_length(rows), product->dot_columns);
+  multiply_dots(micro, &job, span_length(rows), product->tail_columns);
   Destination strip = *result;
   destination_move(&strip, rows.begin, block->dot_columns.begin);
   destination_store(micro, &strip, (Matrix){job.sums, 1, BUFFER_ROWS}, span_length(rows),
-                    product->dot_columns);
+                    product->tail_columns);
 }
 
 static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   if (!task->product->prefetches_right) return (Prefetch){0};
   int64_t tiles = divide_up(span_length(task->rows), task->product->base.micro->tile_rows);
-  int64_t turns = divide_up(span_length(block->depth), TILE_STEPS_PER_TURN);
+
   return prefetch_block(matrix_at(task->right, block->next_depth.begin, block->next_columns.begin),
                         span_length(block->next_depth), span_length(block->next_columns),
-                        tiles * block->panel_count * turns);
+                        tiles * count_turns(block));
 }
 
 static void multiply_block(const Task *task, RightBlock *block) {
@@ -196,7 +211,7 @@ static void multiply_block(const Task *task, RightBlock *block) {
     bool is_enough = (rows.end - reported) * span_length(columns) >= EPILOGUE_FLOATS;
     if (completes && task->assignment->call->epilogue &&
         (is_enough || rows.end == task->rows.end)) {
-      report(task, (Span){reported, rows.end}, columns);
+      report(task->product, task->assignment, task->item, (Span){reported, rows.end}, columns);
       reported = rows.end;
     }
   }
@@ -207,7 +222,7 @@ static void multiply_block(const Task *task, RightBlock *block) {
 static Span panel_columns(const Task *task, Span chosen, int64_t panels) {
   const Product *product = task->product;
   return span_scaled(span_parts(task->vectors, chosen.begin, chosen.end, greater(panels, 1)),
-                     product->base.micro->lanes, product->columns - product->dot_columns);
+                     product->base.micro->lanes, product->columns - product->tail_columns);
 }
 
 static void cut_panels(const Task *task, Span chosen, int64_t panels, RightBlock *block) {
@@ -223,6 +238,21 @@ static void cut_panels(const Task *task, Span chosen, int64_t panels, RightBlock
   }
 }
 
+static void add_tail(const Product *product, RightBlock *block) {
+  Span tail = {product->columns - product->tail_columns, product->columns};
+  if (!product->tail_is_paired) {
+    block->dot_columns = tail;
+    return;
+  }
+  block->panels[block->panel_count++] = (Panel){
+      .column = tail.begin - block->columns.begin,
+      .columns = (int)product->tail_columns,
+      .vectors = (int)divide_up(2 * product->tail_columns, product->base.micro->lanes),
+      .is_paired = true,
+  };
+  block->columns.end = tail.end;
+}
+
 static Span depth_from(const Product *product, int64_t begin) {
   return (Span){begin, lesser(begin + product->block_depth, product->depth)};
 }
@@ -235,8 +265,8 @@ static void run_task(const Task *task) {
     bool is_last = index == blocks - 1;
     RightBlock block;
     cut_panels(task, span_part(all, index, blocks), all.end, &block);
-    int64_t dots = is_last && task->has_dots ? product->dot_columns : 0;
-    block.dot_columns = (Span){product->columns - dots, product->columns};
+    block.dot_columns = (Span){0};
+    if (is_last && task->has_tail) add_tail(product, &block);
     block.depth = depth_from(product, 0);
     while (block.depth.end < product->depth) {
       block.next_depth = depth_from(product, block.depth.end);
@@ -273,10 +303,16 @@ static void locate_operands(Task *task) {
   task->result = plan_destination(&product->base, call, placements);
 }
 
+static Span task_rows(const Product *product, int64_t first_chunk, int64_t last_chunk) {
+  Span units = {0, divide_up(product->rows, LINE_FLOATS)};
+  return span_scaled(span_parts(units, first_chunk, last_chunk, product->row_chunks), LINE_FLOATS,
+                     product->rows);
+}
+
 void product_run(const DensePlan *plan, const Assignment *assignment) {
   const Product *product = (const Product *)plan;
   int64_t down = product->row_chunks, across = product->column_chunks;
-  Span row_units = {0, divide_up(product->rows, LINE_FLOATS)};
+
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
     int64_t row_chunk = index / across % down, column_chunk = index % across;
     /* Counted from the end, so that the last chunk is never the wider one. */
@@ -285,11 +321,32 @@ void product_run(const DensePlan *plan, const Assignment *assignment) {
         .product = product,
         .assignment = assignment,
         .item = index / across / down,
-        .rows = span_scaled(span_part(row_units, row_chunk, down), LINE_FLOATS, product->rows),
+        .rows = task_rows(product, row_chunk, row_chunk + 1),
         .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
-        .has_dots = column_chunk == across - 1,
+        .has_tail = column_chunk == across - 1,
     };
     locate_operands(&task);
     run_task(&task);
   }
+}
+
+void product_run_vector(const DensePlan *plan, const Assignment *assignment) {
+  const Product *product = (const Product *)plan;
+  const DenseCall *call = assignment->call;
+  Span rows = task_rows(product, assignment->tasks.begin, assignment->tasks.end);
+  Multiplication job;
+  job.left = matrix_at(call_matrix(call, product->left, product->placements[product->left]),
+                       rows.begin, 0);
+  job.depth = product->depth;
+  job.destination = plan_destination(plan, call, product->placements);
+  destination_move(&job.destination, rows.begin, 0);
+  destination_transpose(&job.destination);
+  job.prefetch.rows = 0;
+  if (product->prefetches_left) {
+    int64_t lanes = plan->micro->lanes, turns = (span_length(rows) / lanes) * (job.depth / lanes);
+    job.prefetch =
+        prefetch_block(matrix_at(job.left, lanes, 0), span_length(rows) - lanes, job.depth, turns);
+  }
+  plan->micro->multiply_vector(&job, call->data[product->right], span_length(rows));
+  if (call->epilogue) report(product, assignment, 0, rows, (Span){0, 1});
 }

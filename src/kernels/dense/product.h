@@ -32,9 +32,10 @@ typedef struct Product {
   int64_t tile_rows, tile_columns; /* of one product, before batch items were merged into one */
 
   /* How it is computed. */
-  int64_t dot_columns; /* the last ones, which would fill a vector poorly */
-  int64_t vectors;     /* that the other columns fill */
-  bool is_direct;      /* tiles go straight to the result, not through the buffer */
+  int64_t tail_columns; /* the last ones, which would fill a vector poorly */
+  bool tail_is_paired;  /* they are one paired panel, or else dot products */
+  int64_t vectors;      /* that the other columns fill */
+  bool is_direct;       /* tiles go straight to the result, not through the buffer */
   bool reads_right_in_place, prefetches_left, prefetches_right;
   int64_t block_depth, block_panels;
   int64_t row_chunks, column_chunks; /* the tasks of one product */
@@ -48,5 +49,8 @@ void product_add_batch(Product *product, const BatchDimension *dimension);
 Status product_plan(const Planning *planning, Product *product);
 
 void product_run(const DensePlan *plan, const Assignment *assignment);
+
+/* A shortcut for one product of a single column of dots that are read in place. */
+void product_run_vector(const DensePlan *plan, const Assignment *assignment);
 
 #endif

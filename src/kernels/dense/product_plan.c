@@ -1,11 +1,11 @@
 /* Chooses how a product is computed, by a rough count of cycles. Whatever decides the order of an
- * element's additions (the roles of the operands, the dot columns and the depth of a block) is
+ * element's additions (the roles of the operands, the tail and the depth of a block) is
  * settled before the number of workers is looked at. */
 #include "kernels/dense/product.h"
 
 /* Cycles to handle one vector, where a multiply-add takes a half. */
 static const double COPY_CYCLES = 2, TRANSPOSE_CYCLES = 6, ELEMENTWISE_CYCLES = 20;
-static const double STREAM_CYCLES = 4, REDUCE_CYCLES = 3;
+static const double STREAM_CYCLES = 4, DOT_CYCLES = 0.75, REDUCE_CYCLES = 3;
 
 /* A longer sum loses accuracy and gains no speed. */
 enum { MAX_BLOCK_DEPTH = 2048 };
@@ -59,65 +59,92 @@ static double pack_cycles(const Product *product) {
   return right.row_stride == 1 ? TRANSPOSE_CYCLES : ELEMENTWISE_CYCLES;
 }
 
+static bool has_contiguous_columns(const Product *product) {
+  return !product->unfolds && product->placements[product->right].row_stride == 1;
+}
+
+static double multiply_cycles(const Product *product, double rows, double steps, double vectors) {
+  /* A tile of one vector waits for its loads. */
+  bool has_narrow_tile =
+      vectors == 1 || (product->base.micro->tile_vectors == 2 && (int64_t)vectors % 2);
+  double multiplying = steps * (has_narrow_tile ? vectors + 0.5 : vectors) / 2;
+  return rows * (multiplying + vectors * (product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES));
+}
+
 static double tile_cycles(const Product *product, double rows, double vectors) {
   if (vectors == 0) return 0;
   double depth = (double)product->depth, lanes = product->base.micro->lanes;
-  /* A narrow tile waits for its loads. */
-  double multiplying = rows * depth * (vectors < 1.5 ? 1.5 : vectors) / 2;
-  double storing = rows * vectors * (product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES);
   bool left_is_contiguous = product->placements[product->left].column_stride == 1;
   double reading = rows * depth / lanes * (left_is_contiguous ? STREAM_CYCLES : ELEMENTWISE_CYCLES);
-  return multiplying + storing + reading + vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
+  return multiply_cycles(product, rows, depth, vectors) + reading +
+         vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
 }
 
-static double dot_cycles(const Product *product, double rows) {
-  if (product->dot_columns == 0) return 0;
-  double columns = (double)product->dot_columns;
-  double steps = (double)divide_up(product->depth, product->base.micro->lanes);
+static double tail_cycles(const Product *product, double rows) {
+  if (product->tail_columns == 0) return 0;
+  int lanes = product->base.micro->lanes;
+  double columns = (double)product->tail_columns, depth = (double)product->depth;
+  double steps = (double)divide_up(product->depth, lanes);
   double reading = rows * steps * (product->vectors ? 1 : STREAM_CYCLES);
-  bool in_place = !product->unfolds && product->placements[product->right].row_stride == 1;
+  if (product->tail_is_paired) {
+    double vectors = (double)divide_up(2 * product->tail_columns, lanes);
+    return multiply_cycles(product, rows, depth / 2, vectors) + reading +
+           vectors * depth / 2 * (TRANSPOSE_CYCLES + STREAM_CYCLES);
+  }
   double packing =
-      in_place ? 0 : (double)product->depth * (pack_cycles(product) + TRANSPOSE_CYCLES);
-  return rows * columns * (steps * 0.55 + REDUCE_CYCLES) + reading + packing;
+      has_contiguous_columns(product) ? 0 : depth * (pack_cycles(product) + TRANSPOSE_CYCLES);
+  return rows * columns * (steps * DOT_CYCLES + REDUCE_CYCLES) + reading + packing;
 }
 
 static double total_cycles(const Product *product) {
   double rows = (double)product->rows;
-  return tile_cycles(product, rows, (double)product->vectors) + dot_cycles(product, rows);
+  return tile_cycles(product, rows, (double)product->vectors) + tail_cycles(product, rows);
 }
 
-static void set_dot_columns(Product *product, int64_t columns) {
-  product->dot_columns = columns;
-  product->vectors = divide_up(product->columns - columns, product->base.micro->lanes);
+typedef struct Tail {
+  int64_t columns;
+  bool is_paired;
+} Tail;
+
+static void set_tail(Product *product, Tail tail) {
+  product->tail_columns = tail.columns;
+  product->tail_is_paired = tail.is_paired;
+  product->vectors = divide_up(product->columns - tail.columns, product->base.micro->lanes);
 }
 
-/* Decides which columns are dots, and returns the cycles of one product. */
-static double choose_dot_columns(Product *product) {
-  int lanes = product->base.micro->lanes;
+static bool allows_tail(const Product *product, Tail tail) {
+  const MicroKernels *micro = product->base.micro;
+  if (tail.columns <= 0 || tail.columns > product->columns) return false;
+  if (product->placements[product->left].column_stride != 1) return false;
+  return !tail.is_paired || (2 * tail.columns <= (int64_t)micro->tile_vectors * micro->lanes &&
+                             product->depth % 2 == 0 && has_contiguous_columns(product));
+}
+
+/* Returns the cycles of one product. */
+static double choose_tail(Product *product) {
+  int64_t lanes = product->base.micro->lanes, rest = product->columns % lanes;
+  Tail candidates[] = {{rest, false}, {rest, true}, {rest + lanes, true}}, chosen = {0};
   product->is_direct = plan_is_direct(&product->base, product->placements);
-  set_dot_columns(product, 0);
+  set_tail(product, chosen);
   double best = total_cycles(product);
-  if (product->placements[product->left].column_stride != 1) return best;
-  int64_t chosen = 0;
-  int64_t all = product->columns < 2 * (int64_t)lanes ? product->columns : 0;
-  int64_t candidates[] = {product->columns % lanes, all};
   for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
-    set_dot_columns(product, candidates[i]);
+    if (!allows_tail(product, candidates[i])) continue;
+    set_tail(product, candidates[i]);
     double cycles = total_cycles(product);
     if (cycles >= best) continue;
     best = cycles;
     chosen = candidates[i];
   }
-  set_dot_columns(product, chosen);
+  set_tail(product, chosen);
   return best;
 }
 
 static void choose_roles(Product *product) {
-  double cycles = choose_dot_columns(product);
+  double cycles = choose_tail(product);
   if (product->unfolds) return;
   Product other = *product;
   transpose(&other);
-  if (choose_dot_columns(&other) < cycles) *product = other;
+  if (choose_tail(&other) < cycles) *product = other;
 }
 
 static void choose_blocks(Product *product) {
@@ -125,7 +152,7 @@ static void choose_blocks(Product *product) {
   const MicroKernels *micro = product->base.micro;
   Placement right = product->placements[product->right];
   int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
-  int64_t width = greater(product->vectors * micro->lanes + product->dot_columns, 1);
+  int64_t width = greater(product->vectors * micro->lanes + product->tail_columns, 1);
   bool has_rows = !product->unfolds && right.column_stride == 1 && right.row_stride > 0;
   bool streams_right = product->columns > product->rows && !product->unfolds;
   bool is_small = depth * product->columns <= SMALL_FLOATS / 4;
@@ -157,10 +184,10 @@ static void choose_tasks(Product *product) {
     for (int64_t across = 1; across <= lesser(workers / down, greater(product->vectors, 1));
          across++) {
       double rows = (double)lesser(divide_up(row_units, down) * LINE_FLOATS, product->rows);
-      /* The chunk with the dots has the fewest vectors. */
+      /* The chunk with the tail has the fewest vectors. */
       int64_t most = divide_up(product->vectors, across), fewest = product->vectors / across;
       double widest = tile_cycles(product, rows, (double)most);
-      double last = tile_cycles(product, rows, (double)fewest) + dot_cycles(product, rows);
+      double last = tile_cycles(product, rows, (double)fewest) + tail_cycles(product, rows);
       double cycles =
           (widest > last ? widest : last) * (double)divide_up(products * down * across, workers);
       if (product->row_chunks && cycles >= best) continue;
@@ -174,23 +201,34 @@ static void choose_tasks(Product *product) {
 
 static void reserve_scratch(Product *product) {
   DensePlan *plan = &product->base;
-  int64_t width = product->block_panels * plan->micro->tile_vectors * plan->micro->lanes;
-  int64_t dots = product->dot_columns;
+  int64_t panels = product->block_panels + (product->tail_is_paired && product->vectors > 0);
+  int64_t width = panels * plan->micro->tile_vectors * plan->micro->lanes;
+  int64_t dots = product->tail_is_paired ? 0 : product->tail_columns;
   product->panels_offset = plan_reserve(plan, product->block_depth * width);
   product->buffer_offset =
       plan_reserve(plan, BUFFER_ROWS * greater(product->is_direct ? 0 : width, dots));
   product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
 }
 
+static bool is_matrix_times_vector(const Product *product) {
+  if (product->columns != 1 || product->tail_columns != 1 || product->tail_is_paired) return false;
+  if (product->batch_rank > 0 || !has_contiguous_columns(product)) return false;
+  Product transposed = *product;
+  transpose(&transposed);
+  return plan_is_direct(&product->base, transposed.placements);
+}
+
 Status product_plan(const Planning *planning, Product *product) {
-  product->base.run = product_run;
+
   product->tile_rows = product->rows;
   product->tile_columns = product->columns;
   if (!product->unfolds && product->groups == 1) merge_batch(product);
   choose_roles(product);
   choose_blocks(product);
   choose_tasks(product);
-  reserve_scratch(product);
+  bool is_vector = is_matrix_times_vector(product);
+  product->base.run = is_vector ? product_run_vector : product_run;
+  if (!is_vector) reserve_scratch(product);
   return plan_finish(planning, &product->base, sizeof *product);
 }
 

@@ -26,6 +26,10 @@ VECTOR_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 #endif
 }
 
+/* Two neighbouring floats as one element. */
+typedef uint64_t Pair __attribute__((aligned(4), may_alias));
+typedef uint64_t VectorPairs __attribute__((vector_size(VECTOR_LANES * 4)));
+
 VECTOR_INLINE int lanes_within(int64_t count) {
   return count < VECTOR_LANES ? (int)count : VECTOR_LANES;
 }
@@ -117,8 +121,10 @@ VECTOR_INLINE void tile_store(Vector *tile, TileShape shape, const Destination *
 }
 
 /* The members of MicroKernels, from the files that define them. */
-extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][MAX_TILE_VECTORS];
+extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
 extern DotKernel *const VECTOR_SYMBOL(dense_dots)[DOT_COLUMNS];
+void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
+void VECTOR_SYMBOL(dense_pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns);
 void VECTOR_SYMBOL(dense_pack)(float *target, int64_t target_stride, Matrix source, int64_t rows,
                                int64_t columns);
 void VECTOR_SYMBOL(dense_store)(const Destination *destination, Matrix source, int64_t rows,
