@@ -1,0 +1,176 @@
+/* Turns a tape into a Program: chooses the graph's outputs, and hands it to a backend. */
+#include "capture/torch/program.h"
+
+#include <time.h>
+
+#include "capture/torch/library.h"
+#include "capture/torch/tensor.h"
+
+/* The live tensors of one storage that is not an input's. */
+typedef struct Claim {
+  int32_t count;
+  TapeId owner;   /* the one that is an output as it stands, or TAPE_NONE */
+  int32_t output; /* -1 until it is added */
+} Claim;
+
+static void claim(const Tape *tape, Claim *claims, TapeId id) {
+  Claim *mine = &claims[tape_tensor(tape, id)->storage];
+  if (mine->count++ == 0) *mine = (Claim){1, TAPE_NONE, -1};
+  if (id == tape_storage(tape, id)->root || (mine->owner == TAPE_NONE && storage_is_whole(tape, id))) {
+    mine->owner = id;
+  }
+}
+
+/* A view that fills its storage alone needs no base: nobody can tell that it was one. */
+static bool stands_alone(const Tape *tape, const Claim *claim, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  return claim->count == 1 && tensor->data == root->data &&
+         tensor->geometry.dtype == root->geometry.dtype && geometry_is_dense(&tensor->geometry) &&
+         geometry_span(&tensor->geometry) == geometry_span(&root->geometry);
+}
+
+static int32_t find_source(Tape *tape, Claim *claim, TapeId id) {
+  const Storage *storage = tape_storage(tape, id);
+  if (storage->input >= 0) return storage->input;
+  if (claim->output < 0) {
+    if (stands_alone(tape, claim, id)) claim->owner = id;
+    claim->output = (int32_t)tape->graph->outputs.count;
+    ValueId value = claim->owner == id ? storage_read(tape, id) : storage->contents;
+    graph_add_output(tape->graph, value, -1);
+  }
+  return claim->output;
+}
+
+static bool add_delivery(Tape *tape, Claim *claims, TapeId id, Program *program) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  Claim *claim = &claims[tensor->storage];
+  Delivery delivery = {.is_from_input = tape_storage(tape, id)->input >= 0,
+                       .source = find_source(tape, claim, id),
+                       .byte_offset = tensor->data - root->data,
+                       .dtype = tensor->geometry.dtype,
+                       .source_dtype = root->geometry.dtype,
+                       .linkage = tensor->linkage,
+                       .is_whole = storage_is_whole(tape, id),
+                       .grad_is_enabled = tensor->grad_was_enabled};
+  if (delivery.is_from_input || claim->owner != id) {
+    delivery.geometry = tensor_pack_geometry(&tensor->geometry);
+    if (!delivery.geometry) return false;
+  }
+  program->deliveries.items[program->deliveries.count++] = delivery;
+  return true;
+}
+
+static bool add_deliveries(Tape *tape, const TapeId *live, int live_count, Program *program) {
+  Claim *claims = memory_allocate(tape->storages.count * sizeof *claims);
+  bool is_added = claims && ARRAY_RESERVE(&program->deliveries, live_count);
+  for (int i = 0; is_added && i < live_count; i++) claim(tape, claims, live[i]);
+  for (int i = 0; is_added && i < live_count; i++) {
+    is_added = add_delivery(tape, claims, live[i], program);
+  }
+  memory_free(claims);
+  return is_added;
+}
+
+static bool add_inputs(Tape *tape, Program *program) {
+  Graph *graph = tape->graph;
+  if (!ARRAY_RESERVE(&program->inputs, graph->inputs.count)) return false;
+  program->inputs.count = graph->inputs.count;
+  for (uint32_t i = 0; i < graph->inputs.count; i++) {
+    const Tracked *tensor = tape_tensor(tape, tape->inputs.items[i]);
+    const Storage *storage = tape_storage(tape, tape->inputs.items[i]);
+    bool is_number = graph_type(graph, graph->inputs.items[i])->is_number;
+    bool is_written = storage->contents != graph->inputs.items[i];
+    program->inputs.items[i] =
+        (ProgramInput){.span_bytes = is_number ? 0 : geometry_span_bytes(&tensor->geometry),
+                       .is_number = is_number,
+                       .is_written = is_written,
+                       .pins_offset = storage->pins_offset,
+                       .dtype = tensor->geometry.dtype,
+                       .storage_offset = storage->storage_offset};
+    program->restricts_inputs |= is_written || storage->pins_offset;
+    if (is_written) graph_add_output(graph, storage->contents, (int32_t)i);
+  }
+  for (uint32_t i = 0; i < tape->writes.count; i++) {
+    const Write *write = &tape->writes.items[i];
+    int32_t input = tape->storages.items[write->storage].input;
+    if (input >= 0) program->inputs.items[input].bumps_version |= write->bumps_version;
+  }
+  return true;
+}
+
+int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program) {
+  storage_rewind(tape, mark);
+  if (add_deliveries(tape, live, live_count, program) && add_inputs(tape, program)) return 0;
+  PyErr_NoMemory();
+  return -1;
+}
+
+static int compile_natively(Program *program) {
+  Error error;
+  CompileOptions options = {0};
+  if (executable_create(program->graph, &options, &program->executable, &error) != STATUS_OK) {
+    program->executable = NULL;
+    report_error(program->session, program->graph, &error);
+    return -1;
+  }
+  return host_table_fill(&program->host, executable_graph(program->executable));
+}
+
+static int compile_elsewhere(Program *program, PyObject *input_objects) {
+  program->runner =
+      PyObject_CallMethod(program->session, "compile_graph", "NN", report_graph(program->graph),
+                          PyList_GetSlice(input_objects, 0, program->inputs.count));
+  return program->runner ? host_table_fill(&program->host, program->graph) : -1;
+}
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int compile(Program *program, PyObject *input_objects) {
+  Graph *graph = program->graph;
+  Error error;
+  if (graph_status(graph, &error) != STATUS_OK) {
+    report_error(program->session, graph, &error);
+    return -1;
+  }
+  if (graph->nodes.count == graph->inputs.count) return 0;
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    program->has_check |= graph->nodes.items[i].op == OP_CHECK;
+  }
+  PyObject *is_custom = PyObject_GetAttrString(program->session, "has_custom_backend");
+  if (!is_custom) return -1;
+  double start = seconds_now();
+  int status = is_true_result(is_custom) ? compile_elsewhere(program, input_objects)
+                                         : compile_natively(program);
+  program->backend_seconds = seconds_now() - start;
+  return status;
+}
+
+Program *tape_finish_empty(Tape *tape) {
+  Program *program = memory_allocate(sizeof *program);
+  if (!program) {
+    PyErr_NoMemory();
+    return NULL;
+  }
+  program->ambient = tape->ambient;
+  return program;
+}
+
+Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_count,
+                     PyObject *session) {
+  Program *program = tape_finish_empty(tape);
+  if (!program) return NULL;
+  program->session = Py_NewRef(session);
+  if (finish_graph(tape, mark, live, live_count, program) == 0) {
+    program->graph = tape->graph;
+    tape->graph = NULL;
+    if (compile(program, tape->input_objects) == 0) return program;
+  }
+  program_destroy(program);
+  return NULL;
+}

@@ -1,0 +1,42 @@
+/* Where a real tensor's elements lie in memory. Strides are in elements and never negative. */
+#ifndef STATOR_CAPTURE_TORCH_GEOMETRY_H
+#define STATOR_CAPTURE_TORCH_GEOMETRY_H
+
+#include "ir/graph.h"
+
+typedef struct Geometry {
+  DType dtype;
+  int rank;
+  int64_t sizes[MAX_RANK], strides[MAX_RANK];
+} Geometry;
+
+/* Room for the sizes and strides that a Type points to. */
+typedef struct TypeBuffer {
+  Size sizes[MAX_RANK], strides[MAX_RANK];
+} TypeBuffer;
+
+Geometry geometry_of_type(const Type *type);
+Type geometry_type(const Geometry *geometry, TypeBuffer *buffer);
+
+int64_t geometry_count(const Geometry *geometry);
+int64_t geometry_span(const Geometry *geometry); /* elements from the first to the last, inclusive */
+size_t geometry_span_bytes(const Geometry *geometry);
+
+bool geometry_same_sizes(const Geometry *a, const Geometry *b);
+bool geometry_equal(const Geometry *a, const Geometry *b);
+
+/* Whether two indices may reach one element; true for some exotic strides where none do. */
+bool geometry_may_repeat(const Geometry *geometry);
+/* Whether the elements fill their span, each place once. */
+bool geometry_is_dense(const Geometry *geometry);
+
+static inline bool spans_meet(const char *a, size_t a_bytes, const char *b, size_t b_bytes) {
+  return a_bytes > 0 && b_bytes > 0 && (uintptr_t)a < (uintptr_t)b + b_bytes &&
+         (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+/* Whether two tensors have an element in common. Exact for one dtype, unless memory runs out. */
+bool geometry_may_share(const Geometry *a, const char *a_data, const Geometry *b,
+                        const char *b_data);
+
+#endif

@@ -1,0 +1,254 @@
+/* The callbacks through which a running graph reaches PyTorch. They enter no Python frame. */
+#include "capture/torch/host.h"
+
+#include <string.h>
+
+#include "capture/torch/arguments.h"
+#include "capture/torch/bridge.h"
+#include "capture/torch/library.h"
+#include "capture/torch/tensor.h"
+
+int host_table_fill(HostTable *table, const Graph *graph) {
+  table->graph = graph;
+  table->overloads = (const Overload **)memory_allocate(graph->nodes.count * sizeof(Overload *));
+  table->geometries = (PyObject **)memory_allocate(graph->values.count * sizeof(PyObject *));
+  if (!table->overloads || !table->geometries) {
+    PyErr_NoMemory();
+    return -1;
+  }
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    if (graph->nodes.items[i].op != OP_HOST) continue;
+    const Overload *overload = overload_named(graph->nodes.items[i].target);
+    if (!overload) return -1;
+    if (overload->parameter_count != graph->nodes.items[i].argument_count ||
+        overload->parameter_count > MAX_PARAMETERS) {
+      PyErr_Format(PyExc_TypeError, "a node does not fit the schema of %s", overload->name);
+      return -1;
+    }
+    table->overloads[i] = overload;
+    table->has_operators = true;
+    table->is_seeded |= overload->is_seeded;
+  }
+  return 0;
+}
+
+void host_table_release(HostTable *table) {
+  for (uint32_t i = 0; table->geometries && i < table->graph->values.count; i++) {
+    Py_XDECREF(table->geometries[i]);
+  }
+  memory_free((void *)table->geometries);
+  memory_free((void *)table->overloads);
+}
+
+static Geometry geometry_of(const HostTable *table, ValueId value) {
+  return geometry_of_type(graph_type(table->graph, value));
+}
+
+/* Borrowed. */
+static PyObject *packed_geometry(const HostTable *table, ValueId value) {
+  if (!table->geometries[value]) {
+    Geometry geometry = geometry_of(table, value);
+    PyObject *packed = tensor_pack_geometry(&geometry);
+    /* A collection may have let another thread in, which may be using its own by now. */
+    if (table->geometries[value]) {
+      Py_XDECREF(packed);
+    } else {
+      table->geometries[value] = packed;
+    }
+  }
+  return table->geometries[value];
+}
+
+static bool give(PyObject *object, HostTensor *tensor) {
+  *tensor = (HostTensor){object ? tensor_data(object) : NULL, object};
+  return object != NULL;
+}
+
+static bool allocate_value(const HostTable *table, ValueId value, HostTensor *tensor) {
+  PyObject *packed = packed_geometry(table, value);
+  return give(packed ? tensor_allocate(packed) : NULL, tensor);
+}
+
+/* `data` is laid out as the value is. */
+static bool copy_value(const HostTable *table, ValueId value, const void *data, HostTensor *copy) {
+  if (!allocate_value(table, value, copy)) return false;
+  Geometry geometry = geometry_of(table, value);
+  if (copy->data) memcpy(copy->data, data, geometry_span_bytes(&geometry));
+  return true;
+}
+
+bool host_adopt(const HostTable *table, ValueId value, PyObject *tensor, const Occupied *occupied,
+                size_t occupied_count, HostTensor *adopted) {
+  Geometry wanted = geometry_of(table, value);
+  Geometry given;
+  char *data;
+  if (!bridge_is_tensor(tensor) || tensor_inspect(tensor, &given, &data) ||
+      !geometry_same_sizes(&given, &wanted)) {
+    PyErr_SetString(PyExc_RuntimeError, "a result is not a tensor of the sizes that were recorded");
+    return false;
+  }
+  if (!geometry_equal(&given, &wanted)) {
+    if (!allocate_value(table, value, adopted)) return false;
+    PyObject *arguments[] = {adopted->handle, tensor};
+    if (succeeded(PyObject_Vectorcall(library.copy_in_place, arguments, 2, NULL))) return true;
+    Py_DECREF(arguments[0]);
+    return false;
+  }
+  size_t bytes = geometry_span_bytes(&given);
+  bool is_shared = bytes == 0 || tensor_requires_grad(tensor);
+  for (size_t i = 0; !is_shared && i < occupied_count; i++) {
+    is_shared = spans_meet(data, bytes, occupied[i].data, occupied[i].bytes);
+  }
+  if (is_shared) return copy_value(table, value, data, adopted);
+  *adopted = (HostTensor){data, Py_NewRef(tensor)};
+  return true;
+}
+
+/* Host nodes. */
+
+typedef struct Call {
+  const HostTable *table;
+  const Node *node;
+  const Overload *overload;
+  const HostTensor *next_operand;
+  bool is_written;  /* the parameter that is being converted */
+  PyObject *copies; /* of the written operands, a list */
+  PyObject *results;
+  ARRAY(Occupied) occupied;
+} Call;
+
+static bool occupy(Call *call, ValueId value, const void *data) {
+  Geometry geometry = geometry_of(call->table, value);
+  if (ARRAY_PUSH(&call->occupied, (Occupied){data, geometry_span_bytes(&geometry)})) return true;
+  PyErr_NoMemory();
+  return false;
+}
+
+static PyObject *take_operand(ValueId value, void *context) {
+  Call *call = context;
+  HostTensor operand = *call->next_operand++;
+  const Type *type = graph_type(call->table->graph, value);
+  if (type->is_number) return element_to_python(type->dtype, operand.data);
+  if (!call->is_written) return occupy(call, value, operand.data) ? Py_NewRef(operand.handle) : NULL;
+  if (!copy_value(call->table, value, operand.data, &operand)) return NULL;
+  PyObject *copy = operand.handle;
+  if (PyList_Append(call->copies, copy) < 0) Py_CLEAR(copy);
+  return copy;
+}
+
+/* In a graph the offset counts from the operand's first element; in PyTorch, from its storage's. */
+static bool make_offset_absolute(const Call *call, PyObject **arguments) {
+  if (!is_listed("aten.as_strided.default aten.as_strided_scatter.default", call->node->target)) {
+    return true;
+  }
+  int last = call->node->argument_count - 1;
+  const Argument *offset = &call->node->arguments[last];
+  if (offset->kind != ARGUMENT_INTEGER) return true;
+  Py_SETREF(arguments[last],
+            PyLong_FromLongLong(offset->integer.hint + tensor_storage_offset(arguments[0])));
+  return arguments[last] != NULL;
+}
+
+static PyObject *invoke(Call *call) {
+  const Overload *overload = call->overload;
+  PyObject *arguments[MAX_PARAMETERS] = {0};
+  bool is_ready = true;
+  for (int i = 0; is_ready && i < overload->parameter_count; i++) {
+    call->is_written = overload->parameters[i].is_written;
+    arguments[i] = argument_to_python(&call->node->arguments[i], take_operand, call);
+    is_ready = arguments[i] != NULL;
+  }
+  PyObject *result = NULL;
+  if (is_ready && make_offset_absolute(call, arguments)) {
+    result = PyObject_Vectorcall(overload->function, arguments, (size_t)overload->positional_count,
+                                 overload->keyword_names);
+  }
+  for (int i = 0; i < overload->parameter_count; i++) Py_XDECREF(arguments[i]);
+  return result;
+}
+
+static bool flatten(Call *call, PyObject *result) {
+  if (is_sequence(result)) {
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(result); i++) {
+      if (!flatten(call, PySequence_Fast_GET_ITEM(result, i))) return false;
+    }
+    return true;
+  }
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(call->copies); i++) {
+    if (PyList_GET_ITEM(call->copies, i) == result) return true;
+  }
+  return result == Py_None || PyList_Append(call->results, result) == 0;
+}
+
+/* An operator may leave out, without grad mode, a last result that only its backward reads. */
+static bool adopt_result(Call *call, int index, HostTensor *result) {
+  ValueId value = call->node->first_result + index;
+  Py_ssize_t count = PyList_GET_SIZE(call->results);
+  if (index >= count && count > 0 && call->overload->is_aten) {
+    return allocate_value(call->table, value, result);
+  }
+  PyObject *tensor = index < count ? PyList_GET_ITEM(call->results, index) : Py_None;
+  if (!host_adopt(call->table, value, tensor, call->occupied.items, call->occupied.count, result)) {
+    return false;
+  }
+  if (occupy(call, value, result->data)) return true;
+  Py_DECREF(result->handle);
+  return false;
+}
+
+static bool run_call(Call *call, HostTensor *results) {
+  PyObject *returned = invoke(call);
+  bool is_flat = returned && flatten(call, returned) &&
+                 PyList_SetSlice(call->results, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, call->copies) == 0;
+  Py_XDECREF(returned);
+  if (!is_flat) return false;
+  if (!call->overload->is_aten && PyList_GET_SIZE(call->results) > call->node->result_count) {
+    PyErr_SetString(PyExc_RuntimeError, "an operator gave more results than were recorded");
+    return false;
+  }
+  for (int i = 0; i < call->node->result_count; i++) {
+    if (adopt_result(call, i, &results[i])) continue;
+    while (i > 0) Py_DECREF(results[--i].handle);
+    return false;
+  }
+  return true;
+}
+
+/* The callbacks. */
+
+static bool call_node(void *context, NodeId node, const HostTensor *operands, HostTensor *results) {
+  const HostTable *table = ((HostRun *)context)->table;
+  Call call = {.table = table,
+               .node = &table->graph->nodes.items[node],
+               .overload = table->overloads[node],
+               .next_operand = operands,
+               .copies = PyList_New(0),
+               .results = PyList_New(0)};
+  bool is_done = call.copies && call.results && run_call(&call, results);
+  Py_XDECREF(call.copies);
+  Py_XDECREF(call.results);
+  ARRAY_RELEASE(&call.occupied);
+  return is_done;
+}
+
+static bool allocate(void *context, ValueId value, HostTensor *tensor) {
+  return allocate_value(((HostRun *)context)->table, value, tensor);
+}
+
+static bool view(void *context, ValueId value, HostTensor base, int64_t offset, HostTensor *tensor) {
+  PyObject *packed = packed_geometry(((HostRun *)context)->table, value);
+  return give(packed ? tensor_view(base.handle, packed, offset) : NULL, tensor);
+}
+
+static void release(void *context, HostTensor tensor) {
+  (void)context;
+  Py_XDECREF((PyObject *)tensor.handle);
+}
+
+static void leave(void *context) { ((HostRun *)context)->thread = PyEval_SaveThread(); }
+
+static void enter(void *context) { PyEval_RestoreThread(((HostRun *)context)->thread); }
+
+Host host_create(HostRun *run) {
+  return (Host){run, allocate, view, call_node, release, leave, enter};
+}

@@ -1,0 +1,52 @@
+/* The inside of a Program. Nothing in it changes once it is built but caches, under the GIL. */
+#ifndef STATOR_CAPTURE_TORCH_PROGRAM_H
+#define STATOR_CAPTURE_TORCH_PROGRAM_H
+
+#include "capture/torch/host.h"
+#include "capture/torch/recording.h"
+
+/* How to make one live tensor from an input or an output of the graph. */
+typedef struct Delivery {
+  bool is_from_input;
+  int32_t source;
+  PyObject *geometry; /* packed; NULL if the tensor is the source itself */
+  int64_t byte_offset;
+  DType dtype, source_dtype;
+  Linkage linkage;
+  bool is_whole, grad_is_enabled;
+} Delivery;
+
+typedef struct ProgramInput {
+  size_t span_bytes; /* 0 for a number */
+  bool is_number, is_written, bumps_version, pins_offset;
+  DType dtype;
+  int64_t storage_offset;
+} ProgramInput;
+
+struct Program {
+  Ambient ambient;
+  Graph *graph; /* NULL if the program only guards */
+  PyObject *session;
+  /* At most one of these two; neither if the graph has no operator. */
+  Executable *executable;
+  PyObject *runner; /* of another backend */
+  HostTable host;
+  ARRAY(ProgramInput) inputs;
+  ARRAY(Delivery) deliveries;
+  bool restricts_inputs; /* some input is written or has its offset pinned */
+  bool has_check;
+  double backend_seconds;
+};
+
+/* finish.c: rewinds the tape to the mark and gives its graph the outputs that the live tensors and
+ * the written inputs need. Fills in the program's inputs and deliveries. */
+int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program);
+
+/* report.c */
+PyObject *report_graph(const Graph *graph); /* its text */
+PyObject *report_source(const Node *node);  /* (file, line, function), or None */
+const char *report_target(const Node *node);
+/* Raises what the session makes of an error in compiling or running `graph`. */
+void report_error(PyObject *session, const Graph *graph, const Error *error);
+
+#endif

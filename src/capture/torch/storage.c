@@ -1,0 +1,201 @@
+/* Tracks which tensors share memory, and turns reads and writes of it into pure nodes. */
+#include "capture/torch/recording.h"
+
+#include "capture/torch/tensor.h"
+
+bool tape_spoil(Tape *tape, TapeOutcome outcome, const char *reason) {
+  PyErr_Clear();
+  if (tape->outcome == TAPE_RECORDED) {
+    tape->outcome = outcome;
+    tape->reason = reason;
+  }
+  return false;
+}
+
+bool tape_out_of_memory(Tape *tape) { return tape_spoil(tape, TAPE_RESIDUAL, "out of memory"); }
+
+bool storage_sight(Tape *tape, PyObject *tensor, Sighting *sighting) {
+  const char *problem = tensor_inspect(tensor, &sighting->geometry, &sighting->data);
+  if (problem) return tape_spoil(tape, TAPE_RESIDUAL, problem);
+  sighting->object = tensor;
+  sighting->storage_offset = tensor_storage_offset(tensor);
+  int64_t skipped = sighting->storage_offset * (int64_t)dtype_bytes(sighting->geometry.dtype);
+  sighting->memory = geometry_count(&sighting->geometry) > 0 ? sighting->data - skipped : NULL;
+  return true;
+}
+
+bool storage_bind(Tape *tape, TapeId id, PyObject *object) {
+  if (!map_put(&tape->by_address, (uintptr_t)object, (uint64_t)id) ||
+      !ARRAY_PUSH(&tape->held, object)) {
+    return tape_out_of_memory(tape);
+  }
+  Tracked *tensor = tape_tensor(tape, id);
+  tensor->object = Py_NewRef(object);
+  tensor->call = tape->call;
+  tensor->is_operand = false;
+  tensor->was_seen = false;
+  return true;
+}
+
+TapeId tape_identify(const Tape *tape, PyObject *tensor) {
+  const uint64_t *id = map_find(&tape->by_address, (uintptr_t)tensor);
+  if (!id) return TAPE_NONE;
+  const Tracked *tracked = tape_tensor(tape, (TapeId)*id);
+  return tracked->call == tape->call && tracked->object == tensor ? (TapeId)*id : TAPE_NONE;
+}
+
+static TapeId add_tensor(Tape *tape, const Sighting *sighting, int32_t storage, ValueId value) {
+  Tracked tensor = {.geometry = sighting->geometry,
+                    .data = sighting->data,
+                    .storage = storage,
+                    .value = value,
+                    .read_from = value == NO_VALUE ? NO_VALUE : tape->storages.items[storage].contents,
+                    .grad_was_enabled = tape->grad_is_enabled};
+  TapeId id = (TapeId)tape->tensors.count;
+  bool added = ARRAY_PUSH(&tape->tensors, tensor) || tape_out_of_memory(tape);
+  if (!added || (sighting->object && !storage_bind(tape, id, sighting->object))) return TAPE_NONE;
+  return id;
+}
+
+TapeId storage_add_root(Tape *tape, const Sighting *sighting, ValueId value) {
+  Storage storage = {.root = (TapeId)tape->tensors.count,
+                     .contents = value,
+                     .memory = sighting->memory,
+                     .input = -1,
+                     .storage_offset = sighting->storage_offset};
+  if (value == NO_VALUE || !ARRAY_PUSH(&tape->storages, storage)) {
+    tape_out_of_memory(tape);
+    return TAPE_NONE;
+  }
+  return add_tensor(tape, sighting, (int32_t)tape->storages.count - 1, value);
+}
+
+static void note_alias(Tape *tape, ValueId value, const Storage *storage) {
+  Value *values = tape->graph->values.items;
+  if (value != NO_VALUE) values[value].alias_set = values[storage->contents].alias_set;
+}
+
+TapeId storage_add_view(Tape *tape, const Sighting *sighting, TapeId parent, ValueId value) {
+  note_alias(tape, value, tape_storage(tape, parent));
+  TapeId id = add_tensor(tape, sighting, tape_tensor(tape, parent)->storage, value);
+  if (id != TAPE_NONE) tape_tensor(tape, id)->linkage = tape_tensor(tape, parent)->linkage;
+  return id;
+}
+
+bool storage_is_whole(const Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  return tensor->data == root->data && geometry_equal(&tensor->geometry, &root->geometry);
+}
+
+/* Adds `as_strided(contents, window)`, or with a part `as_strided_scatter(contents, part, window)`.
+ */
+static ValueId add_window(Tape *tape, TapeId id, ValueId part) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  const Geometry *window = &tensor->geometry;
+  Argument sizes[MAX_RANK];
+  Argument strides[MAX_RANK];
+  for (int d = 0; d < window->rank; d++) {
+    sizes[d] = argument_integer(window->sizes[d]);
+    strides[d] = argument_integer(window->strides[d]);
+  }
+  Argument arguments[5] = {argument_value(tape_storage(tape, id)->contents)};
+  int count = 1;
+  if (part != NO_VALUE) arguments[count++] = argument_value(part);
+  arguments[count++] = argument_list(sizes, (uint32_t)window->rank);
+  arguments[count++] = argument_list(strides, (uint32_t)window->rank);
+  arguments[count++] =
+      argument_integer((tensor->data - root->data) / (int64_t)dtype_bytes(window->dtype));
+  TypeBuffer buffer;
+  Type type = geometry_type(part == NO_VALUE ? window : &root->geometry, &buffer);
+  Op op = part == NO_VALUE ? OP_ATEN_AS_STRIDED : OP_ATEN_AS_STRIDED_SCATTER;
+  ValueId value = graph_add(tape->graph, op, arguments, count, type);
+  if (value == NO_VALUE) tape_out_of_memory(tape);
+  return value;
+}
+
+ValueId storage_read(Tape *tape, TapeId id) {
+  Tracked *tensor = tape_tensor(tape, id);
+  const Storage *storage = tape_storage(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  if (storage_is_whole(tape, id)) return storage->contents;
+  if (tensor->read_from == storage->contents) return tensor->value;
+  if (tensor->geometry.dtype != root->geometry.dtype) {
+    tape_spoil(tape, TAPE_RESIDUAL, "a view of another dtype is read after a write to its base");
+    return NO_VALUE;
+  }
+  tensor->value = add_window(tape, id, NO_VALUE);
+  tensor->read_from = tensor->value == NO_VALUE ? NO_VALUE : storage->contents;
+  note_alias(tape, tensor->value, storage);
+  return tensor->value;
+}
+
+static bool meets(const Tracked *tensor, const Geometry *geometry, const char *data) {
+  return spans_meet(tensor->data, geometry_span_bytes(&tensor->geometry), data,
+                    geometry_span_bytes(geometry));
+}
+
+bool storage_overlaps_written_input(const Tape *tape, const Sighting *sighting) {
+  for (uint32_t i = 0; i < tape->written_inputs.count; i++) {
+    const Storage *storage = &tape->storages.items[tape->written_inputs.items[i]];
+    if (meets(tape_tensor(tape, storage->root), &sighting->geometry, sighting->data)) return true;
+  }
+  return false;
+}
+
+static bool admit_first_write(Tape *tape, TapeId id) {
+  Storage *storage = tape_storage(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  if (storage->is_written || storage->input < 0) return true;
+  for (uint32_t i = 0; i < tape->inputs.count; i++) {
+    const Tracked *other = tape_tensor(tape, tape->inputs.items[i]);
+    if (other != root && other->data && meets(other, &root->geometry, root->data)) {
+      return tape_spoil(tape, TAPE_RESIDUAL, "a tensor that overlaps another input is written");
+    }
+  }
+  return ARRAY_PUSH(&tape->written_inputs, root->storage) || tape_out_of_memory(tape);
+}
+
+bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
+  Tracked *tensor = tape_tensor(tape, id);
+  Storage *storage = tape_storage(tape, id);
+  const Tracked *root = tape_root(tape, id);
+  if (value == NO_VALUE) return tape_out_of_memory(tape);
+  if (tensor->geometry.dtype != root->geometry.dtype) {
+    return tape_spoil(tape, TAPE_RESIDUAL, "a view of another dtype is written");
+  }
+  if (geometry_may_repeat(&tensor->geometry) || geometry_may_repeat(&root->geometry)) {
+    return tape_spoil(tape, TAPE_RESIDUAL, "a tensor whose elements overlap is written");
+  }
+  if (!admit_first_write(tape, id)) return false;
+  Write write = {.storage = tensor->storage,
+                 .replaced = storage->contents,
+                 .replacement = storage_is_whole(tape, id) ? value : add_window(tape, id, value),
+                 .bumps_version = bumps_version && tensor->linkage != LINKAGE_UNVERSIONED};
+  if (write.replacement == NO_VALUE || !ARRAY_PUSH(&tape->writes, write)) {
+    return tape_out_of_memory(tape);
+  }
+  note_alias(tape, write.replacement, storage);
+  storage->contents = write.replacement;
+  storage->is_written = true;
+  tensor->value = value;
+  tensor->read_from = write.replacement;
+  return true;
+}
+
+void storage_rewind(Tape *tape, uint32_t mark) {
+  graph_truncate(tape->graph, mark);
+  ValueId first_dropped = (ValueId)tape->graph->values.count;
+  for (; tape->writes.count > 0; tape->writes.count--) {
+    const Write *write = &tape->writes.items[tape->writes.count - 1];
+    if (write->replacement < first_dropped) break;
+    tape->storages.items[write->storage].contents = write->replaced;
+  }
+  for (uint32_t id = 0; id < tape->tensors.count; id++) {
+    Tracked *tensor = &tape->tensors.items[id];
+    if (tensor->value >= first_dropped || tensor->read_from >= first_dropped) {
+      tensor->read_from = NO_VALUE;
+    }
+  }
+}

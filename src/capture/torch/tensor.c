@@ -1,0 +1,391 @@
+/* Tensors through DLPack's table of C functions, and guards on them. Nothing that a guard calls
+ * releases the GIL, so a caller's borrowed references stay good across it. */
+#include "capture/torch/tensor.h"
+
+#include <string.h>
+
+#include "capture/torch/bridge.h"
+#include "capture/torch/dlpack.h"
+#include "capture/torch/library.h"
+
+static const DLPackExchange *exchange;
+static PyObject *fast_allocator; /* skips the dispatcher; NULL if this PyTorch lacks it */
+
+static const uint8_t dlpack_codes[DTYPE_COUNT] = {
+    [DTYPE_BOOL] = DLPACK_BOOL,         [DTYPE_UINT8] = DLPACK_UINT,
+    [DTYPE_INT8] = DLPACK_INT,          [DTYPE_INT16] = DLPACK_INT,
+    [DTYPE_INT32] = DLPACK_INT,         [DTYPE_INT64] = DLPACK_INT,
+    [DTYPE_FLOAT16] = DLPACK_FLOAT,     [DTYPE_BFLOAT16] = DLPACK_BFLOAT,
+    [DTYPE_FLOAT32] = DLPACK_FLOAT,     [DTYPE_FLOAT64] = DLPACK_FLOAT,
+    [DTYPE_COMPLEX64] = DLPACK_COMPLEX, [DTYPE_COMPLEX128] = DLPACK_COMPLEX,
+};
+
+/* Dispatch keys.
+ *
+ * A tensor's set of dispatch keys says all that DLPack omits: sparse, conjugate, negative, wrapped,
+ * inference. Asking for it takes 300 ns, and `is_neg` alone releases the GIL. So import finds where
+ * the set lies in memory, by comparing with PyTorch's answers for three unlike tensors, and a guard
+ * reads it in two loads. If it is not found, every read asks. */
+
+enum { SAMPLE_COUNT = 3, IMPLEMENTATION_SEARCH_BYTES = 192 };
+
+static struct {
+  bool is_located;
+  size_t implementation_at, keys_at;
+  uint64_t ordinary, inference;
+} keys;
+
+static uint64_t word_at(const void *base, size_t offset) {
+  uint64_t word;
+  memcpy(&word, (const char *)base + offset, sizeof word);
+  return word;
+}
+
+static const void *implementation_of(PyObject *tensor) {
+  const void *pointer;
+  memcpy((void *)&pointer, (const char *)tensor + keys.implementation_at, sizeof pointer);
+  return pointer;
+}
+
+/* Consumes a Python int; 0 for anything else. */
+static uint64_t word_result(PyObject *number) {
+  uint64_t word = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
+  Py_XDECREF(number);
+  if (!PyErr_Occurred()) return word;
+  PyErr_Clear();
+  return 0;
+}
+
+static uint64_t ask_keys(PyObject *tensor) {
+  PyObject *set = PyObject_CallOneArg(library.dispatch_keys, tensor);
+  uint64_t word = word_result(set ? PyObject_CallMethod(set, "raw_repr", NULL) : NULL);
+  Py_XDECREF(set);
+  return word;
+}
+
+static uint64_t read_keys(PyObject *tensor) {
+  return keys.is_located ? word_at(implementation_of(tensor), keys.keys_at) : ask_keys(tensor);
+}
+
+/* Finds the first offset at which every base holds its word. */
+static bool find_word(const void *const *bases, const uint64_t *words, size_t limit, size_t *at) {
+  for (*at = 0; *at + sizeof *words <= limit; *at += sizeof *words) {
+    int i = 0;
+    while (i < SAMPLE_COUNT && words[i] && word_at(bases[i], *at) == words[i]) i++;
+    if (i == SAMPLE_COUNT) return true;
+  }
+  return false;
+}
+
+static void locate_keys(PyObject *samples) {
+  const void *bases[SAMPLE_COUNT];
+  uint64_t addresses[SAMPLE_COUNT];
+  uint64_t sets[SAMPLE_COUNT];
+  for (int i = 0; i < SAMPLE_COUNT; i++) {
+    PyObject *sample = PyTuple_GET_ITEM(samples, i);
+    bases[i] = sample;
+    addresses[i] = word_result(PyObject_GetAttrString(sample, "_cdata"));
+    sets[i] = ask_keys(sample);
+  }
+  keys.ordinary = sets[0];
+  keys.inference = sets[1];
+  size_t object_bytes = (size_t)((PyTypeObject *)library.tensor_type)->tp_basicsize;
+  if (!find_word(bases, addresses, object_bytes, &keys.implementation_at)) return;
+  for (int i = 0; i < SAMPLE_COUNT; i++) bases[i] = implementation_of(PyTuple_GET_ITEM(samples, i));
+  keys.is_located = find_word(bases, sets, IMPLEMENTATION_SEARCH_BYTES, &keys.keys_at);
+}
+
+/* The user may import us under any mode. */
+static const char sample_program[] =
+    "with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():\n"
+    "  with torch._C._DisableFuncTorch(), torch.inference_mode(False):\n"
+    "    ordinary = torch.empty(1, device='cpu')\n"
+    "    negative = ordinary._neg_view()\n"
+    "    with torch.inference_mode():\n"
+    "      samples = ordinary, torch.empty(1, device='cpu'), negative\n";
+
+static int initialize_keys(void) {
+  PyObject *globals = Py_BuildValue("{sO}", "torch", library.torch);
+  bool made = globals && succeeded(PyRun_String(sample_program, Py_file_input, globals, globals));
+  if (made) locate_keys(PyDict_GetItemString(globals, "samples"));
+  Py_XDECREF(globals);
+  return made ? 0 : -1;
+}
+
+int tensor_initialize(void) {
+  PyObject *capsule = library_find(library.tensor_type, "__dlpack_c_exchange_api__");
+  exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+  Py_XDECREF(capsule);
+  if (!exchange) return -1;
+  while (exchange && exchange->major_version != DLPACK_MAJOR_VERSION) exchange = exchange->older;
+  if (!exchange || !exchange->describe) {
+    PyErr_SetString(PyExc_ImportError, "this PyTorch has no DLPack exchange table of version 1");
+    return -1;
+  }
+  fast_allocator = library_find(library.torch, "_C._dynamo.guards._empty_strided_cpu");
+  if (!fast_allocator) PyErr_Clear();
+  return initialize_keys();
+}
+
+/* Reading. */
+
+bool bridge_is_tensor(PyObject *object) {
+  return PyObject_TypeCheck(object, (PyTypeObject *)library.tensor_type);
+}
+
+bool bridge_is_plain_type(PyTypeObject *type) {
+  return (PyObject *)type == library.tensor_type || (PyObject *)type == library.parameter_type;
+}
+
+static bool describe(PyObject *tensor, DLPackTensor *description) {
+  if (exchange->describe(tensor, description) == 0) return true;
+  PyErr_Clear();
+  return false;
+}
+
+static char *first_element(const DLPackTensor *description) {
+  return description->data ? (char *)description->data + description->byte_offset : NULL;
+}
+
+static bool has_dtype(const DLPackTensor *description, DType dtype) {
+  return description->code == dlpack_codes[dtype] && description->bits == 8 * dtype_bytes(dtype) &&
+         description->lanes == 1;
+}
+
+static const char *explain_keys(PyObject *tensor) {
+  if (!is_true_result(PyObject_GetAttrString(tensor, "is_cpu"))) return "a tensor is not on the CPU";
+  if (is_true_result(PyObject_CallMethod(tensor, "is_conj", NULL))) return "a tensor is a conjugate view";
+  if (is_true_result(PyObject_CallMethod(tensor, "is_neg", NULL))) return "a tensor is a negative view";
+  return "a tensor is sparse, nested, quantized or wrapped";
+}
+
+const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
+  uint64_t set = read_keys(tensor);
+  if (set != keys.ordinary && set != keys.inference) return explain_keys(tensor);
+  DLPackTensor description;
+  if (!describe(tensor, &description)) return "a tensor cannot be read through DLPack";
+  if (description.rank > MAX_RANK) return "a tensor has too many dimensions";
+  int dtype = 0;
+  while (dtype < DTYPE_COUNT && !has_dtype(&description, (DType)dtype)) dtype++;
+  if (dtype == DTYPE_COUNT) return "a tensor has an unsupported dtype";
+  *geometry = (Geometry){.dtype = (DType)dtype, .rank = description.rank};
+  for (int d = 0; d < description.rank; d++) {
+    geometry->sizes[d] = description.sizes[d];
+    geometry->strides[d] = description.strides[d];
+  }
+  *data = first_element(&description);
+  return *data || geometry_count(geometry) == 0 ? NULL : "a tensor has no memory";
+}
+
+char *tensor_data(PyObject *tensor) {
+  DLPackTensor description;
+  return describe(tensor, &description) ? first_element(&description) : NULL;
+}
+
+bool tensor_requires_grad(PyObject *tensor) {
+  return is_true_result(library_get(library.requires_grad, tensor));
+}
+
+int64_t tensor_storage_offset(PyObject *tensor) {
+  return (int64_t)word_result(PyObject_CallOneArg(library.storage_offset, tensor));
+}
+
+PyObject *element_to_python(DType dtype, const void *element) {
+  const float *singles = element;
+  const double *doubles = element;
+  switch (dtype) {
+  case DTYPE_BOOL: return PyBool_FromLong(*(const uint8_t *)element);
+  case DTYPE_UINT8: return PyLong_FromLong(*(const uint8_t *)element);
+  case DTYPE_INT8: return PyLong_FromLong(*(const int8_t *)element);
+  case DTYPE_INT16: return PyLong_FromLong(*(const int16_t *)element);
+  case DTYPE_INT32: return PyLong_FromLong(*(const int32_t *)element);
+  case DTYPE_INT64: return PyLong_FromLongLong(*(const int64_t *)element);
+  case DTYPE_FLOAT16: return PyFloat_FromDouble(PyFloat_Unpack2(element, PY_LITTLE_ENDIAN));
+  case DTYPE_BFLOAT16: {
+    uint32_t bits = (uint32_t) * (const uint16_t *)element << 16;
+    float widened;
+    memcpy(&widened, &bits, sizeof widened);
+    return PyFloat_FromDouble(widened);
+  }
+  case DTYPE_FLOAT32: return PyFloat_FromDouble(singles[0]);
+  case DTYPE_FLOAT64: return PyFloat_FromDouble(doubles[0]);
+  case DTYPE_COMPLEX64: return PyComplex_FromDoubles(singles[0], singles[1]);
+  default: return PyComplex_FromDoubles(doubles[0], doubles[1]);
+  }
+}
+
+static PyObject *read_from(const Geometry *geometry, int d, const char *data, int64_t at) {
+  if (d == geometry->rank) {
+    return element_to_python(geometry->dtype, data + at * (int64_t)dtype_bytes(geometry->dtype));
+  }
+  PyObject *list = PyList_New(geometry->sizes[d]);
+  for (int64_t i = 0; list && i < geometry->sizes[d]; i++) {
+    list = list_fill(list, i, read_from(geometry, d + 1, data, at + i * geometry->strides[d]));
+  }
+  return list;
+}
+
+PyObject *bridge_read(PyObject *tensor, bool as_item) {
+  Geometry geometry;
+  char *data;
+  const char *problem = tensor_inspect(tensor, &geometry, &data);
+  if (!problem && as_item && geometry_count(&geometry) != 1) problem = "a tensor is not one element";
+  if (problem) return PyErr_Format(PyExc_RuntimeError, "cannot be read: %s", problem);
+  return read_from(&geometry, as_item ? geometry.rank : 0, data, 0);
+}
+
+/* Making. */
+
+static PyObject *pack_integers(const int64_t *integers, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) {
+    tuple = list_fill(tuple, i, PyLong_FromLongLong(integers[i]));
+  }
+  return tuple;
+}
+
+PyObject *tensor_pack_geometry(const Geometry *geometry) {
+  return Py_BuildValue("NNO", pack_integers(geometry->sizes, geometry->rank),
+                       pack_integers(geometry->strides, geometry->rank),
+                       library.dtypes[geometry->dtype]);
+}
+
+PyObject *tensor_allocate(PyObject *packed) {
+  if (fast_allocator) return PyObject_Call(fast_allocator, packed, NULL);
+  PyObject *names = Py_BuildValue("(s)", "dtype");
+  if (!names) return NULL;
+  PyObject *tensor =
+      PyObject_Vectorcall(library.empty_strided, &PyTuple_GET_ITEM(packed, 0), 2, names);
+  Py_DECREF(names);
+  return tensor;
+}
+
+PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset) {
+  PyObject *start = PyLong_FromLongLong(tensor_storage_offset(base) + offset);
+  if (!start) return NULL;
+  PyObject *arguments[] = {base, PyTuple_GET_ITEM(packed, 0), PyTuple_GET_ITEM(packed, 1), start};
+  PyObject *view = PyObject_Vectorcall(library.as_strided, arguments, COUNT_OF(arguments), NULL);
+  Py_DECREF(start);
+  return view;
+}
+
+PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed, DType dtype,
+                             int64_t byte_offset) {
+  byte_offset += tensor_storage_offset(base) * (int64_t)dtype_bytes(base_dtype);
+  long long offset = byte_offset / (int64_t)dtype_bytes(dtype);
+  PyObject *nothing = tensor_pack_geometry(&(Geometry){.dtype = dtype, .rank = 1});
+  PyObject *shell = nothing ? tensor_allocate(nothing) : NULL;
+  PyObject *storage = shell ? PyObject_CallOneArg(library.untyped_storage, base) : NULL;
+  PyObject *view = NULL;
+  if (storage) {
+    view = PyObject_CallFunction(library.set_in_place, "OOLOO", shell, storage, offset,
+                                 PyTuple_GET_ITEM(packed, 0), PyTuple_GET_ITEM(packed, 1));
+  }
+  Py_XDECREF(nothing);
+  Py_XDECREF(shell);
+  Py_XDECREF(storage);
+  return view;
+}
+
+/* Guards. */
+
+struct TensorGuard {
+  uint64_t keys;
+  uint8_t code, bits, rank, dtype;
+  bool requires_grad, is_empty;
+  struct {
+    int64_t size, stride;
+  } dimensions[];
+};
+
+TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason) {
+  Geometry geometry;
+  char *data;
+  const char *problem = tensor_inspect(tensor, &geometry, &data);
+  if (problem) {
+    *reason = problem;
+    return NULL;
+  }
+  TensorGuard *guard =
+      memory_allocate(sizeof *guard + (size_t)geometry.rank * sizeof guard->dimensions[0]);
+  if (!guard) {
+    PyErr_NoMemory();
+    return NULL;
+  }
+  guard->keys = read_keys(tensor);
+  guard->code = dlpack_codes[geometry.dtype];
+  guard->bits = (uint8_t)(8 * dtype_bytes(geometry.dtype));
+  guard->rank = (uint8_t)geometry.rank;
+  guard->dtype = (uint8_t)geometry.dtype;
+  guard->requires_grad = tensor_requires_grad(tensor);
+  guard->is_empty = geometry_count(&geometry) == 0;
+  for (int d = 0; d < geometry.rank; d++) {
+    guard->dimensions[d].size = geometry.sizes[d];
+    guard->dimensions[d].stride = geometry.strides[d];
+  }
+  return guard;
+}
+
+void tensor_guard_destroy(TensorGuard *guard) { memory_free(guard); }
+
+bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data) {
+  DLPackTensor seen;
+  if (read_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
+  if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits) return false;
+  for (int d = 0; d < seen.rank; d++) {
+    if (seen.sizes[d] != guard->dimensions[d].size) return false;
+    if (seen.strides[d] != guard->dimensions[d].stride) return false;
+  }
+  *data = first_element(&seen);
+  return (*data || guard->is_empty) && tensor_requires_grad(tensor) == guard->requires_grad;
+}
+
+static const char *const guarded_names[] = {"size", "stride", "dtype", "requires_grad",
+                                            "is_inference"};
+
+/* A tuple with one item for each of `guarded_names`. */
+static PyObject *guarded_values(const TensorGuard *guard) {
+  Geometry geometry = {.rank = guard->rank};
+  for (int d = 0; d < guard->rank; d++) {
+    geometry.sizes[d] = guard->dimensions[d].size;
+    geometry.strides[d] = guard->dimensions[d].stride;
+  }
+  return Py_BuildValue("NNONN", pack_integers(geometry.sizes, geometry.rank),
+                       pack_integers(geometry.strides, geometry.rank), library.dtypes[guard->dtype],
+                       PyBool_FromLong(guard->requires_grad),
+                       PyBool_FromLong(guard->keys == keys.inference));
+}
+
+static PyObject *describe_difference(PyObject *expected, PyObject *tensor) {
+  const char *reason = NULL;
+  TensorGuard *now = tensor_guard_create(tensor, &reason);
+  if (!now) return reason ? PyUnicode_FromString(reason) : NULL;
+  PyObject *actual = guarded_values(now);
+  tensor_guard_destroy(now);
+  if (!actual) return NULL;
+  size_t i = 0;
+  while (i < COUNT_OF(guarded_names) &&
+         PyObject_RichCompareBool(PyTuple_GET_ITEM(expected, i), PyTuple_GET_ITEM(actual, i),
+                                  Py_EQ) == 1) {
+    i++;
+  }
+  PyObject *text =
+      i == COUNT_OF(guarded_names)
+          ? PyUnicode_FromString("the tensor matches")
+          : PyUnicode_FromFormat("%s mismatch: expected %S, actual %S", guarded_names[i],
+                                 PyTuple_GET_ITEM(expected, i), PyTuple_GET_ITEM(actual, i));
+  Py_DECREF(actual);
+  return text;
+}
+
+PyObject *tensor_guard_describe(const TensorGuard *guard, PyObject *tensor) {
+  PyObject *expected = guarded_values(guard);
+  if (!expected) return NULL;
+  PyObject *const *items = &PyTuple_GET_ITEM(expected, 0);
+  PyObject *text = tensor ? describe_difference(expected, tensor)
+                          : PyUnicode_FromFormat("Tensor(size=%S, stride=%S, dtype=%S, "
+                                                 "requires_grad=%S, is_inference=%S)",
+                                                 items[0], items[1], items[2], items[3], items[4]);
+  Py_DECREF(expected);
+  return text;
+}

@@ -1,0 +1,34 @@
+/* Reads and makes PyTorch's tensors. */
+#ifndef STATOR_CAPTURE_TORCH_TENSOR_H
+#define STATOR_CAPTURE_TORCH_TENSOR_H
+
+#include <Python.h>
+
+#include "capture/torch/geometry.h"
+
+int tensor_initialize(void);
+
+/* Describes a strided CPU tensor with nothing between its memory and its values. Otherwise returns
+ * why it is not one. Never raises. */
+const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data);
+
+/* These three never raise. */
+char *tensor_data(PyObject *tensor); /* of a tensor that `tensor_inspect` accepts */
+bool tensor_requires_grad(PyObject *tensor);
+int64_t tensor_storage_offset(PyObject *tensor);
+
+/* The tuple (sizes, strides, dtype), which stands for a geometry in the calls below. */
+PyObject *tensor_pack_geometry(const Geometry *geometry);
+
+/* An ordinary tensor, not initialised. */
+PyObject *tensor_allocate(PyObject *packed);
+/* A view whose first element is `offset` elements after that of `base`. */
+PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset);
+/* The same for a view of another dtype, which autograd does not know to be one. */
+PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed, DType dtype,
+                             int64_t byte_offset);
+
+/* The Python number in one element. */
+PyObject *element_to_python(DType dtype, const void *element);
+
+#endif
