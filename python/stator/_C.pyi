@@ -61,3 +61,17 @@ def call_disabled(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """Calls `function` as a graph break, which is how `disable` keeps it out of any trace."""
 
 def supports_this_python() -> bool: ...
+
+def describe_graph(text: str, /) -> tuple[list[Any], list[tuple[int, int]]]:
+    """The nodes and the outputs of a graph, as plain data.
+
+    A node is `(target, arguments, results, source)`, and `(n,)` among its arguments is the n-th
+    result of all nodes. A result is `((sizes, strides, dtype), is_number, is_alias)`. An output is
+    a result's number, with the position of the input that it overwrites or -1.
+    """
+
+def record_graph(function: Callable[..., tuple[Any, ...]], /, *inputs: Any) -> str:
+    """Calls `function` on tensors, and returns the text of a graph of the operators that it ran.
+
+    The outputs are the returned tensors, then the inputs that were written.
+    """

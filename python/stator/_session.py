@@ -160,13 +160,13 @@ class Session:
     def has_custom_backend(self) -> bool:
         return self.backend is not None
 
-    def compile_graph(self, graph: Any, example_inputs: list[Any]) -> Any:
-        """Hands a `_C.Graph` to a backend other than ours, and returns what runs it."""
+    def compile_graph(self, graph: str, example_inputs: list[Any]) -> Any:
+        """Hands a graph's text to a backend other than ours, and returns what runs it."""
         from stator import _fx
 
         graph_module = _fx.to_fx(graph)
         try:
-            compiled = self.backend and self.backend(graph_module, example_inputs)
+            compiled = self.backend and self.backend(graph_module, _fx.as_tensors(example_inputs))
             if not callable(compiled):
                 raise TypeError(f"a backend must return a callable, not {compiled!r}")
         except Exception as error:

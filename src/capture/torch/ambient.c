@@ -98,7 +98,8 @@ static bool exchange_flag(PyObject *getter, PyObject *setter, PyObject *device, 
   size_t device_count = device ? 1 : 0;
   PyObject *const *first = arguments + 1 - device_count;
   bool was_enabled = is_true_result(PyObject_Vectorcall(getter, first, device_count, NULL));
-  if (was_enabled != enabled) drop_result(PyObject_Vectorcall(setter, first, device_count + 1, NULL));
+  if (was_enabled != enabled)
+    drop_result(PyObject_Vectorcall(setter, first, device_count + 1, NULL));
   restore_error(held);
   return was_enabled;
 }

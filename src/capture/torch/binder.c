@@ -194,7 +194,8 @@ static void start(const Overload *overload, Invocation *invocation) {
 
 static bool fill_defaults(Invocation *invocation) {
   for (int i = 0; i < invocation->overload->parameter_count; i++) {
-    if (!invocation->values[i]) invocation->values[i] = invocation->overload->parameters[i].fallback;
+    if (!invocation->values[i])
+      invocation->values[i] = invocation->overload->parameters[i].fallback;
     if (!invocation->values[i]) return false;
   }
   return true;

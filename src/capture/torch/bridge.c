@@ -17,10 +17,12 @@ static PyObject *describe_operand(ValueId value, void *context) {
 static PyObject *describe_results(const Graph *graph, const Node *node) {
   PyObject *results = PyList_New(node->result_count);
   for (int i = 0; results && i < node->result_count; i++) {
-    const Type *type = graph_type(graph, node->first_result + i);
+    ValueId value = node->first_result + i;
+    const Type *type = graph_type(graph, value);
     Geometry geometry = geometry_of_type(type);
     PyObject *result =
-        Py_BuildValue("NN", tensor_pack_geometry(&geometry), PyBool_FromLong(type->is_number));
+        Py_BuildValue("NNN", tensor_pack_geometry(&geometry), PyBool_FromLong(type->is_number),
+                      PyBool_FromLong(graph->values.items[value].alias_set != value));
     results = list_fill(results, i, result);
   }
   return results;

@@ -16,7 +16,8 @@ typedef struct Claim {
 static void claim(const Tape *tape, Claim *claims, TapeId id) {
   Claim *mine = &claims[tape_tensor(tape, id)->storage];
   if (mine->count++ == 0) *mine = (Claim){1, TAPE_NONE, -1};
-  if (id == tape_storage(tape, id)->root || (mine->owner == TAPE_NONE && storage_is_whole(tape, id))) {
+  if (id == tape_storage(tape, id)->root ||
+      (mine->owner == TAPE_NONE && storage_is_whole(tape, id))) {
     mine->owner = id;
   }
 }

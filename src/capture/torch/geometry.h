@@ -19,7 +19,8 @@ Geometry geometry_of_type(const Type *type);
 Type geometry_type(const Geometry *geometry, TypeBuffer *buffer);
 
 int64_t geometry_count(const Geometry *geometry);
-int64_t geometry_span(const Geometry *geometry); /* elements from the first to the last, inclusive */
+int64_t
+geometry_span(const Geometry *geometry); /* elements from the first to the last, inclusive */
 size_t geometry_span_bytes(const Geometry *geometry);
 
 bool geometry_same_sizes(const Geometry *a, const Geometry *b);

@@ -129,7 +129,8 @@ static PyObject *take_operand(ValueId value, void *context) {
   HostTensor operand = *call->next_operand++;
   const Type *type = graph_type(call->table->graph, value);
   if (type->is_number) return element_to_python(type->dtype, operand.data);
-  if (!call->is_written) return occupy(call, value, operand.data) ? Py_NewRef(operand.handle) : NULL;
+  if (!call->is_written)
+    return occupy(call, value, operand.data) ? Py_NewRef(operand.handle) : NULL;
   if (!copy_value(call->table, value, operand.data, &operand)) return NULL;
   PyObject *copy = operand.handle;
   if (PyList_Append(call->copies, copy) < 0) Py_CLEAR(copy);
@@ -235,7 +236,8 @@ static bool allocate(void *context, ValueId value, HostTensor *tensor) {
   return allocate_value(((HostRun *)context)->table, value, tensor);
 }
 
-static bool view(void *context, ValueId value, HostTensor base, int64_t offset, HostTensor *tensor) {
+static bool view(void *context, ValueId value, HostTensor base, int64_t offset,
+                 HostTensor *tensor) {
   PyObject *packed = packed_geometry(((HostRun *)context)->table, value);
   return give(packed ? tensor_view(base.handle, packed, offset) : NULL, tensor);
 }

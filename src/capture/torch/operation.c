@@ -109,7 +109,8 @@ static bool collect_results(Operation *operation, PyObject *value) {
 static bool convert_item(Operation *operation, const Parameter *parameter, PyObject *value,
                          Argument *argument) {
   if (bridge_is_tensor(value)) {
-    *argument = argument_value(storage_read(operation->tape, tape_identify(operation->tape, value)));
+    *argument =
+        argument_value(storage_read(operation->tape, tape_identify(operation->tape, value)));
     return argument->value != NO_VALUE;
   }
   if (value == Py_True && strcmp(parameter->name, "pin_memory") == 0) {
@@ -250,7 +251,8 @@ static bool needs_node(const Operation *operation) {
     if (result->parent == TAPE_NONE) return true;
     if (!is_new_object(operation, result)) continue;
     DType stored = tape_root(operation->tape, result->parent)->geometry.dtype;
-    if (operation->overload->op != OP_HOST || result->sighting.geometry.dtype != stored) return true;
+    if (operation->overload->op != OP_HOST || result->sighting.geometry.dtype != stored)
+      return true;
   }
   return operation->work->results.count == 0;
 }
@@ -282,8 +284,8 @@ static bool record_constant(Operation *operation, PyObject *tensor) {
   if (!is_row_major || bytes > INT32_MAX) return refuse(operation, "it wraps foreign memory");
   Argument elements = {.kind = ARGUMENT_BYTES, .count = (uint32_t)bytes, .bytes = sighting.data};
   TypeBuffer buffer;
-  ValueId value =
-      graph_add(operation->tape->graph, OP_CONSTANT, &elements, 1, geometry_type(geometry, &buffer));
+  ValueId value = graph_add(operation->tape->graph, OP_CONSTANT, &elements, 1,
+                            geometry_type(geometry, &buffer));
   return storage_add_root(operation->tape, &sighting, value) != TAPE_NONE;
 }
 
@@ -296,7 +298,8 @@ static bool admit_overlap(Operation *operation, const Operand *written) {
     const Operand *operand = &operation->work->operands.items[i];
     const Tracked *other = tape_tensor(operation->tape, operand->id);
     if (operand == written || other->storage != target->storage) continue;
-    bool is_same = other->data == target->data && geometry_equal(&other->geometry, &target->geometry);
+    bool is_same =
+        other->data == target->data && geometry_equal(&other->geometry, &target->geometry);
     bool is_elementwise = operation->overload->is_pointwise || is_named(operation, "copy_");
     if (is_same && is_elementwise && !operand->parameter->is_written) continue;
     if (geometry_may_share(&target->geometry, target->data, &other->geometry, other->data)) {
@@ -312,7 +315,8 @@ static bool has_moved(const Operation *operation, const Result *written) {
          !geometry_equal(&before->geometry, &written->sighting.geometry);
 }
 
-/* Appends each written tensor to the results. Only a composite's own empty tensor may be resized. */
+/* Appends each written tensor to the results. Only a composite's own empty tensor may be resized.
+ */
 static bool collect_written(Operation *operation) {
   for (uint32_t i = 0; i < operation->work->operands.count; i++) {
     const Operand *operand = &operation->work->operands.items[i];
@@ -320,7 +324,8 @@ static bool collect_written(Operation *operation) {
     const Tracked *before = tape_tensor(operation->tape, operand->id);
     const Result *written = add_result(operation, before->object, operand->id);
     if (!written || !admit_overlap(operation, operand)) return false;
-    if (has_moved(operation, written) && (before->is_operand || geometry_count(&before->geometry))) {
+    if (has_moved(operation, written) &&
+        (before->is_operand || geometry_count(&before->geometry))) {
       return refuse(operation, "it resizes a tensor");
     }
   }
@@ -346,7 +351,8 @@ static bool yields_to(const Operand *operand, const Geometry *given, const Geome
 }
 
 /* The dtype that the functional form gives, where that is plain without running it. */
-static bool find_functional_dtype(const Operation *operation, const Geometry *target, DType *dtype) {
+static bool find_functional_dtype(const Operation *operation, const Geometry *target,
+                                  DType *dtype) {
   const Overload *overload = operation->overload;
   bool is_in_place = overload->parameters[0].is_written;
   bool is_floating = dtype_category(target->dtype) == DTYPE_FLOATING;
@@ -368,7 +374,8 @@ static bool find_functional_dtype(const Operation *operation, const Geometry *ta
     if (given->dtype == target->dtype) {
       is_anchored |= given->rank > 0 || target->rank == 0;
     } else if (!yields_to(operand, given, target)) {
-      if (!is_in_place || !is_floating || dtype_category(given->dtype) != DTYPE_FLOATING) return false;
+      if (!is_in_place || !is_floating || dtype_category(given->dtype) != DTYPE_FLOATING)
+        return false;
       bool is_double = *dtype == DTYPE_FLOAT64 || given->dtype == DTYPE_FLOAT64;
       *dtype = is_double ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
     }
@@ -458,7 +465,8 @@ static bool declare_hidden_writes(Operation *operation) {
   bool has_twin = is_named(operation, "native_batch_norm");
   operation->overload = has_twin ? overload_named("aten._native_batch_norm_legit.default") : NULL;
   operation->bumps_version = false;
-  return operation->overload || refuse(operation, "it writes tensors that its schema does not name");
+  return operation->overload ||
+         refuse(operation, "it writes tensors that its schema does not name");
 }
 
 static bool record(Operation *operation, PyObject *result) {

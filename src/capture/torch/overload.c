@@ -13,11 +13,11 @@ static Arena arena;
 static Map by_object;
 
 static const char *const kind_names[PARAMETER_OTHER] = {
-    [PARAMETER_TENSOR] = "Tensor", [PARAMETER_SCALAR] = "number",
-    [PARAMETER_INTEGER] = "int",   [PARAMETER_FLOAT] = "float",
-    [PARAMETER_BOOLEAN] = "bool",  [PARAMETER_STRING] = "str",
+    [PARAMETER_TENSOR] = "Tensor",    [PARAMETER_SCALAR] = "number",
+    [PARAMETER_INTEGER] = "int",      [PARAMETER_FLOAT] = "float",
+    [PARAMETER_BOOLEAN] = "bool",     [PARAMETER_STRING] = "str",
     [PARAMETER_DTYPE] = "ScalarType", [PARAMETER_DEVICE] = "Device",
-    [PARAMETER_LAYOUT] = "Layout", [PARAMETER_MEMORY_FORMAT] = "MemoryFormat",
+    [PARAMETER_LAYOUT] = "Layout",    [PARAMETER_MEMORY_FORMAT] = "MemoryFormat",
 };
 
 /* Namespaces whose operators have effects beyond their results. */
@@ -252,7 +252,8 @@ const Kernels *overload_kernels(const Overload *overload) {
     if (is_listed("_foreach_*", overload->base_name)) {
       kernels.opening_key = library.explicit_composite_key;
     }
-  } else if (has_kernel(overload, library.composite_key) && !has_kernel(overload, library.cpu_key)) {
+  } else if (has_kernel(overload, library.composite_key) &&
+             !has_kernel(overload, library.cpu_key)) {
     kernels.is_composite = true;
     kernels.opening_key = library.composite_key;
   }

@@ -227,8 +227,9 @@ static PyObject *deliver(const Run *run, const Delivery *delivery) {
   PyObject *base = (delivery->is_from_input ? run->inputs : run->outputs)[delivery->source].handle;
   if (!delivery->geometry) return Py_NewRef(base);
   if (delivery->linkage == LINKAGE_VIEW) return make_view(delivery, base);
-  PyObject *alias = delivery->linkage == LINKAGE_DETACHED ? PyObject_CallOneArg(library.detach, base)
-                                                          : library_get(library.data, base);
+  PyObject *alias = delivery->linkage == LINKAGE_DETACHED
+                        ? PyObject_CallOneArg(library.detach, base)
+                        : library_get(library.data, base);
   if (alias && !delivery->is_whole) Py_SETREF(alias, make_view(delivery, alias));
   return alias;
 }
@@ -275,8 +276,8 @@ ProgramOutcome program_run(Program *program, PyObject *const *inputs, void *cons
   Number *numbers = memory_allocate(input_count * sizeof *numbers);
   ProgramOutcome outcome = PROGRAM_FAILED;
   if (tensors && numbers) {
-    outcome =
-        run_program(&(Run){program, tensors, tensors + input_count, numbers}, inputs, data, outputs);
+    outcome = run_program(&(Run){program, tensors, tensors + input_count, numbers}, inputs, data,
+                          outputs);
   } else {
     PyErr_NoMemory();
   }

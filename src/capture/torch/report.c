@@ -6,9 +6,9 @@
 
 /* Consumes the text. */
 static PyObject *text_to_python(Text *text) {
-  PyObject *string = text->failed ? PyErr_NoMemory()
-                                  : PyUnicode_DecodeUTF8(text_string(text), (Py_ssize_t)text->length,
-                                                         "replace");
+  PyObject *string =
+      text->failed ? PyErr_NoMemory()
+                   : PyUnicode_DecodeUTF8(text_string(text), (Py_ssize_t)text->length, "replace");
   text_release(text);
   return string;
 }
@@ -50,7 +50,8 @@ PyObject *program_describe(const Program *program, bool verbose) {
       program->executable ? executable_kernel_count(program->executable) : 0, "host_ops",
       report_host_operators(program), "backend_seconds", program->backend_seconds);
   if (!record || !verbose) return record;
-  PyObject *texts = Py_BuildValue("{sNsN}", "graph", report_graph(graph), "plan", report_plan(program));
+  PyObject *texts =
+      Py_BuildValue("{sNsN}", "graph", report_graph(graph), "plan", report_plan(program));
   if (!texts || PyDict_Update(record, texts) < 0) Py_CLEAR(record);
   Py_XDECREF(texts);
   return record;

@@ -49,7 +49,8 @@ static TapeId add_tensor(Tape *tape, const Sighting *sighting, int32_t storage, 
                     .data = sighting->data,
                     .storage = storage,
                     .value = value,
-                    .read_from = value == NO_VALUE ? NO_VALUE : tape->storages.items[storage].contents,
+                    .read_from =
+                        value == NO_VALUE ? NO_VALUE : tape->storages.items[storage].contents,
                     .grad_was_enabled = tape->grad_is_enabled};
   TapeId id = (TapeId)tape->tensors.count;
   bool added = ARRAY_PUSH(&tape->tensors, tensor) || tape_out_of_memory(tape);
@@ -176,6 +177,7 @@ bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   if (write.replacement == NO_VALUE || !ARRAY_PUSH(&tape->writes, write)) {
     return tape_out_of_memory(tape);
   }
+  note_alias(tape, value, storage);
   note_alias(tape, write.replacement, storage);
   storage->contents = write.replacement;
   storage->is_written = true;

@@ -71,7 +71,8 @@ static const char *intern(Tape *tape, const char *string) {
 
 static void set_source(Tape *tape, Source source) {
   const char *function = intern(tape, source.function);
-  tape->graph->source = (Source){function ? intern(tape, source.file) : NULL, function, source.line};
+  tape->graph->source =
+      (Source){function ? intern(tape, source.file) : NULL, function, source.line};
 }
 
 static TapeId add_input(Tape *tape, const Sighting *sighting, PyObject *object) {
@@ -95,7 +96,8 @@ TapeId tape_add_input(Tape *tape, PyObject *object) {
   if (PyBool_Check(object)) sighting.geometry.dtype = DTYPE_BOOL;
   if (is_plain_number(object)) return add_input(tape, &sighting, object);
   if (!bridge_is_tensor(object) || !storage_sight(tape, object, &sighting)) {
-    PyErr_Format(PyExc_TypeError, "this %s cannot be an input of a graph", Py_TYPE(object)->tp_name);
+    PyErr_Format(PyExc_TypeError, "this %s cannot be an input of a graph",
+                 Py_TYPE(object)->tp_name);
     return TAPE_NONE;
   }
   if (storage_overlaps_written_input(tape, &sighting)) return TAPE_NONE;
@@ -171,8 +173,9 @@ static bool admit_tensor(Tape *tape, const TapeCall *call, PyObject *object) {
   tensor->was_seen = true;
   if (tensor->is_operand) return requires_grad == tensor->requires_grad || needs_grad(tape);
   /* Under no_grad, a view of an input that requires grad says so too, and is rebuilt as it was. */
-  if (requires_grad && (tape->grad_is_enabled || !root->requires_grad ||
-                        tensor->linkage != LINKAGE_VIEW || geometry.dtype != root->geometry.dtype)) {
+  if (requires_grad &&
+      (tape->grad_is_enabled || !root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
+       geometry.dtype != root->geometry.dtype)) {
     return needs_grad(tape);
   }
   tensor->requires_grad = requires_grad;

@@ -153,9 +153,12 @@ static bool has_dtype(const DLPackTensor *description, DType dtype) {
 }
 
 static const char *explain_keys(PyObject *tensor) {
-  if (!is_true_result(PyObject_GetAttrString(tensor, "is_cpu"))) return "a tensor is not on the CPU";
-  if (is_true_result(PyObject_CallMethod(tensor, "is_conj", NULL))) return "a tensor is a conjugate view";
-  if (is_true_result(PyObject_CallMethod(tensor, "is_neg", NULL))) return "a tensor is a negative view";
+  if (!is_true_result(PyObject_GetAttrString(tensor, "is_cpu")))
+    return "a tensor is not on the CPU";
+  if (is_true_result(PyObject_CallMethod(tensor, "is_conj", NULL)))
+    return "a tensor is a conjugate view";
+  if (is_true_result(PyObject_CallMethod(tensor, "is_neg", NULL)))
+    return "a tensor is a negative view";
   return "a tensor is sparse, nested, quantized or wrapped";
 }
 
@@ -229,7 +232,8 @@ PyObject *bridge_read(PyObject *tensor, bool as_item) {
   Geometry geometry;
   char *data;
   const char *problem = tensor_inspect(tensor, &geometry, &data);
-  if (!problem && as_item && geometry_count(&geometry) != 1) problem = "a tensor is not one element";
+  if (!problem && as_item && geometry_count(&geometry) != 1)
+    problem = "a tensor is not one element";
   if (problem) return PyErr_Format(PyExc_RuntimeError, "cannot be read: %s", problem);
   return read_from(&geometry, as_item ? geometry.rank : 0, data, 0);
 }
@@ -331,7 +335,8 @@ void tensor_guard_destroy(TensorGuard *guard) { memory_free(guard); }
 bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data) {
   DLPackTensor seen;
   if (read_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
-  if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits) return false;
+  if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits)
+    return false;
   for (int d = 0; d < seen.rank; d++) {
     if (seen.sizes[d] != guard->dimensions[d].size) return false;
     if (seen.strides[d] != guard->dimensions[d].stride) return false;
