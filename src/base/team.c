@@ -50,6 +50,11 @@ void team_run(int threads, void (*work)(const Worker *worker, void *context), vo
   pthread_mutex_destroy(&team.mutex);
 }
 
+int team_usual_size(void) {
+  int threads = omp_get_max_threads();
+  return threads > 1 ? threads : omp_get_num_procs();
+}
+
 static void relax(void) {
 #if defined(__x86_64__) || defined(__i386__)
   __builtin_ia32_pause();

@@ -14,6 +14,9 @@ typedef struct Worker {
 /* Calls `work` once on each of at most `threads` workers. One thread enters no region. */
 void team_run(int threads, void (*work)(const Worker *worker, void *context), void *context);
 
+/* The size of team to plan for: OpenMP's setting, or the number of processors if that is 1. */
+int team_usual_size(void);
+
 /* Returns once every worker has arrived; their earlier writes are then visible. */
 void team_barrier(const Worker *worker);
 

@@ -23,7 +23,8 @@ typedef struct Host {
   bool (*allocate)(void *context, ValueId value, HostTensor *tensor);
   /* `value` as a view of `base`, `offset` elements after its first. */
   bool (*view)(void *context, ValueId value, HostTensor base, int64_t offset, HostTensor *tensor);
-  /* Runs a host node, without changing its operands, which are in `node_visit_operands` order. */
+  /* Runs a host node, without changing its operands, which are in `node_visit_operands` order.
+   * Each result has a storage of its own. */
   bool (*call)(void *context, NodeId node, const HostTensor *operands, HostTensor *results);
   /* Gives back what one of the three above gave. */
   void (*release)(void *context, HostTensor tensor);
@@ -50,7 +51,12 @@ void executable_destroy(Executable *executable);
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                       const Host *host, int threads, Error *error);
 
-const Graph *executable_graph(const Executable *executable); /* lowered and simplified */
+/* The same, adding the time that each step of the plan takes to its entry in `step_seconds`. */
+Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
+                       const Host *host, int threads, double *step_seconds, Error *error);
+
+const struct Plan *executable_plan(const Executable *executable); /* see schedule/plan.h */
+const Graph *executable_graph(const Executable *executable);      /* lowered and simplified */
 int executable_kernel_count(const Executable *executable);
 bool executable_wants_threads(const Executable *executable);     /* false: `threads` is ignored */
 void executable_print(const Executable *executable, Text *text); /* kernels and memory */

@@ -10,7 +10,7 @@
 /* A few units in the last place of a float32, as the vector math may be off by. */
 static const double ROUNDING = 1e-6;
 
-int64_t shape_count(Shape shape) {
+int64_t generator_count(Shape shape) {
   int64_t count = 1;
   for (int d = 0; d < shape.rank; d++) count *= shape.sizes[d];
   return count;
@@ -146,7 +146,7 @@ Term generator_convert(Generator *generator, Term x, DType dtype) {
 
 static Term make_constant(Generator *generator, Term like) {
   size_t width = dtype_bytes(like.dtype);
-  size_t bytes = (size_t)shape_count(like.shape) * width;
+  size_t bytes = (size_t)generator_count(like.shape) * width;
   char *elements = arena_allocate(&generator->graph->arena, bytes, 1);
   for (size_t offset = 0; elements && offset < bytes; offset += width) {
     element_store(like.dtype, elements + offset, graph_data_element(generator->dice, like.dtype));
@@ -212,7 +212,7 @@ Window generator_window(Generator *generator, Shape whole, bool is_one_to_one) {
   shuffle(dice, order, whole.rank);
   bool permutes = dice_one_in(dice, 2);
   bool may_grow = !is_one_to_one && whole.rank < GENERATOR_MAX_RANK &&
-                  2 * shape_count(whole) <= generator->options->max_elements;
+                  2 * generator_count(whole) <= generator->options->max_elements;
   for (int i = 0; i < whole.rank; i++) {
     int d = permutes ? order[i] : i;
     if (may_grow && window.shape.rank <= i && dice_one_in(dice, 6)) {

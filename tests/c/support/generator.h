@@ -37,7 +37,7 @@ typedef struct Generator {
 #define ARGUMENTS(...)                                                                             \
   (Argument[]){__VA_ARGS__}, (int)(sizeof((Argument[]){__VA_ARGS__}) / sizeof(Argument))
 
-int64_t shape_count(Shape shape);
+int64_t generator_count(Shape shape);
 Shape generator_shape(Generator *generator, int rank);
 DType generator_dtype(Generator *generator);
 Argument generator_list(Generator *generator, const int64_t *integers, int count);

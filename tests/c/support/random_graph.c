@@ -130,7 +130,7 @@ static Term step_reindex(Generator *generator, Term x) {
 }
 
 static Term step_reshape(Generator *generator, Term x) {
-  int64_t left = shape_count(x.shape);
+  int64_t left = generator_count(x.shape);
   if (left == 0) return x;
   x.shape.rank = (int)dice_between(generator->dice, left > 1, GENERATOR_MAX_RANK - 1);
   for (int d = x.shape.rank - 1; d >= 0; d--) {
@@ -143,7 +143,7 @@ static Term step_reshape(Generator *generator, Term x) {
 }
 
 static bool has_room(const Generator *generator, Term x) {
-  return x.shape.rank > 0 && shape_count(x.shape) <= generator->options->max_elements;
+  return x.shape.rank > 0 && generator_count(x.shape) <= generator->options->max_elements;
 }
 
 static Term step_pad(Generator *generator, Term x) {
@@ -201,7 +201,7 @@ static Term make_index(Generator *generator, Shape shape, int dimension, int64_t
 
 static Term step_gather_or_scatter(Generator *generator, Term x) {
   static const char *const WAYS[] = {"set", "add", "maximum", "minimum"};
-  if (x.shape.rank == 0 || shape_count(x.shape) == 0) return x;
+  if (x.shape.rank == 0 || generator_count(x.shape) == 0) return x;
   Shape walked = x.shape;
   int changed = dice_below(generator->dice, walked.rank);
   walked.sizes[changed] = dice_between(generator->dice, 1, walked.sizes[changed] + 1);
@@ -215,7 +215,7 @@ static Term step_gather_or_scatter(Generator *generator, Term x) {
   }
   Term source = generator_match(generator, x.dtype, walked);
   int way = dice_below(generator->dice, COUNT_OF(WAYS));
-  Term like = summed(either(x, source), way == 1 ? shape_count(walked) + 1 : 1);
+  Term like = summed(either(x, source), way == 1 ? generator_count(walked) + 1 : 1);
   return generator_add(generator, OP_SCATTER, like,
                        ARGUMENTS(use(x), indices, use(source), argument_string(WAYS[way])));
 }
@@ -270,7 +270,7 @@ static Term step_order(Generator *generator, Term x) {
 /* x itself if a dense primitive can take it, else a new input. */
 static Term dense_operand(Generator *generator, Term x, int least_rank, int greatest_rank) {
   bool fits =
-      x.shape.rank >= least_rank && x.shape.rank <= greatest_rank && shape_count(x.shape) > 0;
+      x.shape.rank >= least_rank && x.shape.rank <= greatest_rank && generator_count(x.shape) > 0;
   if (fits) return generator_clamp(generator, generator_convert(generator, x, DTYPE_FLOAT32), 2);
   int rank = (int)dice_between(generator->dice, least_rank, greatest_rank);
   return generator_input(generator, DTYPE_FLOAT32, generator_shape(generator, rank));
@@ -278,7 +278,8 @@ static Term dense_operand(Generator *generator, Term x, int least_rank, int grea
 
 /* A size for a new dimension that takes the place of `replaced`. */
 static int64_t new_size(Generator *generator, Term x, int replaced) {
-  int64_t room = generator->options->max_elements * x.shape.sizes[replaced] / shape_count(x.shape);
+  int64_t room =
+      generator->options->max_elements * x.shape.sizes[replaced] / generator_count(x.shape);
   return dice_between(generator->dice, 1, room < 40 ? room + 1 : 40);
 }
 
@@ -320,13 +321,13 @@ static Term step_convolution_or_pool(Generator *generator, Term x) {
   choose_windows(generator, &x.shape, &window, &arguments[1]);
   if (dice_one_in(generator->dice, 3)) {
     arguments[5] = argument_string(dice_one_in(generator->dice, 2) ? "add" : "maximum");
-    return generator_add(generator, OP_POOL, summed(x, shape_count(window)), arguments, 6);
+    return generator_add(generator, OP_POOL, summed(x, generator_count(window)), arguments, 6);
   }
   int64_t groups =
       dice_one_in(generator->dice, 2) ? 1 : dice_between(generator->dice, 1, 2 * x.shape.sizes[1]);
   while (x.shape.sizes[1] % groups != 0) groups--;
   window.sizes[1] = x.shape.sizes[1] / groups;
-  int64_t taps = shape_count(window);
+  int64_t taps = generator_count(window);
   window.sizes[0] = x.shape.sizes[1] = groups * (1 + new_size(generator, x, 1) / (2 * groups));
   Term weight = generator_match(generator, x.dtype, window);
   arguments[1] = use(weight);
@@ -367,7 +368,7 @@ static Term step_require(Generator *generator, Term x) {
   Term holds = x;
   holds.dtype = DTYPE_BOOL;
   holds = generator_add(generator, OP_EQUAL, holds, ARGUMENTS(use(x), use(x)));
-  bool is_check = shape_count(x.shape) == 1;
+  bool is_check = generator_count(x.shape) == 1;
   graph_add_node(generator->graph, is_check ? OP_CHECK : OP_REQUIRE, NULL,
                  (Argument[]){use(holds), argument_string("not a number")}, is_check ? 1 : 2, NULL,
                  0);

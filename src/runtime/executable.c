@@ -1,0 +1,171 @@
+/* The compiler's pipeline, from a captured graph to tasks that are ready to run. */
+#include "runtime/executable.h"
+
+#include "ir/strided.h"
+#include "ir/verify.h"
+#include "lower/lower.h"
+#include "runtime/target.h"
+#include "runtime/task.h"
+#include "runtime/workspace.h"
+#include "schedule/simplify.h"
+
+enum {
+  REGION_NANOSECONDS = 15000, /* of parallel work, below which waking a team costs more */
+  LONG_NANOSECONDS = 100000,  /* above which the host's other threads should get their turn */
+};
+
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+static size_t whole_lines(size_t bytes) {
+  return (bytes + MEMORY_LINE_BYTES - 1) / MEMORY_LINE_BYTES * MEMORY_LINE_BYTES;
+}
+
+static Status create_tasks(Executable *executable, Error *error) {
+  const Plan *plan = &executable->plan;
+  executable->tasks = ARENA_NEW(&executable->arena, Task, plan->steps.count + 1);
+  if (!executable->tasks) return error_no_memory(error);
+  int threads = team_usual_size();
+  for (uint32_t i = 0; i < plan->steps.count; i++) {
+    const Step *step = &plan->steps.items[i];
+    if (task_create(plan, step, threads, &executable->arena, &executable->tasks[i], error)) {
+      error->origin = plan->graph->nodes.items[step->node].origin;
+      return error->status;
+    }
+  }
+  return STATUS_OK;
+}
+
+static Stretch find_stretch(const Executable *executable, int32_t begin) {
+  Stretch stretch = {begin, begin, .first_allocated = NO_BUFFER, .first_released = NO_BUFFER};
+  double all = 0;
+  double parallel = 0;
+  for (; stretch.end < (int32_t)executable->plan.steps.count; stretch.end++) {
+    const Task *task = &executable->tasks[stretch.end];
+    if (task->step->kind == STEP_HOST) break;
+    all += task->nanoseconds;
+    if (task->is_parallel) parallel += task->nanoseconds;
+  }
+  stretch.is_parallel = parallel > REGION_NANOSECONDS;
+  stretch.is_long = all > LONG_NANOSECONDS;
+  return stretch;
+}
+
+/* The host is called only between stretches, so that is where its buffers come and go. */
+static void link_host_buffers(Executable *executable, const uint32_t *stretch_of_step) {
+  for (BufferId id = (BufferId)executable->plan.buffers.count - 1; id >= 0; id--) {
+    const Buffer *buffer = &executable->plan.buffers.items[id];
+    bool is_hosts = buffer->kind == BUFFER_ALLOCATED || buffer->kind == BUFFER_RETURNED;
+    if (!is_hosts || buffer->first_step == NO_STEP) continue;
+    if (buffer->kind == BUFFER_ALLOCATED) {
+      Stretch *first = &executable->stretches.items[stretch_of_step[buffer->first_step]];
+      executable->links[id].next_allocated = first->first_allocated;
+      first->first_allocated = id;
+    }
+    if (!buffer->is_output) {
+      Stretch *last = &executable->stretches.items[stretch_of_step[buffer->last_step]];
+      executable->links[id].next_released = last->first_released;
+      last->first_released = id;
+    }
+  }
+}
+
+static Status create_stretches(Executable *executable, Error *error) {
+  int32_t count = (int32_t)executable->plan.steps.count;
+  uint32_t *stretch_of_step = ARENA_NEW(&executable->arena, uint32_t, (size_t)count + 1);
+  executable->links =
+      ARENA_NEW(&executable->arena, BufferLinks, executable->plan.buffers.count + 1);
+  if (!stretch_of_step || !executable->links) return error_no_memory(error);
+  for (int32_t step = 0; step <= count;) {
+    Stretch stretch = find_stretch(executable, step);
+    for (; step <= stretch.end; step++) stretch_of_step[step] = executable->stretches.count;
+    if (!ARRAY_PUSH(&executable->stretches, stretch)) return error_no_memory(error);
+    executable->wants_threads = executable->wants_threads || stretch.is_parallel;
+  }
+  link_host_buffers(executable, stretch_of_step);
+  return STATUS_OK;
+}
+
+static void lay_out_workspace(Executable *executable) {
+  _Static_assert(sizeof(Strided) >= 2 * sizeof(HostTensor), "a host call uses the same memory");
+  const Plan *plan = &executable->plan;
+  size_t place_count = 0;
+  size_t dense_bytes = 0;
+  for (uint32_t i = 0; i < plan->steps.count; i++) {
+    const Task *task = &executable->tasks[i];
+    place_count = larger(place_count, (size_t)task->step->place_count);
+    if (task->dense) dense_bytes = larger(dense_bytes, dense_scratch_bytes(task->dense));
+    for (int n = 0; n < task->step->kernel.nest_count; n++) {
+      executable->worker_bytes = larger(executable->worker_bytes, task->programs[n].scratch_bytes);
+    }
+  }
+  executable->operands_offset = whole_lines(sizeof(HostTensor) * (size_t)plan->tensor_count);
+  executable->dense_offset =
+      executable->operands_offset + whole_lines(sizeof(Strided) * place_count);
+  executable->arena_offset = executable->dense_offset + whole_lines(dense_bytes);
+  executable->workers_offset = executable->arena_offset + (size_t)plan->arena_bytes;
+}
+
+static Status compile(const Graph *captured, const CompileOptions *options, Executable *executable,
+                      Error *error) {
+  if (graph_verify(captured, error)) return error_note(error, "verify");
+  Graph *lowered = NULL;
+  if (lower_graph(captured, &lowered, error)) return error_note(error, "lower");
+  Status status = simplify_graph(lowered, &executable->graph, error);
+  graph_destroy(lowered);
+  if (status) return error_note(error, "simplify");
+  /* The kernels trust the graph, so a fault in a pass must not reach them. */
+  if (graph_verify(executable->graph, error)) {
+    if (error->status == STATUS_INVALID) error->status = STATUS_INTERNAL;
+    return error_note(error, "verify the simplified graph");
+  }
+  const Target *target = options && options->use_evaluator ? NULL : &TUNED_TARGET;
+  if (plan_create(executable->graph, target, &executable->plan, error)) {
+    return error_note(error, "schedule");
+  }
+  if (create_tasks(executable, error) || create_stretches(executable, error)) {
+    return error_note(error, "bind kernels");
+  }
+  lay_out_workspace(executable);
+  return STATUS_OK;
+}
+
+Status executable_create(const Graph *captured, const CompileOptions *options,
+                         Executable **executable, Error *error) {
+  *executable = memory_allocate(sizeof **executable);
+  if (!*executable) return error_no_memory(error);
+  workspace_add_user();
+  Status status = compile(captured, options, *executable, error);
+  if (status != STATUS_OK) {
+    executable_destroy(*executable);
+    *executable = NULL;
+  }
+  return status;
+}
+
+void executable_destroy(Executable *executable) {
+  if (!executable) return;
+  ARRAY_RELEASE(&executable->stretches);
+  arena_release(&executable->arena);
+  plan_release(&executable->plan);
+  graph_destroy(executable->graph);
+  memory_free(executable);
+  workspace_remove_user();
+}
+
+const Graph *executable_graph(const Executable *executable) { return executable->graph; }
+
+const Plan *executable_plan(const Executable *executable) { return &executable->plan; }
+
+int executable_kernel_count(const Executable *executable) {
+  int count = 0;
+  for (uint32_t i = 0; i < executable->plan.steps.count; i++) {
+    count += step_is_kernel(&executable->plan.steps.items[i]);
+  }
+  return count;
+}
+
+bool executable_wants_threads(const Executable *executable) { return executable->wants_threads; }
+
+void executable_print(const Executable *executable, Text *text) {
+  plan_print(&executable->plan, text);
+}

@@ -1,0 +1,55 @@
+/* The pool of workspaces. It takes no lock, so it is safe across a fork. */
+#include "runtime/workspace.h"
+
+#include <stdatomic.h>
+
+#include "base/memory.h"
+
+enum { POOL_SLOTS = 256 };
+
+/* The first cache line of a block; the workspace follows it. */
+typedef struct Header {
+  size_t bytes;
+} Header;
+
+static _Atomic(Header *) pool[POOL_SLOTS];
+static atomic_long users;
+
+static Header *take_any(void) {
+  for (int slot = 0; slot < POOL_SLOTS; slot++) {
+    if (!atomic_load_explicit(&pool[slot], memory_order_relaxed)) continue;
+    Header *block = atomic_exchange_explicit(&pool[slot], NULL, memory_order_acquire);
+    if (block) return block;
+  }
+  return NULL;
+}
+
+char *workspace_acquire(size_t bytes) {
+  Header *block = take_any();
+  if (!block || block->bytes < bytes) {
+    memory_free(block);
+    block = memory_allocate_aligned(MEMORY_LINE_BYTES + bytes);
+    if (!block) return NULL;
+    block->bytes = bytes;
+  }
+  return (char *)block + MEMORY_LINE_BYTES;
+}
+
+void workspace_release(char *workspace) {
+  Header *block = (Header *)(workspace - MEMORY_LINE_BYTES);
+  for (int slot = 0; slot < POOL_SLOTS; slot++) {
+    Header *empty = NULL;
+    if (atomic_compare_exchange_strong_explicit(&pool[slot], &empty, block, memory_order_release,
+                                                memory_order_relaxed)) {
+      return;
+    }
+  }
+  memory_free(block);
+}
+
+void workspace_add_user(void) { atomic_fetch_add(&users, 1); }
+
+void workspace_remove_user(void) {
+  if (atomic_fetch_sub(&users, 1) != 1) return;
+  for (Header *block = take_any(); block; block = take_any()) memory_free(block);
+}

@@ -1,0 +1,96 @@
+/* A plan: the steps that compute a simplified graph at its recorded sizes, and the memory that they
+ * use. It is plain data, and holds no address; runtime/ runs it. */
+#ifndef STATOR_SCHEDULE_PLAN_H
+#define STATOR_SCHEDULE_PLAN_H
+
+#include "base/text.h"
+#include "schedule/kernel.h"
+
+typedef enum BufferKind {
+  BUFFER_ARENA,    /* lives from its first step to its last, at `offset` in the arena */
+  BUFFER_CONSTANT, /* at `offset` in the plan's constants */
+  BUFFER_INPUT,
+  BUFFER_ALLOCATED, /* by the host, for an output or for a host node's operand */
+  BUFFER_RETURNED,  /* by a host node */
+} BufferKind;
+
+/* A run has a table of tensors: the arena, the constants, the inputs, then the host's buffers. */
+enum { TENSOR_ARENA, TENSOR_CONSTANTS, TENSOR_FIRST_INPUT };
+enum { NO_STEP = -1 };
+
+typedef struct Buffer {
+  BufferKind kind;
+  ValueId value; /* for which it was made; a buffer of the host has its eager strides */
+  int64_t bytes; /* of an arena buffer */
+  int32_t first_step, last_step; /* NO_STEP if unused; the step count means the end of the run */
+  bool is_output;
+  int32_t tensor; /* it begins `offset` bytes into this entry of the table */
+  int64_t offset;
+} Buffer;
+
+/* The placements of a dense step. The first four are the node's operands. On their way out of the
+ * registers its results become clamp(value * scale + shift + residual). */
+typedef enum DensePlace {
+  PLACE_SCALE = 4,
+  PLACE_SHIFT,
+  PLACE_RESIDUAL,
+  PLACE_RESULT,
+  DENSE_PLACE_COUNT
+} DensePlace;
+
+typedef enum StepKind {
+  STEP_FUSED, /* runs `kernel` */
+  STEP_DENSE, /* runs `node`, then any `kernel` on each tile: one nest over [batch, row, column] */
+  STEP_EVALUATE, /* runs `node` on the plain evaluator: operands, then any result */
+  STEP_COPY,     /* copies `value` plainly, from the first placement to the second */
+  STEP_CHECK,    /* a `check` or `require` whose operand fills adjacent bytes */
+  /* Before `node` overwrites part of an input in place, keeps that part, which a failure puts back.
+   * The placements are the target, a scatter's indices, and the copy, with the sizes of `value`. */
+  STEP_SAVE,
+  STEP_HOST, /* the host runs `node`: operands, then results */
+} StepKind;
+
+typedef struct Step {
+  StepKind kind;
+  NodeId node;       /* for a fused step, the producer of its main result */
+  ValueId value;     /* for a dense step, its first operand, less any padding that was folded in */
+  Placement *places; /* over the dimensions of their values; NO_BUFFER if absent */
+  int place_count;
+  Kernel kernel;
+  const Argument *folded_padding; /* the `before` of a pad that a convolution took over, or NULL */
+  float lowest, highest;          /* of a dense step's clamp; infinite if there is none */
+} Step;
+
+typedef struct Plan {
+  const Graph *graph; /* borrowed */
+  Arena arena;
+  ARRAY(Step) steps;
+  ARRAY(Buffer) buffers;
+  ARRAY(char) constants;
+  BufferId *outputs; /* one per output of the graph; NO_BUFFER where it overwrites an input */
+  int32_t tensor_count;
+  int64_t arena_bytes;
+} Plan;
+
+enum { ANY_DIMENSION = -1 };
+
+/* What the scheduler must know of the tuned kernels. */
+typedef struct Target {
+  /* Whether a pointwise node or a reduction may be part of a fused kernel. */
+  bool (*fuses)(const Graph *graph, const Node *node);
+  bool (*accepts)(const Graph *graph, const Step *dense_step);
+  /* The dimension of one of a dense step's places that should have stride 1, or ANY_DIMENSION.
+   * The step need have no placements yet. */
+  int (*preferred_dimension)(const Graph *graph, const Step *dense_step, int place);
+} Target;
+
+/* Pins every size of `graph`. Without a target, each node becomes a step of the plain evaluator.
+ * The plan is to be released whether this succeeds or not. */
+Status plan_create(const Graph *graph, const Target *target, Plan *plan, Error *error);
+void plan_release(Plan *plan);
+
+bool step_is_kernel(const Step *step); /* as opposed to a check, a save or the host's work */
+void plan_print_step(const Plan *plan, const Step *step, Text *text); /* one line, no newline */
+void plan_print(const Plan *plan, Text *text);
+
+#endif
