@@ -87,6 +87,24 @@ static bool find_rule_of_pair(Op op, const Affine *a, const Affine *b, Affine *a
   return affine_is_uniform(b);
 }
 
+static bool find_rule_of_view(const Simplifier *simplifier, const Node *node, const Type *type,
+                              Affine *affine) {
+  const Affine *beneath = simplifier->facts.items[node->arguments[0].value].affine;
+  if (!beneath) return false;
+  if (node->op == OP_REINDEX) {
+    IndexMap map = index_map_read(&node->arguments[1], type);
+    *affine = affine_after(beneath, &map);
+    return true;
+  }
+  Affine position = affine_position(type);
+  IndexMap rule = {1, {*beneath}};
+  IndexMap reshaped = {0};
+  const Type *operand = graph_type(simplifier->graph, node->arguments[0].value);
+  bool is_affine = index_map_through_positions(&position, type, operand, &rule, &reshaped);
+  *affine = reshaped.rows[0];
+  return is_affine;
+}
+
 static bool find_rule(const Simplifier *simplifier, const Node *node, const Type *type,
                       Affine *affine) {
   const Facts *facts = simplifier->facts.items;
@@ -97,12 +115,8 @@ static bool find_rule(const Simplifier *simplifier, const Node *node, const Type
     return true;
   case OP_IOTA: *affine = affine_index(type, (int)arguments[0].integer.hint); return true;
   case OP_CONSTANT: return find_rule_of_constant(type, arguments[0].bytes, affine);
-  case OP_REINDEX: {
-    if (!facts[arguments[0].value].affine) return false;
-    IndexMap map = index_map_read(&arguments[1], type);
-    *affine = affine_after(facts[arguments[0].value].affine, &map);
-    return true;
-  }
+  case OP_REINDEX:
+  case OP_RESHAPE: return find_rule_of_view(simplifier, node, type, affine);
   case OP_ADD:
   case OP_SUBTRACT:
   case OP_MULTIPLY:

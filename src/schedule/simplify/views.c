@@ -1,5 +1,5 @@
-/* Chains of views. In the normal form a view is one `reindex` wherever that can say it, and a
- * `reshape` is left only where it merges dimensions that the value beneath does not walk evenly. */
+/* Chains of views. In the normal form a chain that keeps all elements in their order is one
+ * `reshape`, and any other is one `reindex` if it is affine. */
 #include "schedule/simplify/simplifier.h"
 
 /* The value beneath `x` if that is a `reindex`, else x itself, with the map that leads there. */
@@ -111,6 +111,11 @@ static ValueId make_source(Simplifier *simplifier, const View *view) {
   return NO_VALUE;
 }
 
+static ValueId skip_reshape(const Simplifier *simplifier, ValueId x) {
+  const Argument *reshape = simplifier_match(simplifier, x, OP_RESHAPE);
+  return reshape ? reshape[0].value : x;
+}
+
 static ValueId add_reshape(Simplifier *simplifier, ValueId x, Type type) {
   return simplify_fold_or_intern(simplifier, CANDIDATE(OP_RESHAPE, type, argument_value(x)));
 }
@@ -120,34 +125,22 @@ ValueId simplify_reindex(Simplifier *simplifier, ValueId x, IndexMap map, Type t
   View view = {x, map, type};
   for (int depth = 0; depth < SIMPLIFY_MAX_DEPTH && look_through(simplifier, &view);) depth++;
   Type whole = simplifier_type(simplifier, view.x);
-  if (index_map_keeps_order(&view.map, &type, &whole)) {
-    if (simplify_same_sizes(&type, &whole)) return view.x;
-    const Argument *reshape = simplifier_match(simplifier, view.x, OP_RESHAPE);
-    if (reshape) return add_reshape(simplifier, reshape[0].value, type);
-  }
+  bool keeps_order = index_map_keeps_order(&view.map, &type, &whole);
+  if (keeps_order && simplify_same_sizes(&type, &whole)) return view.x;
   ValueId source = make_source(simplifier, &view);
   if (source != NO_VALUE) return source;
+  if (keeps_order) return add_reshape(simplifier, skip_reshape(simplifier, view.x), type);
   Argument items[INDEX_MAP_MAX_ITEMS];
   Argument arguments[3] = {argument_value(view.x)};
   index_map_write(&view.map, &type, items, &arguments[1]);
   return simplify_fold_or_intern(simplifier, &(Candidate){OP_REINDEX, arguments, 3, type});
 }
 
-/* The value beneath any views of x that only reshape it. The normal form has at most one. */
-static ValueId skip_reshapes(const Simplifier *simplifier, ValueId x) {
-  const Argument *reshape = simplifier_match(simplifier, x, OP_RESHAPE);
-  if (reshape) return reshape[0].value;
-  IndexMap map;
-  ValueId base = open_view(simplifier, x, &map);
-  const Graph *graph = simplifier->graph;
-  return index_map_keeps_order(&map, graph_type(graph, x), graph_type(graph, base)) ? base : x;
-}
-
 ValueId simplify_reshape(Simplifier *simplifier, ValueId x, Type type) {
   Element element;
   if (simplify_same_sizes(&type, graph_type(simplifier->graph, x))) return x;
   if (simplify_is_uniform(simplifier, x, &element)) return simplify_fill(simplifier, type, element);
-  x = skip_reshapes(simplifier, x);
+  x = skip_reshape(simplifier, x);
   View view = {.type = type};
   Affine position = affine_position(&type);
   if (!read_positions(simplifier, &view, &position, x)) return add_reshape(simplifier, x, type);
