@@ -65,7 +65,7 @@ Affine affine_reindex(const Affine *layout, const Argument *starts, const Argume
   return result;
 }
 
-bool affine_equal(const Affine *a, const Affine *b) { return memcmp(a, b, sizeof *a) == 0; }
+bool affine_same(const Affine *a, const Affine *b) { return memcmp(a, b, sizeof *a) == 0; }
 
 LoopSet affine_moving(const Affine *affine) {
   LoopSet loops = 0;
@@ -75,7 +75,7 @@ LoopSet affine_moving(const Affine *affine) {
   return loops;
 }
 
-Interval affine_range(const Affine *affine, const Extents *loops) {
+Interval affine_bounds(const Affine *affine, const Extents *loops) {
   Interval range = {affine->offset, affine->offset};
   for (int k = 0; k < loops->count; k++) {
     int64_t reach = affine->steps[k] * (loops->sizes[k] - 1);
@@ -153,7 +153,7 @@ bool affine_compose(const Extents *loops, const Affine *position, const Extents 
       coordinate.steps[k] = next - coordinate.offset;
       composed.steps[k] += coordinate.steps[k] * strides[d];
     }
-    Interval range = affine_range(&coordinate, loops);
+    Interval range = affine_bounds(&coordinate, loops);
     if (range.lowest < 0 || range.highest >= size) {
       if (split) *split = find_split(loops, &coordinate, size);
       return false;

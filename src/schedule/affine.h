@@ -46,9 +46,9 @@ Affine affine_ordered(const Extents *shape, const int *order);
 Affine affine_reindex(const Affine *layout, const Argument *starts, const Argument *steps,
                       const Extents *shape);
 
-bool affine_equal(const Affine *a, const Affine *b);
+bool affine_same(const Affine *a, const Affine *b);
 LoopSet affine_moving(const Affine *affine);
-Interval affine_range(const Affine *affine, const Extents *loops);
+Interval affine_bounds(const Affine *affine, const Extents *loops);
 /* Lists the loops that move `affine`, from the longest step to the shortest, and counts them. */
 int affine_order(const Affine *affine, int *order);
 /* Whether those loops take each value in [0, count) exactly once, with rising steps. */

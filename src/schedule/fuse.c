@@ -179,7 +179,7 @@ static bool can_overwrite(const Fusion *fusion, int32_t input) {
     for (ExpressionId id = 0; id < nest->expression_count; id++) {
       const Expression *load = &nest->expressions[id];
       if (!expression_has_buffer(load) || load->place.buffer != store->buffer) continue;
-      if (!affine_equal(&load->place.at, &store->at)) return false;
+      if (!affine_same(&load->place.at, &store->at)) return false;
     }
   }
   return true;

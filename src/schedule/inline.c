@@ -152,7 +152,7 @@ static ExpressionId inline_pad(Builder *builder, ValueId value, const Node *node
     if (inner.sizes[d] == shape.sizes[d]) continue;
     Affine coordinate;
     if (!coordinate_of(builder, position, &shape, d, &coordinate)) return NO_EXPRESSION;
-    Interval range = affine_range(&coordinate, &builder->domain.loops);
+    Interval range = affine_bounds(&coordinate, &builder->domain.loops);
     int64_t begin = node->arguments[1].items[d].integer.hint;
     int64_t end = begin + inner.sizes[d];
     if (range.highest < begin || range.lowest >= end || begin == end) {
@@ -174,7 +174,7 @@ static ExpressionId inline_concatenation(Builder *builder, ValueId value, const 
   int dimension = (int)node->arguments[1].integer.hint;
   Affine coordinate;
   if (!coordinate_of(builder, position, &shape, dimension, &coordinate)) return NO_EXPRESSION;
-  Interval range = affine_range(&coordinate, &builder->domain.loops);
+  Interval range = affine_bounds(&coordinate, &builder->domain.loops);
   int64_t begin = 0;
   int64_t end = 0;
   ValueId part = NO_VALUE;
@@ -298,7 +298,7 @@ static bool fold_index(const Builder *builder, ExpressionId index, int64_t size,
                        Affine *at) {
   const Expression *iota = &builder->expressions.items[index];
   if (iota->kind != EXPRESSION_IOTA) return false;
-  Interval range = affine_range(&iota->place.at, &builder->domain.loops);
+  Interval range = affine_bounds(&iota->place.at, &builder->domain.loops);
   if (range.lowest < 0 || range.highest >= size) return false;
   at->offset += iota->place.at.offset * stride;
   for (int k = 0; k < MAX_LOOPS; k++) at->steps[k] += iota->place.at.steps[k] * stride;
@@ -433,7 +433,7 @@ static ExpressionId inline_value(Builder *builder, ValueId value, const Affine *
   ValueInfo *info = enter_nest(builder, value);
   for (int32_t v = info->last_visit; v != NO_VISIT; v = fusion->visits.items[v].previous) {
     const Visit *visit = &fusion->visits.items[v];
-    if (affine_equal(&visit->position, position)) return visit->expression;
+    if (affine_same(&visit->position, position)) return visit->expression;
   }
   ExpressionId id = value != fusion->root && fusion_is_computed(builder->planner, value)
                         ? inline_computed(builder, value, position)

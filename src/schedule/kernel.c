@@ -68,7 +68,7 @@ bool nest_is_identity(const Nest *nest) {
   if (nest->expression_count != 2 || nest->expressions[0].kind != EXPRESSION_LOAD) return false;
   const Placement *from = &nest->expressions[0].place;
   const Placement *to = &nest->expressions[1].place;
-  return from->buffer == to->buffer && affine_equal(&from->at, &to->at);
+  return from->buffer == to->buffer && affine_same(&from->at, &to->at);
 }
 
 /* ---- Loop order ---- */

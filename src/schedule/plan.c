@@ -235,7 +235,7 @@ static bool suits_host(const Planner *planner, ValueId value, const Placement *p
   if (buffer->kind == BUFFER_ARENA || buffer->kind == BUFFER_CONSTANT) return false;
   bool is_number = graph_type(planner->graph, value)->is_number ||
                    graph_type(planner->graph, buffer->value)->is_number;
-  return affine_equal(&eager, &place->at) && (buffer->value == value || !is_number);
+  return affine_same(&eager, &place->at) && (buffer->value == value || !is_number);
 }
 
 /* Gives a new tensor of the host with the value's elements, and drops one use of the value. */

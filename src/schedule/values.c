@@ -147,9 +147,9 @@ void values_store_row_major(Planner *planner, ValueId value) {
   if (info->state == VALUE_PENDING) dense_step_finish(planner);
   Extents shape = planner_shape(planner, value);
   Affine layout = affine_row_major(&shape);
-  if (info->state == VALUE_STORED && affine_equal(&info->place.at, &layout)) return;
+  if (info->state == VALUE_STORED && affine_same(&info->place.at, &layout)) return;
   Affine eager = affine_eager(graph_type(planner->graph, value));
-  bool suits_host = info->is_for_host && affine_equal(&eager, &layout);
+  bool suits_host = info->is_for_host && affine_same(&eager, &layout);
   Placement to =
       values_new_buffer(planner, suits_host ? BUFFER_ALLOCATED : BUFFER_ARENA, value, &layout);
   write_and_bind(planner, value, &to);
