@@ -118,9 +118,9 @@ static ValueId decide_comparison(Simplifier *simplifier, const Candidate *candid
   const Affine *b = simplifier->facts.items[candidate->arguments[1].value].affine;
   if (!a || !b) return NO_VALUE;
   Affine difference = affine_add(*a, -1, b);
-  Range range = affine_range(&difference, &candidate->type);
-  int64_t nearest_zero = range.least > 0 ? range.least : range.greatest < 0 ? range.greatest : 0;
-  const int64_t cases[] = {range.least, nearest_zero, range.greatest};
+  Interval range = affine_range_over(&difference, &candidate->type);
+  int64_t nearest_zero = range.lowest > 0 ? range.lowest : range.highest < 0 ? range.highest : 0;
+  const int64_t cases[] = {range.lowest, nearest_zero, range.highest};
   int64_t true_count = 0;
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     Element operands[] = {{.integer = cases[i]}, {.integer = 0}};

@@ -53,7 +53,7 @@ unsigned simplify_uniform_dimensions(const Simplifier *simplifier, ValueId value
 }
 
 static bool is_small(const Affine *affine, const Type *type) {
-  double reach = fabs((double)affine->start);
+  double reach = fabs((double)affine->offset);
   for (int d = 0; d < type->rank; d++) {
     reach += fabs((double)affine->steps[d]) * (double)(type->sizes[d].hint - 1);
   }
@@ -63,14 +63,14 @@ static bool is_small(const Affine *affine, const Type *type) {
 /* Guesses the rule from the first element and its neighbours, then tests it on all. */
 static bool find_rule_of_constant(const Type *type, const int64_t *elements, Affine *affine) {
   Affine position = affine_position(type);
-  *affine = (Affine){.start = elements[0]};
+  *affine = (Affine){.offset = elements[0]};
   for (int d = 0; d < type->rank; d++) {
     if (__builtin_sub_overflow(elements[position.steps[d]], elements[0], &affine->steps[d]))
       return false;
   }
   if (!is_small(affine, type)) return false;
   for (Cursor at = cursor_over(type); at.is_valid; cursor_advance(&at)) {
-    int64_t expected = affine->start;
+    int64_t expected = affine->offset;
     for (int d = 0; d < type->rank; d++) expected += affine->steps[d] * at.index[d];
     if (*elements++ != expected) return false;
   }
@@ -83,8 +83,8 @@ static bool find_rule_of_pair(Op op, const Affine *a, const Affine *b, Affine *a
     *affine = affine_add(*a, op == OP_ADD ? 1 : -1, b);
     return true;
   }
-  *affine = affine_add((Affine){0}, b->start, a); /* a fill is always on the right */
-  return affine_is_uniform(b);
+  *affine = affine_add((Affine){0}, b->offset, a); /* a fill is always on the right */
+  return !affine_moving(b);
 }
 
 static bool find_rule_of_view(const Simplifier *simplifier, const Node *node, const Type *type,
@@ -96,13 +96,9 @@ static bool find_rule_of_view(const Simplifier *simplifier, const Node *node, co
     *affine = affine_after(beneath, &map);
     return true;
   }
-  Affine position = affine_position(type);
-  IndexMap rule = {1, {*beneath}};
-  IndexMap reshaped = {0};
-  const Type *operand = graph_type(simplifier->graph, node->arguments[0].value);
-  bool is_affine = index_map_through_positions(&position, type, operand, &rule, &reshaped);
-  *affine = reshaped.rows[0];
-  return is_affine;
+  Extents shape = extents_of(graph_type(simplifier->graph, node->arguments[0].value));
+  Extents reshaped = extents_of(type);
+  return affine_reshape(&shape, beneath, &reshaped, affine);
 }
 
 static bool find_rule(const Simplifier *simplifier, const Node *node, const Type *type,
@@ -111,7 +107,7 @@ static bool find_rule(const Simplifier *simplifier, const Node *node, const Type
   const Argument *arguments = node->arguments;
   switch (node->op) {
   case OP_FILL:
-    *affine = (Affine){.start = element_from_number(type->dtype, arguments).integer};
+    *affine = (Affine){.offset = element_from_number(type->dtype, arguments).integer};
     return true;
   case OP_IOTA: *affine = affine_index(type, (int)arguments[0].integer.hint); return true;
   case OP_CONSTANT: return find_rule_of_constant(type, arguments[0].bytes, affine);

@@ -12,7 +12,7 @@
 #define STATOR_SCHEDULE_SIMPLIFY_SIMPLIFIER_H
 
 #include "ir/element.h"
-#include "schedule/simplify/affine.h"
+#include "schedule/simplify/index_map.h"
 
 enum { SIMPLIFY_MAX_DEPTH = 16 };
 

@@ -34,7 +34,7 @@ static bool read_positions(const Simplifier *simplifier, View *view, const Affin
 static bool read_part(const Simplifier *simplifier, View *view, ValueId part,
                       const int64_t *corner) {
   IndexMap moved = view->map;
-  for (int d = 0; d < moved.count; d++) moved.rows[d].start -= corner[d];
+  for (int d = 0; d < moved.count; d++) moved.rows[d].offset -= corner[d];
   if (!index_map_stays_inside(&moved, &view->type, graph_type(simplifier->graph, part)))
     return false;
   view->x = part;
@@ -100,8 +100,8 @@ static ValueId make_source(Simplifier *simplifier, const View *view) {
   const Affine *beneath = simplifier->facts.items[view->x].affine;
   if (!beneath) return NO_VALUE;
   Affine affine = affine_after(beneath, &view->map);
-  if (affine_is_uniform(&affine)) {
-    return simplify_fill(simplifier, view->type, (Element){.integer = affine.start});
+  if (!affine_moving(&affine)) {
+    return simplify_fill(simplifier, view->type, (Element){.integer = affine.offset});
   }
   for (int d = 0; d < view->type.rank; d++) {
     Affine index = affine_index(&view->type, d);

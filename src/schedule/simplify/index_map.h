@@ -1,20 +1,9 @@
-/* Affine functions of an element's index, and the maps between indices that are made of them.
- *
- * A function is used with the type whose indices it takes, which has constant sizes and at least
- * one element. Its step along a dimension of size 1 is 0, so equal functions have equal steps. */
-#ifndef STATOR_SCHEDULE_SIMPLIFY_AFFINE_H
-#define STATOR_SCHEDULE_SIMPLIFY_AFFINE_H
+/* The maps between indices that views make, one affine function per dimension. Each is used with
+ * the type whose indices it takes, which has constant sizes and at least one element. */
+#ifndef STATOR_SCHEDULE_SIMPLIFY_INDEX_MAP_H
+#define STATOR_SCHEDULE_SIMPLIFY_INDEX_MAP_H
 
-#include "ir/graph.h"
-
-typedef struct Affine {
-  int64_t start;
-  int64_t steps[MAX_RANK];
-} Affine;
-
-typedef struct Range {
-  int64_t least, greatest;
-} Range;
+#include "schedule/affine.h"
 
 /* Takes an index of a view to one of the value beneath, whose rank is `count`. */
 typedef struct IndexMap {
@@ -26,9 +15,7 @@ Affine affine_index(const Type *type, int dimension);         /* the index along
 Affine affine_position(const Type *type);                     /* the position in row-major order */
 Affine affine_add(Affine a, int64_t factor, const Affine *b); /* a + factor * b */
 Affine affine_after(const Affine *outer, const IndexMap *inner);
-bool affine_equal(const Affine *a, const Affine *b);
-bool affine_is_uniform(const Affine *affine);
-Range affine_range(const Affine *affine, const Type *type);
+Interval affine_range_over(const Affine *affine, const Type *type);
 
 IndexMap index_map_identity(const Type *type);
 /* From and to the lists of starts and of steps. Writing needs room for INDEX_MAP_MAX_ITEMS. */
@@ -44,7 +31,6 @@ bool index_map_stays_inside(const IndexMap *map, const Type *view, const Type *w
 bool index_map_keeps_order(const IndexMap *map, const Type *view, const Type *whole);
 /* True only if it is one-to-one; false for some maps that are. */
 bool index_map_is_one_to_one(const IndexMap *map, const Type *view);
-bool index_map_moves_along(const IndexMap *map, int dimension);
 
 /* `position` takes the indices of `view` to row-major positions in `middle`, and `beneath` takes
  * the indices of `middle` further. Finds one map that does both, if it can. */
