@@ -160,7 +160,7 @@ def to_fx(text: str) -> fx.GraphModule:
 
 
 def from_fx(graph_module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> str:
-    """Runs an FX graph, and returns the text of what it did. Its own tensors are the last inputs."""
+    """Runs an FX graph and returns the text of what it did. Its own tensors are the last inputs."""
 
     def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         leaves: list[Any] = []

@@ -23,7 +23,7 @@
   X(empty_strided, "empty_strided") \
   X(as_strided, "_C.TensorBase.as_strided") \
   X(copy_in_place, "_C.TensorBase.copy_") \
-  X(set_in_place, "_C.TensorBase.set_") \
+  X(view, "_C.TensorBase.view") \
   X(detach, "_C.TensorBase.detach") \
   X(untyped_storage, "_C.TensorBase.untyped_storage") \
   X(storage_offset, "_C.TensorBase.storage_offset") \

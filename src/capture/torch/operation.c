@@ -276,16 +276,13 @@ static bool record_constant(Operation *operation, PyObject *tensor) {
   Sighting sighting;
   if (!storage_sight(operation->tape, tensor, &sighting)) return false;
   const Geometry *geometry = &sighting.geometry;
-  size_t bytes = geometry_span_bytes(geometry);
   bool is_row_major = geometry_is_dense(geometry);
   for (int d = 1; d < geometry->rank; d++) {
     is_row_major &= geometry->strides[d - 1] >= geometry->strides[d];
   }
-  if (!is_row_major || bytes > INT32_MAX) return refuse(operation, "it wraps foreign memory");
-  Argument elements = {.kind = ARGUMENT_BYTES, .count = (uint32_t)bytes, .bytes = sighting.data};
-  TypeBuffer buffer;
-  ValueId value = graph_add(operation->tape->graph, OP_CONSTANT, &elements, 1,
-                            geometry_type(geometry, &buffer));
+  if (!is_row_major || geometry_span_bytes(geometry) > INT32_MAX)
+    return refuse(operation, "it wraps foreign memory");
+  ValueId value = storage_add_constant(operation->tape, geometry, sighting.data);
   return storage_add_root(operation->tape, &sighting, value) != TAPE_NONE;
 }
 
@@ -338,7 +335,7 @@ static bool commit(Operation *operation, const Result *written, ValueId value) {
   if (has_moved(operation, written)) {
     return storage_add_root(tape, &written->sighting, value) != TAPE_NONE;
   }
-  if (!written->sighting.memory) return true;
+  if (geometry_count(&written->sighting.geometry) == 0) return true;
   return storage_write(tape, written->parent, value, operation->bumps_version);
 }
 
@@ -421,13 +418,14 @@ static bool record_write(Operation *operation) {
 static bool record_view_change(Operation *operation) {
   TapeId id = operation->work->operands.items[0].id;
   const Tracked *before = tape_tensor(operation->tape, id);
+  Result after = {.parent = id};
+  if (!storage_sight(operation->tape, before->object, &after.sighting)) return false;
+  if (is_named(operation, "resize*") && !has_moved(operation, &after)) return true;
   if (before->is_operand || is_named(operation, "set_")) {
     return refuse(operation, "it changes the sizes, strides or storage of a tensor in place");
   }
   if (geometry_count(&before->geometry) == 0) return record_write(operation);
-  Sighting sighting;
-  return storage_sight(operation->tape, before->object, &sighting) &&
-         track_window(operation, &sighting, id);
+  return track_window(operation, &after.sighting, id);
 }
 
 /* Dependence on data. */

@@ -203,6 +203,8 @@ static int read_overload(Overload *overload) {
   PyObject *arguments = library_find(overload->object, "_schema.arguments");
   int status = arguments ? read_parameters(overload, arguments) : -1;
   Py_XDECREF(arguments);
+  /* The tape itself tells a user's tensor that changes shape from a composite's own. */
+  overload->is_residual &= !overload->changes_view;
   overload->is_residual |= overload->parameter_count > MAX_PARAMETERS;
   return status < 0 ? -1 : find_functional(overload);
 }

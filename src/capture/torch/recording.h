@@ -40,7 +40,7 @@ typedef struct Tracked {
 typedef struct Storage {
   TapeId root;
   ValueId contents;
-  const char *memory;     /* the start of PyTorch's storage; NULL for an empty tensor */
+  const char *memory;     /* the start of PyTorch's storage; NULL if that is empty */
   int32_t input;          /* its position among the inputs, or -1 */
   bool is_written;        /* at any time */
   bool pins_offset;       /* an `as_strided` counted from the start of the input's storage */
@@ -139,6 +139,7 @@ TapeId storage_add_view(Tape *tape, const Sighting *sighting, TapeId parent, Val
 
 /* Whether the tensor is its root, element for element. */
 bool storage_is_whole(const Tape *tape, TapeId id);
+ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *data);
 ValueId storage_read(Tape *tape, TapeId id);
 /* `value` has the tensor's geometry and is newer than any other write. */
 bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version);

@@ -20,7 +20,7 @@ bool storage_sight(Tape *tape, PyObject *tensor, Sighting *sighting) {
   sighting->object = tensor;
   sighting->storage_offset = tensor_storage_offset(tensor);
   int64_t skipped = sighting->storage_offset * (int64_t)dtype_bytes(sighting->geometry.dtype);
-  sighting->memory = geometry_count(&sighting->geometry) > 0 ? sighting->data - skipped : NULL;
+  sighting->memory = sighting->data ? sighting->data - skipped : NULL;
   return true;
 }
 
@@ -116,12 +116,24 @@ static ValueId add_window(Tape *tape, TapeId id, ValueId part) {
   return value;
 }
 
+ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *data) {
+  uint32_t bytes = (uint32_t)geometry_span_bytes(geometry);
+  Argument elements = {.kind = ARGUMENT_BYTES, .count = bytes, .bytes = data};
+  TypeBuffer buffer;
+  ValueId value =
+      graph_add(tape->graph, OP_CONSTANT, &elements, 1, geometry_type(geometry, &buffer));
+  if (value == NO_VALUE) tape_out_of_memory(tape);
+  return value;
+}
+
 ValueId storage_read(Tape *tape, TapeId id) {
   Tracked *tensor = tape_tensor(tape, id);
   const Storage *storage = tape_storage(tape, id);
   const Tracked *root = tape_root(tape, id);
   if (storage_is_whole(tape, id)) return storage->contents;
   if (tensor->read_from == storage->contents) return tensor->value;
+  if (geometry_count(&tensor->geometry) == 0)
+    return storage_add_constant(tape, &tensor->geometry, "");
   if (tensor->geometry.dtype != root->geometry.dtype) {
     tape_spoil(tape, TAPE_RESIDUAL, "a view of another dtype is read after a write to its base");
     return NO_VALUE;

@@ -214,7 +214,8 @@ static void admit_operands(Tape *tape, const TapeCall *call) {
     const TapeOperand *operand = &call->operands[i];
     const Tracked *tensor = tape_tensor(tape, operand->id);
     if (tape->has_written && tape->grad_is_enabled && tensor->requires_grad) needs_grad(tape);
-    if (tensor->data && !tensor->was_seen && !reads_metadata_of(call, operand->object)) {
+    bool has_data = tensor->data && geometry_count(&tensor->geometry) > 0;
+    if (has_data && !tensor->was_seen && !reads_metadata_of(call, operand->object)) {
       tape_spoil(tape, TAPE_SIZED, "it reads the data of a tensor");
     }
   }

@@ -162,6 +162,15 @@ static const char *explain_keys(PyObject *tensor) {
   return "a tensor is sparse, nested, quantized or wrapped";
 }
 
+/* DLPack gives no address for an empty tensor, though it may be a view. */
+static char *place_of_empty(PyObject *tensor, DType dtype) {
+  PyObject *storage = PyObject_CallOneArg(library.untyped_storage, tensor);
+  uint64_t address = word_result(storage ? PyObject_CallMethod(storage, "data_ptr", NULL) : NULL);
+  Py_XDECREF(storage);
+  if (address) address += (uint64_t)tensor_storage_offset(tensor) * dtype_bytes(dtype);
+  return (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
 const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
   uint64_t set = read_keys(tensor);
   if (set != keys.ordinary && set != keys.inference) return explain_keys(tensor);
@@ -176,8 +185,9 @@ const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
     geometry->sizes[d] = description.sizes[d];
     geometry->strides[d] = description.strides[d];
   }
-  *data = first_element(&description);
-  return *data || geometry_count(geometry) == 0 ? NULL : "a tensor has no memory";
+  bool is_empty = geometry_count(geometry) == 0;
+  *data = is_empty ? place_of_empty(tensor, geometry->dtype) : first_element(&description);
+  return *data || is_empty ? NULL : "a tensor has no memory";
 }
 
 char *tensor_data(PyObject *tensor) {
@@ -264,8 +274,8 @@ PyObject *tensor_allocate(PyObject *packed) {
   return tensor;
 }
 
-PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset) {
-  PyObject *start = PyLong_FromLongLong(tensor_storage_offset(base) + offset);
+static PyObject *view_of_storage(PyObject *base, PyObject *packed, int64_t storage_offset) {
+  PyObject *start = PyLong_FromLongLong(storage_offset);
   if (!start) return NULL;
   PyObject *arguments[] = {base, PyTuple_GET_ITEM(packed, 0), PyTuple_GET_ITEM(packed, 1), start};
   PyObject *view = PyObject_Vectorcall(library.as_strided, arguments, COUNT_OF(arguments), NULL);
@@ -273,21 +283,19 @@ PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset) {
   return view;
 }
 
+PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset) {
+  return view_of_storage(base, packed, tensor_storage_offset(base) + offset);
+}
+
+/* An empty view at the start of the storage can take any dtype, whatever the strides of `base`. */
 PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed, DType dtype,
                              int64_t byte_offset) {
   byte_offset += tensor_storage_offset(base) * (int64_t)dtype_bytes(base_dtype);
-  long long offset = byte_offset / (int64_t)dtype_bytes(dtype);
-  PyObject *nothing = tensor_pack_geometry(&(Geometry){.dtype = dtype, .rank = 1});
-  PyObject *shell = nothing ? tensor_allocate(nothing) : NULL;
-  PyObject *storage = shell ? PyObject_CallOneArg(library.untyped_storage, base) : NULL;
-  PyObject *view = NULL;
-  if (storage) {
-    view = PyObject_CallFunction(library.set_in_place, "OOLOO", shell, storage, offset,
-                                 PyTuple_GET_ITEM(packed, 0), PyTuple_GET_ITEM(packed, 1));
-  }
-  Py_XDECREF(nothing);
-  Py_XDECREF(shell);
-  Py_XDECREF(storage);
+  PyObject *view = PyObject_CallFunction(library.as_strided, "O(i)(i)i", base, 0, 1, 0);
+  if (view)
+    Py_SETREF(view, PyObject_CallFunctionObjArgs(library.view, view, library.dtypes[dtype], NULL));
+  if (view)
+    Py_SETREF(view, view_of_storage(view, packed, byte_offset / (int64_t)dtype_bytes(dtype)));
   return view;
 }
 

@@ -9,7 +9,7 @@
 int tensor_initialize(void);
 
 /* Describes a strided CPU tensor with nothing between its memory and its values. Otherwise returns
- * why it is not one. Never raises. */
+ * why it is not one. An empty tensor's data is where its first element would be. Never raises. */
 const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data);
 
 /* These three never raise. */
@@ -24,7 +24,7 @@ PyObject *tensor_pack_geometry(const Geometry *geometry);
 PyObject *tensor_allocate(PyObject *packed);
 /* A view whose first element is `offset` elements after that of `base`. */
 PyObject *tensor_view(PyObject *base, PyObject *packed, int64_t offset);
-/* The same for a view of another dtype, which autograd does not know to be one. */
+/* The same for a view of another dtype. */
 PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed, DType dtype,
                              int64_t byte_offset);
 
