@@ -221,6 +221,12 @@ static void admit_operands(Tape *tape, const TapeCall *call) {
   }
 }
 
+/* Under any dispatch mode this function forgets to write its `out`. */
+static bool is_broken_by_modes(const TapeCall *call) {
+  return call->keyword_names && call->operand_count > 1 &&
+         strcmp(classify_name(call->callable), "linalg_matrix_rank") == 0;
+}
+
 static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_number) {
   Invocation invocation;
   if (!tape->autocasts && binder_bind_call(call, &invocation)) {
@@ -229,7 +235,7 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
     Py_XDECREF(invocation.gathered);
     return result;
   }
-  if (has_number || binder_is_required(call->callable)) {
+  if (has_number || binder_is_required(call->callable) || is_broken_by_modes(call)) {
     tape_spoil(tape, TAPE_RESIDUAL, "the operator cannot be recorded with these arguments");
     return tape_run_plainly(call);
   }
