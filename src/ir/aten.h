@@ -369,6 +369,7 @@
   R(X, MAX_DIM, "max.dim", "T i b", extreme_and_place, OP_REDUCE_MAXIMUM) \
   R(X, MIN_DIM, "min.dim", "T i b", extreme_and_place, OP_REDUCE_MINIMUM) \
   R(X, VAR_CORRECTION, "var.correction", "T [i]? n? b", spread, 0) \
+  R(X, VAR_DIM, "var.dim", "T [i]? b b", spread, 0) \
   R(X, STD_CORRECTION, "std.correction", "T [i]? n? b", spread, SPREAD_ROOT) \
   R(X, VAR_MEAN_CORRECTION, "var_mean.correction", "T [i]? n? b", spread, SPREAD_WITH_MEAN) \
   R(X, STD_MEAN_CORRECTION, "std_mean.correction", "T [i]? n? b", spread, SPREAD_ROOT | SPREAD_WITH_MEAN) \
@@ -487,12 +488,14 @@
   R(X, UPSAMPLE_NEAREST1D, "upsample_nearest1d.default", "T [i] f?", resample_nearest, false) \
   R(X, UPSAMPLE_NEAREST2D, "upsample_nearest2d.default", "T [i] f? f?", resample_nearest, false) \
   R(X, UPSAMPLE_NEAREST3D, "upsample_nearest3d.default", "T [i] f? f? f?", resample_nearest, false) \
+  R(X, UPSAMPLE_NEAREST2D_VEC, "upsample_nearest2d.vec", "T [i]? [f]?", resample_nearest, false) \
   R(X, _UPSAMPLE_NEAREST_EXACT1D, "_upsample_nearest_exact1d.default", "T [i] f?", resample_nearest, true) \
   R(X, _UPSAMPLE_NEAREST_EXACT2D, "_upsample_nearest_exact2d.default", "T [i] f? f?", resample_nearest, true) \
   R(X, _UPSAMPLE_NEAREST_EXACT3D, "_upsample_nearest_exact3d.default", "T [i] f? f? f?", resample_nearest, true) \
   R(X, UPSAMPLE_LINEAR1D, "upsample_linear1d.default", "T [i] b f?", resample, 2) \
   R(X, UPSAMPLE_BILINEAR2D, "upsample_bilinear2d.default", "T [i] b f? f?", resample, 2) \
   R(X, UPSAMPLE_TRILINEAR3D, "upsample_trilinear3d.default", "T [i] b f? f? f?", resample, 2) \
+  R(X, UPSAMPLE_BILINEAR2D_VEC, "upsample_bilinear2d.vec", "T [i]? b [f]?", resample, 2) \
   R(X, UPSAMPLE_BICUBIC2D, "upsample_bicubic2d.default", "T [i] b f? f?", resample, 4) \
   R(X, _UPSAMPLE_BILINEAR2D_AA, "_upsample_bilinear2d_aa.default", "T [i] b f? f?", resample_antialiased, 2) \
   R(X, _UPSAMPLE_BICUBIC2D_AA, "_upsample_bicubic2d_aa.default", "T [i] b f? f?", resample_antialiased, 4) \
@@ -510,6 +513,15 @@
   R(X, NLL_LOSS_FORWARD, "nll_loss_forward.default", "T T T? i i", negative_log_likelihood, 0) \
   R(X, NLL_LOSS2D_FORWARD, "nll_loss2d_forward.default", "T T T? i i", negative_log_likelihood, 0) \
   R(X, MULTI_MARGIN_LOSS, "multi_margin_loss.default", "T T n n T? i", multi_margin_loss, 0) \
+  \
+  /* Gradients */ \
+  R(X, CONVOLUTION_BACKWARD, "convolution_backward.default", "T T T [i]? [i] [i] [i] b [i] i [b]", convolution_gradients, 0) \
+  R(X, NATIVE_LAYER_NORM_BACKWARD, "native_layer_norm_backward.default", "T T [i] T T T? T? [b]", layer_norm_gradients, 0) \
+  R(X, NATIVE_GROUP_NORM_BACKWARD, "native_group_norm_backward.default", "T T T T T? i i i i [b]", group_norm_gradients, 0) \
+  R(X, EMBEDDING_DENSE_BACKWARD, "embedding_dense_backward.default", "T T i i b", embedding_gradient, 0) \
+  R(X, MAX_POOL2D_WITH_INDICES_BACKWARD, "max_pool2d_with_indices_backward.default", "T T [i] [i] [i] [i] b T", max_pool_gradient, 2) \
+  R(X, AVG_POOL2D_BACKWARD, "avg_pool2d_backward.default", "T T [i] [i] [i] b b i?", average_pool_gradient, 2) \
+  R(X, _ADAPTIVE_AVG_POOL2D_BACKWARD, "_adaptive_avg_pool2d_backward.default", "T T", adaptive_average_pool_gradient, 2) \
   \
   /* Lists of tensors */ \
   R(X, _FOREACH_ADD_SCALAR, "_foreach_add.Scalar", "[T] n", foreach, OP_ATEN_ADD_TENSOR) \

@@ -10,8 +10,8 @@ static ValueId clamp_to_six(Builder *b, ValueId x) {
 ValueId lower_relu6(Builder *b) { return clamp_to_six(b, argument_operand(b, 0)); }
 
 ValueId rule_gelu(Builder *b, ValueId x) {
-  ValueId half = scale(b, x, 0.5);
-  return multiply(b, half, shift(b, unary(b, OP_ERF, scale(b, x, sqrt(0.5))), 1));
+  ValueId half = like(b, x, 0.5);
+  return multiply(b, x, multiply_add(b, unary(b, OP_ERF, scale(b, x, sqrt(0.5))), half, half));
 }
 
 /* The approximation x / 2 * (1 + tanh(u)) is x * sigmoid(2 u), which is shorter. */

@@ -58,7 +58,7 @@ ValueId argument_parameter(Builder *b, int position, ValueId x) {
 /* Whether a number is one that eager converts to `dtype` without complaint. It may say no to a
  * few that eager accepts, which only sends that call to eager. */
 static ValueId number_fits(Builder *b, ValueId number, DType dtype) {
-  if (dtype_category(dtype) == DTYPE_FLOATING) {
+  if (dtype_is_floating(dtype)) {
     ValueId size = absolute(b, build_convert(b, number, DTYPE_FLOAT64));
     ValueId limit = like(b, size, build_largest_finite(dtype));
     return invert(b, both(b, less(b, limit, size), less(b, size, like(b, size, INFINITY))));
@@ -73,7 +73,7 @@ ValueId argument_scalar_as(Builder *b, int position, DType dtype) {
   DType own = argument_eager_type(b, position)->dtype;
   bool always_fits = own == dtype || own == DTYPE_BOOL || dtype == DTYPE_BOOL;
   if (argument_at(b, position)->kind == ARGUMENT_VALUE && !always_fits) {
-    bool is_real = dtype_category(own) == DTYPE_FLOATING;
+    bool is_real = dtype_is_floating(own);
     ValueId number = argument_tensor_as(b, position, is_real ? DTYPE_FLOAT64 : DTYPE_INT64);
     build_require(b, number_fits(b, number, dtype), "a number does not fit its dtype");
   }

@@ -60,7 +60,7 @@ static inline Shape result_shape(const Builder *b, int index) {
   return shape_from(result_type(b, index)->sizes, result_type(b, index)->rank);
 }
 static inline bool result_is_used(const Builder *b, int index) {
-  return index < b->node->result_count && b->used[b->node->first_result + index];
+  return index >= 0 && index < b->node->result_count && b->used[b->node->first_result + index];
 }
 /* Drops or adds the dimensions of size 1 in which x differs from a result. */
 static inline ValueId result_reshape(Builder *b, int index, ValueId x) {
@@ -70,9 +70,16 @@ static inline ValueId result_reshape(Builder *b, int index, ValueId x) {
 static inline void result_give(Builder *b, int index, ValueId x) {
   if (result_is_used(b, index)) b->lowered[b->node->first_result + index] = x;
 }
+/* What was given as the first result, for a rule that gives them all alike. */
+static inline ValueId result_first(const Builder *b) {
+  return result_is_used(b, 0) ? b->lowered[b->node->first_result] : NO_VALUE;
+}
 static inline void result_give_reshaped(Builder *b, int index, ValueId x) {
   if (result_is_used(b, index)) result_give(b, index, result_reshape(b, index, x));
 }
+/* For an operator that eager accumulates in the result's own dtype: whether the roundings on the
+ * way add up to more than a decomposition may differ by. */
+static inline bool result_drifts_in_eager(const Builder *b) { return is_half(result_dtype(b)); }
 /* Rounds as storing a result would, between two steps of an operator that eager runs apart. */
 static inline ValueId result_round(Builder *b, ValueId x) {
   return build_convert(b, x, result_dtype(b));

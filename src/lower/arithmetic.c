@@ -1,9 +1,7 @@
 /* Arithmetic, comparisons and logic, element by element. */
 #include "lower/rules.h"
 
-static bool is_result_floating(const Builder *b) {
-  return dtype_category(result_dtype(b)) == DTYPE_FLOATING;
-}
+static bool is_result_floating(const Builder *b) { return dtype_is_floating(result_dtype(b)); }
 
 ValueId lower_unary(Builder *b) { return unary(b, b->variant, argument_operand(b, 0)); }
 
@@ -140,20 +138,17 @@ ValueId rule_power(Builder *b, ValueId x, double exponent) {
   double size = fabs(exponent);
   if (!(size <= LARGEST_EXPANDED_EXPONENT) || 2 * size != floor(2 * size))
     return binary(b, OP_POWER, x, like(b, x, exponent));
-  ValueId power = NO_VALUE;
-  if (size == 0.5) {
-    power = unary(b, OP_SQRT, x);
-  } else if (size == floor(size)) {
-    power = power_by_squaring(b, x, (uint64_t)size);
-  } else {
-    /* `pow` takes minus infinity, and no other negative number, as positive; it loses the sign of
-     * zero too. */
-    ValueId base = choose(b, equals(b, x, -INFINITY), like(b, x, INFINITY), x);
-    ValueId product = power_by_squaring(b, base, (uint64_t)size);
-    power = multiply(b, product, unary(b, OP_SQRT, base));
-    if ((uint64_t)size % 2 == 0) power = absolute(b, power);
+  uint64_t whole = (uint64_t)size;
+  if (size == 0.5 || size == (double)whole) {
+    ValueId power = size == 0.5 ? unary(b, OP_SQRT, x) : power_by_squaring(b, x, whole);
+    return exponent < 0 ? reciprocal(b, power) : power;
   }
-  return exponent < 0 ? reciprocal(b, power) : power;
+  /* `pow` takes minus zero and minus infinity as positive. Both forms leave of these only minus
+   * zero, whose root is itself. */
+  ValueId base = exponent < 0 ? reciprocal(b, shift(b, x, 0))
+                              : choose(b, equals(b, x, -INFINITY), like(b, x, INFINITY), x);
+  ValueId power = multiply(b, power_by_squaring(b, base, whole), unary(b, OP_SQRT, base));
+  return whole % 2 == 0 ? absolute(b, power) : power;
 }
 
 ValueId lower_power(Builder *b) {
@@ -216,8 +211,8 @@ static ValueId bounded(Builder *b, Op op, ValueId x, int position) {
       return decline(b);
   }
   if (!argument_eager_type(b, position)->is_number)
-    return binary(b, op, x, argument_operand(b, position));
-  return binary(b, op, x, argument_scalar_as(b, position, result_dtype(b)));
+    return binary(b, op, argument_operand(b, position), x);
+  return binary(b, op, argument_scalar_as(b, position, result_dtype(b)), x);
 }
 
 ValueId lower_clamp(Builder *b) {

@@ -5,6 +5,8 @@
 #include <float.h>
 #include <string.h>
 
+#include "ir/verify/rules.h"
+
 const Type *build_type(const Builder *b, ValueId x) {
   static const Type missing = {.dtype = DTYPE_FLOAT32};
   return x == NO_VALUE ? &missing : graph_type(b->graph, x);
@@ -30,7 +32,10 @@ ValueId build_node(Builder *b, Op op, const Argument *arguments, int count, DTyp
   Argument zero = argument_integer(0);
   ValueId result = shape_is_empty(b, shape) ? graph_add(b->graph, OP_FILL, &zero, 1, type)
                                             : graph_add(b->graph, op, arguments, count, type);
-  return result == NO_VALUE ? decline(b) : result;
+  /* Eager has validated a recorded node, but not one that was read from a file. */
+  if (result == NO_VALUE || verify_primitive(b->graph, graph_producer(b->graph, result)))
+    return decline(b);
+  return result;
 }
 
 Argument build_list(Shape list, Argument *items) {
@@ -51,7 +56,6 @@ ValueId build_fill(Builder *b, DType dtype, Shape shape, Argument number) {
 }
 
 ValueId build_iota(Builder *b, Shape shape, int axis) {
-  if (axis < 0 || axis >= shape.rank) return decline(b);
   Argument dimension = argument_integer(axis);
   return build_node(b, OP_IOTA, &dimension, 1, DTYPE_INT64, shape);
 }
@@ -69,13 +73,13 @@ static int64_t highest_integer(DType dtype) {
 }
 
 Argument build_lowest(DType dtype) {
-  if (dtype_category(dtype) == DTYPE_FLOATING) return argument_float(-INFINITY);
+  if (dtype_is_floating(dtype)) return argument_float(-INFINITY);
   bool is_signed = dtype != DTYPE_BOOL && dtype != DTYPE_UINT8;
   return argument_integer(is_signed ? -highest_integer(dtype) - 1 : 0);
 }
 
 Argument build_highest(DType dtype) {
-  if (dtype_category(dtype) == DTYPE_FLOATING) return argument_float(INFINITY);
+  if (dtype_is_floating(dtype)) return argument_float(INFINITY);
   return argument_integer(highest_integer(dtype));
 }
 
@@ -106,17 +110,11 @@ static Op as_logic(Op op) {
   }
 }
 
-static bool accepts(Op op, DType dtype) {
-  unsigned flags = op_info(op)->flags;
-  return !(flags & (dtype_category(dtype) == DTYPE_FLOATING ? OP_INTEGRAL : OP_FLOATING));
-}
-
 ValueId build_pointwise(Builder *b, Op op, const ValueId *operands, int count) {
   int first_datum = op == OP_SELECT ? 1 : 0;
   DType dtype = dtype_of(b, operands[count - 1]);
   if (op != OP_SELECT || dtype != dtype_of(b, operands[1])) dtype = opmath(dtype);
-  if (!accepts(op, dtype)) return decline(b);
-  if (op == OP_SELECT && dtype_of(b, operands[0]) != DTYPE_BOOL) return decline(b);
+
   Shape shape = shape_of(b, operands[0]);
   for (int i = 1; i < count; i++) shape = shape_broadcast(b, shape, shape_of(b, operands[i]));
 
@@ -421,7 +419,7 @@ ValueId build_scan(Builder *b, ValueId x, int axis, const char *how) {
 }
 
 ValueId build_sort_order(Builder *b, ValueId x, int axis, bool descending, Size count) {
-  if (below(b, size_of(b, x, axis), count)) return decline(b);
+
   Argument arguments[] = {argument_value(widen(b, x)), argument_integer(axis),
                           argument_boolean(descending)};
   Shape shape = shape_with(b, shape_of(b, x), axis, count);

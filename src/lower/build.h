@@ -8,6 +8,7 @@
 
 #include <math.h>
 
+#include "ir/element.h"
 #include "ir/graph.h"
 
 typedef struct Builder {
@@ -105,7 +106,7 @@ static inline Size size_of(const Builder *b, ValueId x, int axis) {
 static inline Size count_of(Builder *b, ValueId x) { return shape_count(b, shape_of(b, x)); }
 static inline Axes all_axes(const Builder *b, ValueId x) { return axes_between(0, rank_of(b, x)); }
 static inline bool is_floating(const Builder *b, ValueId x) {
-  return dtype_category(dtype_of(b, x)) == DTYPE_FLOATING;
+  return dtype_is_floating(dtype_of(b, x));
 }
 static inline bool is_half(DType dtype) {
   return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16;
@@ -201,9 +202,10 @@ static inline ValueId reciprocal(Builder *b, ValueId x) { return divide(b, like(
 static inline ValueId reciprocal_root(Builder *b, ValueId x) {
   return reciprocal(b, unary(b, OP_SQRT, x));
 }
-static inline ValueId rectify(Builder *b, ValueId x) { return maximum(b, x, like(b, x, 0)); }
+/* A tie gives the second operand, so these keep the sign of a zero, as eager does. */
+static inline ValueId rectify(Builder *b, ValueId x) { return maximum(b, like(b, x, 0), x); }
 static inline ValueId clamp(Builder *b, ValueId x, ValueId low, ValueId high) {
-  return minimum(b, maximum(b, x, low), high);
+  return minimum(b, high, maximum(b, low, x));
 }
 static inline ValueId equals(Builder *b, ValueId x, double number) {
   return equal(b, x, like(b, x, number));

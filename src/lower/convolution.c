@@ -74,6 +74,7 @@ static ValueId interleave_phases(Builder *b, ValueId y, Shape stride) {
  * phases are computed as channels and then interleaved: no zeros are put between the inputs. */
 static ValueId convolve_transposed(Builder *b, ValueId x, ValueId weight, const Convolution *how,
                                    Shape shape) {
+  if (result_drifts_in_eager(b)) return decline(b);
   ValueId spread = spread_kernel(b, weight, how);
   bool has_zero_taps = !same(b, count_of(b, spread), count_of(b, weight));
   if (has_zero_taps && is_floating(b, x))
@@ -112,6 +113,40 @@ ValueId lower_convolution(Builder *b) {
                             : convolve(b, x, weight, &how, shape);
   if (argument_given(b, 2)) y = add(b, y, build_place(b, argument_parameter(b, 2, y), shape, 1));
   return result_reshape(b, 0, y);
+}
+
+/* The gradient of the weight of a convolution from x to y is itself one, of x by y, over the batch
+ * instead of the channels, and with stride and dilation exchanged. */
+static ValueId correlate(Builder *b, ValueId x, ValueId y, const Convolution *how, Shape weight) {
+  Size inputs = weight.sizes[1];
+  Shape batched = shape_with(b, shape_of(b, x), 0, inputs);
+  batched = shape_with(b, batched, 1, times(b, how->groups, size_of(b, x, 0)));
+  x = build_transpose(b, unflatten(b, x, 1, SHAPE(how->groups, inputs)), 0, 2);
+  Convolution exchanged = {how->dilation, how->padding, how->stride, how->groups};
+  Shape shape = shape_with(b, shape_with(b, weight, 1, weight.sizes[0]), 0, inputs);
+  y = convolve(b, build_reshape(b, x, batched), build_transpose(b, y, 0, 1), &exchanged, shape);
+  return build_transpose(b, y, 0, 1);
+}
+
+ValueId lower_convolution_gradients(Builder *b) {
+  ValueId gradient = argument_tensor(b, 0);
+  ValueId x = argument_tensor(b, 1);
+  ValueId weight = argument_tensor(b, 2);
+  int spatial = rank_of(b, weight) - 2;
+  if (spatial < 1 || spatial > 3 || rank_of(b, x) != spatial + 2) return decline(b);
+  Convolution how = {argument_spatial(b, 4, spatial), argument_spatial(b, 5, spatial),
+                     argument_spatial(b, 6, spatial), argument_length(b, 9)};
+  bool is_transposed = argument_flag(b, 7);
+  Gradients gradients = rule_gradients_wanted(b, 10);
+  if (gradients.input >= 0)
+    result_give(b, gradients.input,
+                is_transposed ? convolve(b, gradient, weight, &how, shape_of(b, x))
+                              : convolve_transposed(b, gradient, weight, &how, shape_of(b, x)));
+  result_give(b, gradients.weight,
+              correlate(b, is_transposed ? gradient : x, is_transposed ? x : gradient, &how,
+                        shape_of(b, weight)));
+  result_give_reshaped(b, gradients.bias, sum(b, gradient, all_axes(b, gradient) & ~axis_bit(1)));
+  return result_first(b);
 }
 
 /* Patches */

@@ -13,7 +13,7 @@ ValueId lower_full(Builder *b) {
 
 /* The variant is the number of leading arguments: the end, a start before it, a step after it. */
 ValueId lower_arange(Builder *b) {
-  bool is_real = dtype_category(result_dtype(b)) == DTYPE_FLOATING;
+  bool is_real = dtype_is_floating(result_dtype(b));
   DType wide = is_real ? DTYPE_FLOAT64 : DTYPE_INT64;
   ValueId x = count_up(b, shape_count(b, result_shape(b, 0)));
   if (b->variant == 3 && !argument_is_number(b, 2, 1))
@@ -38,8 +38,7 @@ static ValueId evenly_spaced(Builder *b, DType end_dtype) {
 }
 
 ValueId lower_linspace(Builder *b) {
-  /* Eager rounds each step of a half type, and how depends on its vector width. */
-  if (is_half(result_dtype(b))) return decline(b);
+  if (result_drifts_in_eager(b)) return decline(b);
   return result_round(b, evenly_spaced(b, result_dtype(b)));
 }
 

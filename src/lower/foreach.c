@@ -23,5 +23,5 @@ ValueId lower_foreach(Builder *b) {
     if (!shape_is_empty(b, result_shape(b, 0))) result_give(b, 0, rule_apply(b, op));
   }
   b->node = whole;
-  return b->lowered[whole->first_result];
+  return result_first(b);
 }

@@ -71,6 +71,7 @@ ValueId lower_masked_index(Builder *b) {
 }
 
 ValueId lower_masked_accumulate(Builder *b) {
+  if (result_drifts_in_eager(b)) return decline(b);
   ValueId x = argument_tensor(b, 0);
   Subscript at = subscript(b, x, 2, true);
   ValueId values = keep_where(b, argument_tensor(b, 1), argument_tensor(b, 3));
@@ -102,6 +103,7 @@ ValueId lower_index_put(Builder *b) {
   }
   if (tensors == 1 && is_mask(b, given[last]))
     return put_under_mask(b, x, given[last], last, values);
+  if (argument_flag(b, 3) && result_drifts_in_eager(b)) return decline(b);
   Subscript at = subscript(b, x, 1, false);
   return build_scatter(b, x, at.indices, build_broadcast(b, values, at.shape),
                        argument_flag(b, 3) ? "add" : "set");
@@ -239,6 +241,7 @@ ValueId lower_take(Builder *b) {
 }
 
 ValueId lower_put(Builder *b) {
+  if (argument_flag(b, 3) && result_drifts_in_eager(b)) return decline(b);
   Write write = {.x = flatten(b, argument_tensor(b, 0))};
   write.index = wrap_index(b, flatten(b, argument_tensor(b, 1)), count_of(b, write.x));
   write.source = flatten(b, argument_tensor(b, 2));
@@ -256,19 +259,23 @@ ValueId lower_masked_scatter(Builder *b) {
                 argument_tensor(b, 0));
 }
 
-/* The variant is the number of spatial dimensions. */
-ValueId lower_max_unpool(Builder *b) {
-  ValueId x = argument_tensor(b, 0);
-  Size planes = shape_count(b, shape_part(b, shape_of(b, x), 0, rank_of(b, x) - b->variant));
-  Shape given = SHAPE(planes, over(b, count_of(b, x), planes));
-  Shape wanted = SHAPE(planes, over(b, shape_count(b, result_shape(b, 0)), planes));
-  Write write = {.x = zeros(b, dtype_of(b, x), wanted), .axis = 1};
-  write.index = build_reshape(b, argument_tensor(b, 1), given);
-  write.source = build_reshape(b, x, given);
-  return finish(b, write, "set");
-}
+/* Embeddings */
 
-/* Embedding bags */
+ValueId lower_embedding_gradient(Builder *b) {
+  Shape shape = result_shape(b, 0);
+  ValueId indices = flatten(b, argument_tensor_as(b, 1, DTYPE_INT64));
+  Shape given = SHAPE(count_of(b, indices), shape.sizes[1]);
+  ValueId rows = build_reshape(b, argument_operand(b, 0), given);
+  if (argument_flag(b, 4)) {
+    ValueId blank = zeros(b, dtype_of(b, rows), SHAPE(shape.sizes[0]));
+    ValueId uses = build_scatter(b, blank, &indices, like(b, indices, 1), "add");
+    rows = divide(b, rows, build_unsqueeze(b, build_take(b, uses, 0, indices), 1));
+  }
+  Write write = {zeros(b, dtype_of(b, rows), shape), build_place(b, indices, given, 0), rows, 0};
+  ValueId is_padding = equal(b, write.index, size_like(b, write.index, argument_length(b, 3)));
+  write.source = zero_where(b, is_padding, rows);
+  return combine(b, write, "add");
+}
 
 enum { BAG_SUM, BAG_MEAN, BAG_MAXIMUM };
 

@@ -47,6 +47,7 @@ ValueId lower_binary_cross_entropy(Builder *b) {
 }
 
 ValueId lower_binary_cross_entropy_of_logits(Builder *b) {
+  if (result_drifts_in_eager(b)) return decline(b);
   ValueId x = argument_operand(b, 0);
   ValueId target = argument_operand(b, 1);
   ValueId yes = rule_log_sigmoid(b, x);

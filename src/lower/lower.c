@@ -34,7 +34,6 @@ static ValueId with_eager_type(Builder *b, ValueId captured) {
   return graph_add(b->graph, OP_RESHAPE, &operand, 1, *wanted);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the lists of one argument nest
 static const Argument *translate_arguments(Builder *b, Arena *scratch, const Argument *arguments,
                                            uint32_t count, bool for_host) {
   Argument *copy = ARENA_NEW(scratch, Argument, count + 1);

@@ -112,6 +112,68 @@ ValueId lower_native_group_norm(Builder *b) {
   return group_norm(b, argument_length(b, 6), 1, argument_real(b, 7));
 }
 
+Gradients rule_gradients_wanted(Builder *b, int position) {
+  Shape mask = argument_shape(b, position);
+  int results[3];
+  int count = 0;
+  for (int i = 0; i < 3; i++) results[i] = is_zero(b, mask.sizes[i]) ? -1 : count++;
+  /* Some of eager's kernels return more than was asked for. */
+  if (count != b->node->result_count) decline(b);
+  return (Gradients){results[0], results[1], results[2]};
+}
+
+/* x has been normalised over `axes`, and `weight` varies along all but `shared`. */
+typedef struct Normalized {
+  ValueId gradient, x, mean, gain, weight;
+  Axes axes, shared;
+} Normalized;
+
+static ValueId normalization_gradients(Builder *b, Normalized given, int mask) {
+  Gradients gradients = rule_gradients_wanted(b, mask);
+  if (shape_is_empty(b, shape_of(b, given.x))) return decline(b);
+  Shape statistics = shape_of(b, given.x);
+  for (int d = 0; d < statistics.rank; d++)
+    if (given.axes & axis_bit(d)) statistics.sizes[d] = fixed(1);
+  ValueId gain = build_reshape(b, given.gain, statistics);
+  ValueId standardized =
+      multiply(b, subtract(b, given.x, build_reshape(b, given.mean, statistics)), gain);
+  ValueId inner = affine(b, given.gradient, given.weight, NO_VALUE);
+  ValueId along = build_mean(b, multiply(b, inner, standardized), given.axes);
+  ValueId explained = multiply_add(b, standardized, along, build_mean(b, inner, given.axes));
+  result_give_reshaped(b, gradients.input, multiply(b, subtract(b, inner, explained), gain));
+  result_give_reshaped(b, gradients.weight,
+                       sum(b, multiply(b, given.gradient, standardized), given.shared));
+  result_give_reshaped(b, gradients.bias, sum(b, given.gradient, given.shared));
+  return result_first(b);
+}
+
+ValueId lower_layer_norm_gradients(Builder *b) {
+  ValueId x = widen(b, argument_tensor(b, 1));
+  int first = rank_of(b, x) - argument_shape(b, 2).rank;
+  Normalized given = {argument_parameter(b, 0, x), x,
+                      argument_parameter(b, 3, x), argument_parameter(b, 4, x),
+                      argument_parameter(b, 5, x), axes_between(first, rank_of(b, x)),
+                      axes_between(0, first)};
+  return normalization_gradients(b, given, 7);
+}
+
+ValueId lower_group_norm_gradients(Builder *b) {
+  Size groups = argument_length(b, 8);
+  Shape channels = SHAPE(groups, over(b, argument_length(b, 6), groups));
+  Shape shape = SHAPE(argument_length(b, 5), groups, channels.sizes[1], argument_length(b, 7));
+  ValueId x = build_reshape(b, widen(b, argument_tensor(b, 1)), shape);
+  Normalized given = {build_reshape(b, argument_parameter(b, 0, x), shape),
+                      x,
+                      argument_parameter(b, 2, x),
+                      argument_parameter(b, 3, x),
+                      argument_parameter(b, 4, x),
+                      axes_between(2, 4),
+                      axis_bit(0) | axis_bit(3)};
+  if (given.weight != NO_VALUE)
+    given.weight = build_unsqueeze(b, build_reshape(b, given.weight, channels), 2);
+  return normalization_gradients(b, given, 9);
+}
+
 ValueId lower_weight_norm(Builder *b) {
   ValueId x = argument_operand(b, 0);
   Axes others = all_axes(b, x) & ~axis_bit(argument_axis(b, 2, rank_of(b, x)));

@@ -43,32 +43,43 @@ static ValueId pick(Builder *b, ValueId x, int axis, ValueId places) {
   return result_reshape(b, 0, build_gather_along(b, x, axis, places));
 }
 
-/* The variant is the position of the dimension. */
-ValueId lower_sort(Builder *b) {
-  ValueId x = at_least_1d(b, argument_tensor(b, 0));
-  int axis = argument_axis(b, b->variant, rank_of(b, x));
-  bool descending = argument_flag(b, b->variant + 1);
-  return pick(b, x, axis, build_sort_order(b, x, axis, descending, size_of(b, x, axis)));
-}
+/* Among this many comparisons of float32 values, a tie comes in about one call of a hundred. */
+enum { MOST_COMPARISONS_WITHOUT_TIES = 1 << 18 };
 
 /* The places of the first `count` elements in order, for operators whose choice among ties is an
- * accident of eager's selection algorithm. If the places are used, a tie among the elements from
- * `first_seen` on is left to eager: always in a dtype where ties are the rule, else when it occurs.
- */
+ * accident of eager's algorithm. If the places are used, a tie among the elements from `first_seen`
+ * on is left to eager: by a host node where ties are to be expected, else when one occurs. */
 static ValueId untied_order(Builder *b, ValueId x, int axis, bool descending, Size count,
                             Size first_seen) {
   if (!result_is_used(b, 1)) return build_sort_order(b, x, axis, descending, count);
-  if (dtype_of(b, x) != DTYPE_FLOAT32 && dtype_of(b, x) != DTYPE_FLOAT64) return decline(b);
   Size looked_at = least(b, plus(b, count, fixed(1)), size_of(b, x, axis));
-  ValueId order = build_sort_order(b, x, axis, descending, looked_at);
-  ValueId sorted = build_gather_along(b, x, axis, order);
   Size start = greatest(b, minus(b, first_seen, fixed(1)), fixed(0));
   Size pairs = minus(b, minus(b, looked_at, start), fixed(1));
+  if (dtype_of(b, x) != DTYPE_FLOAT32 && dtype_of(b, x) != DTYPE_FLOAT64) return decline(b);
+  if (below(b, fixed(MOST_COMPARISONS_WITHOUT_TIES), times(b, pairs, count_of(b, x))))
+    return decline(b);
+  ValueId order = build_sort_order(b, x, axis, descending, looked_at);
+  ValueId sorted = build_gather_along(b, x, axis, order);
   ValueId earlier = build_narrow(b, sorted, axis, start, pairs);
   ValueId later = build_narrow(b, sorted, axis, plus(b, start, fixed(1)), pairs);
   build_require(b, descending ? less(b, later, earlier) : less(b, earlier, later),
                 "a tie among selected elements");
   return build_narrow(b, order, axis, fixed(0), count);
+}
+
+/* Eager sorts this many by insertion, which is stable whether or not that was asked for. */
+enum { LONGEST_INSERTION_SORT = 16 };
+
+/* The variant is the position of the dimension, after `stable` if there is one. */
+ValueId lower_sort(Builder *b) {
+  ValueId x = at_least_1d(b, argument_tensor(b, 0));
+  int axis = argument_axis(b, b->variant, rank_of(b, x));
+  Size length = size_of(b, x, axis);
+  bool descending = argument_flag(b, b->variant + 1);
+  bool is_stable = b->variant == 2 && argument_flag(b, 1);
+  if (is_stable || !below(b, fixed(LONGEST_INSERTION_SORT), length))
+    return pick(b, x, axis, build_sort_order(b, x, axis, descending, length));
+  return pick(b, x, axis, untied_order(b, x, axis, descending, length, fixed(0)));
 }
 
 ValueId lower_top(Builder *b) {

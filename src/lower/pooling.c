@@ -10,21 +10,23 @@ static Shape spatial_part(Builder *b, Shape shape) {
   return shape_part(b, shape, shape.rank - b->variant, shape.rank);
 }
 
-static Pooling pooling_without_window(Builder *b, ValueId x) {
+static Pooling pooling_between(Builder *b, Shape input, Shape output) {
   Shape ones = shape_filled(b->variant, fixed(1));
-  return (Pooling){spatial_part(b, shape_of(b, x)),
-                   spatial_part(b, result_shape(b, 0)),
+  return (Pooling){spatial_part(b, input),
+                   spatial_part(b, output),
                    ones,
                    ones,
                    shape_filled(b->variant, fixed(0)),
                    ones};
 }
 
-static Pooling pooling_from_arguments(Builder *b, ValueId x) {
-  Pooling how = pooling_without_window(b, x);
-  how.window = argument_spatial(b, 1, b->variant);
-  how.stride = argument_shape(b, 2).rank == 0 ? how.window : argument_spatial(b, 2, b->variant);
-  how.padding = argument_spatial(b, 3, b->variant);
+/* `first` is the position of the window; the stride and the padding follow. */
+static Pooling pooling_from_arguments(Builder *b, Shape input, Shape output, int first) {
+  Pooling how = pooling_between(b, input, output);
+  bool has_stride = argument_shape(b, first + 1).rank > 0;
+  how.window = argument_spatial(b, first, b->variant);
+  how.stride = has_stride ? argument_spatial(b, first + 1, b->variant) : how.window;
+  how.padding = argument_spatial(b, first + 2, b->variant);
   return how;
 }
 
@@ -89,7 +91,7 @@ static ValueId sliding_maximum(Builder *b, ValueId x, const Pooling *how) {
 
 ValueId lower_max_pool(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  Pooling how = pooling_from_arguments(b, x);
+  Pooling how = pooling_from_arguments(b, shape_of(b, x), result_shape(b, 0), 1);
   how.dilation = argument_spatial(b, 4, b->variant);
   return sliding_maximum(b, x, &how);
 }
@@ -127,12 +129,16 @@ static ValueId average(Builder *b, ValueId total, ValueId count) {
   return binary(b, op, total, convert_like(b, count, total));
 }
 
+/* `first` is the position of count_include_pad, which a fixed divisor follows. */
+static ValueId divisors(Builder *b, const Pooling *how, int first) {
+  if (argument_given(b, first + 1)) return argument_tensor(b, first + 1);
+  return window_counts(b, how, argument_flag(b, first));
+}
+
 ValueId lower_average_pool(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  Pooling how = pooling_from_arguments(b, x);
-  ValueId count =
-      argument_given(b, 6) ? argument_tensor(b, 6) : window_counts(b, &how, argument_flag(b, 5));
-  return average(b, pool(b, x, &how, "add"), count);
+  Pooling how = pooling_from_arguments(b, shape_of(b, x), result_shape(b, 0), 1);
+  return average(b, pool(b, x, &how, "add"), divisors(b, &how, 5));
 }
 
 /* Adaptive pooling */
@@ -170,11 +176,12 @@ static Spans adaptive_spans(Builder *b, Size input, Size places) {
 
 ValueId lower_adaptive_average_pool(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  Pooling how = pooling_without_window(b, x);
+  Pooling how = pooling_between(b, shape_of(b, x), result_shape(b, 0));
   int first = rank_of(b, x) - b->variant;
   if (!is_floating(b, x)) return decline(b);
   if (is_one(b, shape_count(b, how.places)))
     return build_mean(b, x, axes_between(first, rank_of(b, x)));
+  if (b->variant == 3 && result_drifts_in_eager(b)) return decline(b);
   if (find_even_windows(b, &how))
     return average(b, pool(b, x, &how, "add"), window_counts(b, &how, true));
   for (int d = 0; d < b->variant; d++) {
@@ -200,7 +207,7 @@ static ValueId adaptive_windows(Builder *b, ValueId x, const Pooling *how) {
 
 ValueId lower_adaptive_max_pool(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  Pooling how = pooling_without_window(b, x);
+  Pooling how = pooling_between(b, shape_of(b, x), result_shape(b, 0));
   if (find_even_windows(b, &how)) return sliding_maximum(b, x, &how);
   ValueId windows = adaptive_windows(b, x, &how);
   Axes axes = axes_between(rank_of(b, x), rank_of(b, windows));
@@ -209,4 +216,55 @@ ValueId lower_adaptive_max_pool(Builder *b) {
   ValueId places = adaptive_windows(b, plane_places(b, &how), &how);
   result_give_reshaped(b, 1, place_of_maximum(b, windows, places, peak));
   return peak;
+}
+
+/* From the pooled tensor back to the input */
+
+/* A result of zeros, with each of `values` put at its place in its own plane. The leading
+ * dimensions of `values` are the result's, and `places` broadcasts to it. */
+static ValueId spread_in_planes(Builder *b, ValueId values, ValueId places, const char *combine) {
+  Shape shape = result_shape(b, 0);
+  Size planes = shape_count(b, shape_part(b, shape, 0, shape.rank - b->variant));
+  Shape given = SHAPE(planes, over(b, count_of(b, values), planes));
+  ValueId blank =
+      zeros(b, dtype_of(b, values), SHAPE(planes, shape_count(b, spatial_part(b, shape))));
+  places = build_reshape(b, build_broadcast(b, places, shape_of(b, values)), given);
+  values = build_reshape(b, values, given);
+  return result_reshape(b, 0, build_scatter_along(b, blank, 1, places, values, combine));
+}
+
+ValueId lower_max_unpool(Builder *b) {
+  return spread_in_planes(b, argument_tensor(b, 0), argument_tensor(b, 1), "set");
+}
+
+ValueId lower_max_pool_gradient(Builder *b) {
+  return spread_in_planes(b, argument_operand(b, 0), argument_tensor(b, 7), "add");
+}
+
+/* Gives each window's share to all of its `places` that are not negative. */
+static ValueId spread_over_windows(Builder *b, ValueId shares, ValueId places) {
+  Shape shape = shape_join(b, shape_of(b, shares), spatial_part(b, shape_of(b, places)));
+  ValueId values = zero_where(b, is_negative(b, places), build_place(b, shares, shape, 0));
+  return spread_in_planes(b, values, rectify(b, places), "add");
+}
+
+ValueId lower_average_pool_gradient(Builder *b) {
+  ValueId gradient = argument_operand(b, 0);
+  Pooling how = pooling_from_arguments(b, result_shape(b, 0), shape_of(b, gradient), 2);
+  ValueId places = sliding_windows(b, plane_places(b, &how), &how, argument_integer(-1));
+  return spread_over_windows(b, average(b, gradient, divisors(b, &how, 6)), places);
+}
+
+ValueId lower_adaptive_average_pool_gradient(Builder *b) {
+  ValueId shares = argument_operand(b, 0);
+  Pooling how = pooling_between(b, result_shape(b, 0), shape_of(b, shares));
+  ValueId places = adaptive_windows(b, plane_places(b, &how), &how);
+  for (int d = 0; d < b->variant; d++) {
+    Spans spans = adaptive_spans(b, how.input.sizes[d], how.places.sizes[d]);
+    shares = average(b, shares, along(b, spans.lengths, d));
+    Shape shape = shape_with(b, shape_filled(rank_of(b, places), fixed(1)), d, how.places.sizes[d]);
+    shape = shape_with(b, shape, b->variant + d, size_of(b, spans.is_inside, 1));
+    places = choose(b, build_reshape(b, spans.is_inside, shape), places, like(b, places, -1));
+  }
+  return spread_over_windows(b, shares, places);
 }

@@ -54,12 +54,12 @@ ValueId lower_add_matmul_and_activate(Builder *b) {
 }
 
 ValueId lower_add_summed_matmul(Builder *b) {
-  /* Eager rounds after each matrix of the batch. */
-  if (is_half(result_dtype(b))) return decline(b);
+  if (result_drifts_in_eager(b)) return decline(b);
   return add_to_input(b, result_reshape(b, 0, sum(b, weighted_product(b), axis_bit(0))));
 }
 
 ValueId lower_add_outer_product(Builder *b) {
+  if (result_drifts_in_eager(b)) return decline(b);
   ValueId column = build_unsqueeze(b, argument_operand(b, 1), 1);
   return add_to_input(b, multiply(b, column, argument_operand(b, 2)));
 }

@@ -74,7 +74,7 @@ ValueId lower_extreme_and_place(Builder *b) {
 }
 
 /* Two passes in float64, as exact as eager's running form: squares of float32 values neither
- * overflow nor vanish there. */
+ * overflow nor vanish there. The flag `unbiased` reads as a correction of 1 or 0. */
 ValueId lower_spread(Builder *b) {
   ValueId x = argument_tensor_as(b, 0, DTYPE_FLOAT64);
   Axes axes = reduced_axes(b, 1);
@@ -141,6 +141,11 @@ ValueId lower_distance(Builder *b) {
 
 static ValueId row_distances(Builder *b, ValueId x, ValueId y, double order) {
   ValueId gap = subtract(b, x, y);
+  if (order == 0) {
+    /* Unlike a norm's count of what is not zero, this one passes NaN on. */
+    gap = minimum(b, unary(b, OP_CEIL, absolute(b, gap)), like(b, gap, 1));
+    order = 1;
+  }
   return result_reshape(b, 0, rule_norm(b, gap, order, axis_bit(rank_of(b, gap) - 1)));
 }
 

@@ -9,11 +9,17 @@ typedef struct Axis {
   double factor; /* as the user gave it, or 0 */
 } Axis;
 
-/* The factors of the dimensions after the first two are the last arguments. */
+/* The factors of the dimensions after the first two are the last arguments, or a list there. */
 static Axis axis_of(Builder *b, ValueId x, int index) {
-  int position = b->node->argument_count - rank_of(b, x) + index;
-  return (Axis){index, size_of(b, x, index), result_shape(b, 0).sizes[index],
-                argument_real_or(b, position, 0)};
+  const Argument *last = argument_at(b, b->node->argument_count - 1);
+  const Argument *factor = argument_at(b, b->node->argument_count - rank_of(b, x) + index);
+  if (last->kind == ARGUMENT_LIST && (int)last->count == rank_of(b, x) - 2)
+    factor = &last->items[index - 2];
+  Axis axis = {index, size_of(b, x, index), result_shape(b, 0).sizes[index], 0};
+  if (factor->kind == ARGUMENT_FLOAT) axis.factor = factor->real;
+  if (factor->kind == ARGUMENT_INTEGER) axis.factor = (double)pinned(b, factor->integer);
+  if (factor->kind == ARGUMENT_VALUE) decline(b);
+  return axis;
 }
 
 /* How far the source moves for each step of the output. */
@@ -43,8 +49,8 @@ static bool is_channels_last(Builder *b, const Type *type) {
   return true;
 }
 
-/* Eager has a second kernel, for channels-last tensors and small images. It works in float32, and
- * ignores the factor when a size is kept or doubled. */
+/* Eager has a second kernel, for channels-last tensors and small images. It keeps its weights in
+ * float32, and for the nearest pixel ignores the factor when a size is kept or doubled. */
 static bool takes_second_kernel(Builder *b) {
   const Type *type = argument_eager_type(b, 0);
   Shape shape = result_shape(b, 0);
@@ -107,6 +113,7 @@ static const double smooth_slope = -0.5;
 static ValueId interpolate_along(Builder *b, ValueId x, Axis axis, int width) {
   bool aligns_corners = argument_flag(b, 2);
   if (width == 2 && same(b, axis.input, axis.output)) return x;
+  if (width == 2 && result_drifts_in_eager(b) && !takes_second_kernel(b)) return decline(b);
   ValueId places = convert_like(b, count_up(b, axis.output), x);
   ValueId step = source_step(b, places, axis, aligns_corners);
   ValueId source = aligns_corners
@@ -119,6 +126,7 @@ static ValueId interpolate_along(Builder *b, ValueId x, Axis axis, int width) {
   for (int tap = 1 - width / 2; tap <= width / 2; tap++) {
     ValueId samples = build_take(b, x, axis.index, to_index(b, shift(b, base, tap), axis.input));
     ValueId weight = filter_weight(b, shift(b, fraction, -tap), width, sharp_slope);
+    if (width > 2) weight = result_round(b, weight);
     weight = build_place(b, weight, shape_of(b, samples), axis.index);
     total =
         total == NO_VALUE ? multiply(b, samples, weight) : multiply_add(b, samples, weight, total);
@@ -129,9 +137,11 @@ static ValueId interpolate_along(Builder *b, ValueId x, Axis axis, int width) {
 /* When it shrinks, the filter is stretched over all the inputs that an output covers. */
 static ValueId antialias_along(Builder *b, ValueId x, Axis axis, int width) {
   if (same(b, axis.input, axis.output)) return x;
-  double step = (double)pinned(b, axis.input) / (double)pinned(b, axis.output);
-  if (argument_flag(b, 2)) return decline(b);
-  if (axis.factor > 0) step = 1 / axis.factor;
+  bool aligns_corners = argument_flag(b, 2);
+  if (result_drifts_in_eager(b) || (aligns_corners && is_one(b, axis.output))) return decline(b);
+  double step = (double)(pinned(b, axis.input) - aligns_corners) /
+                (double)(pinned(b, axis.output) - aligns_corners);
+  if (axis.factor > 0 && !aligns_corners) step = 1 / axis.factor;
   double stretch = fmax(step, 1);
   double reach = stretch * width / 2;
   ValueId places = build_unsqueeze(b, convert_like(b, count_up(b, axis.output), x), 1);
@@ -216,7 +226,7 @@ ValueId lower_grid_sample(Builder *b) {
   Shape shape = result_shape(b, 0);
   int spatial = shape.rank - 2;
   int64_t mode = argument_whole(b, 2);
-  if (is_half(result_dtype(b)) || spatial < 1 || spatial > 3 || mode < 0 || mode > GRID_CUBIC)
+  if (result_drifts_in_eager(b) || spatial < 1 || spatial > 3 || mode < 0 || mode > GRID_CUBIC)
     return decline(b);
   build_require(b, less(b, absolute(b, grid), like(b, grid, INFINITY)), "a grid is not finite");
   int width = widths[mode];
@@ -248,7 +258,7 @@ ValueId lower_affine_grid(Builder *b) {
   ValueId matrix = argument_operand(b, 0);
   Shape shape = result_shape(b, 0);
   int spatial = shape.rank - 2;
-  if (is_half(result_dtype(b))) return decline(b);
+  if (result_drifts_in_eager(b)) return decline(b);
   Shape per_image = shape_with(b, shape_filled(shape.rank, fixed(1)), 0, shape.sizes[0]);
   per_image = shape_with(b, per_image, spatial + 1, fixed(spatial));
   ValueId total = build_reshape(b, build_select(b, matrix, 2, fixed(spatial)), per_image);

@@ -33,6 +33,11 @@ ValueId rule_norm(Builder *b, ValueId x, double order, Axes axes);
 ValueId rule_layer_norm(Builder *b, ValueId x, Axes axes, ValueId weight, ValueId bias,
                         double epsilon);
 ValueId rule_linear(Builder *b, ValueId x, ValueId weight, ValueId bias);
+/* Which result is the gradient of each, or -1, from the output mask at `position`. */
+typedef struct Gradients {
+  int input, weight, bias;
+} Gradients;
+Gradients rule_gradients_wanted(Builder *b, int position);
 /* The view whose dimensions are those of `shape`, with `places` for its last ones, and then those
  * of the window. */
 View rule_windows(Builder *b, Shape shape, Shape places, Shape window, Shape stride,

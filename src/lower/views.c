@@ -114,6 +114,7 @@ ValueId lower_split(Builder *b) {
 }
 
 ValueId lower_unbind(Builder *b) {
+  if (b->node->result_count == 0) return NO_VALUE;
   ValueId x = argument_tensor(b, 0);
   int axis = argument_axis(b, 1, rank_of(b, x));
   for (int i = 1; i < b->node->result_count; i++)
