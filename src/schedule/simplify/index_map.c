@@ -31,7 +31,7 @@ Affine affine_after(const Affine *outer, const IndexMap *inner) {
 
 Interval affine_range_over(const Affine *affine, const Type *type) {
   Extents shape = extents_of(type);
-  return affine_range(affine, &shape);
+  return affine_bounds(affine, &shape);
 }
 
 IndexMap index_map_identity(const Type *type) {
@@ -88,7 +88,7 @@ bool index_map_keeps_order(const IndexMap *map, const Type *view, const Type *wh
   Affine in_whole = affine_position(whole);
   Affine reached = affine_after(&in_whole, map);
   Affine in_view = affine_position(view);
-  return affine_equal(&reached, &in_view);
+  return affine_same(&reached, &in_view);
 }
 
 /* It is if each dimension can be read back from a row in which it alone moves. */

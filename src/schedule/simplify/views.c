@@ -105,7 +105,7 @@ static ValueId make_source(Simplifier *simplifier, const View *view) {
   }
   for (int d = 0; d < view->type.rank; d++) {
     Affine index = affine_index(&view->type, d);
-    if (!affine_equal(&affine, &index)) continue;
+    if (!affine_same(&affine, &index)) continue;
     return simplify_intern(simplifier, CANDIDATE(OP_IOTA, view->type, argument_integer(d)));
   }
   return NO_VALUE;
