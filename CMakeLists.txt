@@ -27,7 +27,8 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
 add_library(stator_core STATIC ${core_sources})
 target_include_directories(stator_core PUBLIC src)
 target_link_libraries(stator_core PUBLIC OpenMP::OpenMP_C m)
-include(src/kernels/kernels.cmake OPTIONAL)
+include(src/kernels/kernels.cmake)
+include(src/emit/emit.cmake)
 
 file(GLOB_RECURSE capture_sources CONFIGURE_DEPENDS src/capture/*.c)
 if(capture_sources)

@@ -29,7 +29,7 @@ static double real_identity(BlockReduction reduction, __attribute__((unused)) DT
  * elements each that are `step` apart. On bool, the first element that is not the identity settles
  * the total. */
 #define DEFINE(dtype, type, prefix, identifier, name)                                              \
-  static __attribute__((noinline)) void name##_##dtype(                                            \
+  static __attribute__((noinline, nonnull(1))) void name##_##dtype(                                \
       void *target, const void *totals, const type *source, int64_t count, int64_t apart,          \
       int64_t length, int64_t step) {                                                              \
     type identity = (type)prefix##_identity(BLOCK_REDUCE_##identifier, DTYPE_##dtype);             \
