@@ -20,6 +20,7 @@ enum { NANOSECONDS = 1000000000 };
 static const double TIDYING_SECONDS = 0.25;
 
 typedef enum Stage {
+  STAGE_DORMANT,
   STAGE_QUEUED,
   STAGE_WRITING,
   STAGE_COMPILING,
@@ -31,7 +32,7 @@ struct Build {
   BuildRequest request;
   Arena arena;
   char **environment;
-  Build *next;
+  Build *next, **link; /* `link` points at a dormant build, so that it leaves its list at once */
   _Atomic Stage stage; /* publishes the library and the symbol, or the error */
   atomic_bool is_cancelled;
   bool is_released;
@@ -44,6 +45,7 @@ static struct {
   pthread_mutex_t lock;
   pthread_cond_t changed;
   Build *first; /* the thread's own build stays first until it ends */
+  Build *dormant;
   bool has_thread, is_exiting;
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -59,8 +61,9 @@ static void destroy(Build *build) {
 
 /* ---- The thread ---- */
 
-static Status compile(Build *build, const Text *source) {
+static Status compile(Build *build, const Text *source, bool is_worthwhile) {
   if (source->failed) return error_no_memory(&build->error);
+  if (!is_worthwhile) return error_set(&build->error, STATUS_UNSUPPORTED, "nothing would gain");
   Compilation compilation = {source, build->request.set, build->request.cache_root,
                              build->environment, &build->is_cancelled};
   TRY(compiler_load(&compilation, &build->library, &build->error));
@@ -74,16 +77,17 @@ static void carry_out(Build *build) {
   build->stage = STAGE_WRITING;
   unlock();
   Text source = {0};
-  build->request.write(build->request.context, &source);
+  bool is_worthwhile = build->request.write(&build->request, &source);
   lock();
   build->stage = STAGE_COMPILING;
   pthread_cond_broadcast(&queue.changed);
   unlock();
-  Status status = compile(build, &source);
+  Status status = compile(build, &source, is_worthwhile);
   text_release(&source);
   lock();
   queue.first = build->next;
   build->stage = status == STATUS_OK ? STAGE_LOADED : STAGE_FAILED;
+  pthread_cond_broadcast(&queue.changed);
   if (build->is_released) {
     unlock();
     destroy(build);
@@ -163,21 +167,60 @@ static Build **link_to(const Build *build) {
   return link;
 }
 
-Build *build_start(const BuildRequest *request) {
+Build *build_create(const BuildRequest *request) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   Build *build = memory_allocate(sizeof *build);
   if (!build) return NULL;
   build->request = *request;
-  if (!copy_surroundings(build)) {
-    destroy(build);
-    return NULL;
-  }
   pthread_once(&once, register_handlers);
   lock();
-  *link_to(NULL) = build;
-  ensure_thread();
+  build->next = queue.dormant;
+  build->link = &queue.dormant;
+  if (build->next) build->next->link = &build->next;
+  queue.dormant = build;
   unlock();
   return build;
+}
+
+static void leave_dormant_list(Build *build) {
+  *build->link = build->next;
+  if (build->next) build->next->link = build->link;
+  build->next = NULL;
+}
+
+static void enqueue(Build *build) {
+  if (build->stage != STAGE_DORMANT) return;
+  leave_dormant_list(build);
+  if (copy_surroundings(build)) {
+    *link_to(NULL) = build;
+    build->stage = STAGE_QUEUED;
+  } else {
+    error_no_memory(&build->error);
+    build->stage = STAGE_FAILED;
+  }
+}
+
+void build_start(Build *build) {
+  lock();
+  enqueue(build);
+  ensure_thread();
+  unlock();
+}
+
+void build_start_all(void) {
+  lock();
+  while (queue.dormant) enqueue(queue.dormant);
+  ensure_thread();
+  unlock();
+}
+
+void build_finish(Build *build) {
+  build_start(build);
+  lock();
+  while (queue.has_thread && build->stage != STAGE_LOADED && build->stage != STAGE_FAILED) {
+    pthread_cond_wait(&queue.changed, &queue.lock);
+  }
+  unlock();
 }
 
 const void *build_result(const Build *build) {
@@ -193,6 +236,7 @@ void build_release(Build *build) {
   lock();
   build->is_cancelled = true;
   while (build->stage == STAGE_WRITING) pthread_cond_wait(&queue.changed, &queue.lock);
+  if (build->stage == STAGE_DORMANT) leave_dormant_list(build);
   if (build->stage == STAGE_QUEUED) *link_to(build) = build->next;
   bool thread_has_it = build->stage == STAGE_COMPILING;
   build->is_released = true;

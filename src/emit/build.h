@@ -10,16 +10,21 @@
 
 typedef struct BuildRequest {
   /* Called on the builder's thread, and never after `build_release` has returned. The source must
-   * define BUILD_SYMBOL. */
-  void (*write)(const void *context, Text *source);
+   * define BUILD_SYMBOL. False if there is nothing worth building. */
+  bool (*write)(const struct BuildRequest *request, Text *source);
   const void *context;
   InstructionSet set;
-  const char *cache_root; /* copied; NULL keeps nothing on disk */
+  const char *cache_root; /* borrowed until `build_start`; NULL keeps nothing on disk */
 } BuildRequest;
 
 typedef struct Build Build;
 
-Build *build_start(const BuildRequest *request); /* NULL when memory runs out */
+Build *build_create(const BuildRequest *request); /* NULL when memory runs out */
+
+/* A build does nothing until it is started. Starting it again does nothing either. */
+void build_start(Build *build);
+void build_start_all(void);
+void build_finish(Build *build); /* starts it, and returns once it has ended */
 
 /* The address of BUILD_SYMBOL once it is loaded, and why it never will be once that is known; until
  * then NULL. Both are borrowed from the build, and cost one atomic load. */

@@ -4,7 +4,7 @@ file(GLOB emit_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 set(embedded_headers
   base/dtype.h kernels/block.h kernels/coefficients.h kernels/scalar_ops.h kernels/vector.h
   kernels/vector_fold.h kernels/vector_math.h kernels/vector_ops.h kernels/vector_symbol.h
-  emit/prelude.h)
+  emit/interface.h emit/prelude.h)
 
 set(flag_rows "")
 foreach(name IN LISTS instruction_sets)

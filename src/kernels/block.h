@@ -86,6 +86,10 @@ typedef enum BlockOp {
       BLOCK_OP_COUNT
 } BlockOp;
 
+/* The elementary functions that have vector math for float32. The others call libm. */
+#define STATOR_VECTOR_FUNCTIONS(X)                                                                 \
+  X(POWER) X(EXP) X(EXPM1) X(LOG) X(LOG1P) X(TANH) X(SIGMOID) X(ERF) X(SIN) X(COS)
+
 #define BLOCK_COMPARES(op)                                                                         \
   ((op) == BLOCK_EQUAL || (op) == BLOCK_NOT_EQUAL || (op) == BLOCK_LESS || (op) == BLOCK_LESS_EQUAL)
 

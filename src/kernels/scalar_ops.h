@@ -63,6 +63,9 @@ SCALAR_INLINE int64_t integer_power(int64_t base, int64_t exponent) {
   return product;
 }
 
+/* Whether a real reaches this integral dtype through int64 rather than int32. */
+#define SCALAR_TRUNCATES_TO_INT64(dtype) ((dtype) == DTYPE_INT64 || (dtype) == DTYPE_UINT8)
+
 /* Out of range, and for NaN, these give the least value, as x86 does. */
 SCALAR_INLINE int32_t int32_from_real(double x) {
   return (int32_t)(fabs(x) < 0x1p31 ? x : -0x1p31);

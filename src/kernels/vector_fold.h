@@ -56,10 +56,54 @@ VECTOR_INLINE double fold_finish(BlockReduction reduction, Fold fold, double tot
   return fold_combine(reduction, vector_splat((float)total), x)[0];
 }
 
+/* A source's step is 0 or 1. */
+VECTOR_INLINE Vector fold_fetch(const float *row, int64_t step, int64_t column, int count) {
+  return step ? vector_load_partial(row + column, count) : vector_splat(*row);
+}
+
+VECTOR_INLINE Fold fold_segment(BlockReduction reduction, const float *row, int64_t step,
+                                int64_t columns) {
+  enum { ROUND = FOLD_WAYS * VECTOR_LANES };
+  Fold fold = fold_start(reduction);
+  int64_t i = 0;
+  for (; step && i + ROUND <= columns; i += ROUND) {
+    VECTOR_UNROLL
+    for (int64_t way = 0; way < FOLD_WAYS; way++) {
+      fold = fold_push(reduction, fold, vector_load(row + i + way * VECTOR_LANES), VECTOR_LANES);
+    }
+  }
+  for (; i + VECTOR_LANES <= columns; i += VECTOR_LANES) {
+    fold = fold_push(reduction, fold, fold_fetch(row, step, i, VECTOR_LANES), VECTOR_LANES);
+  }
+  int rest = (int)(columns % VECTOR_LANES);
+  return rest ? fold_push(reduction, fold, fold_fetch(row, step, i, rest), rest) : fold;
+}
+
+/* Joins a row in memory to a running total. */
+VECTOR_INLINE double fold_along(BlockReduction reduction, double total, const float *row,
+                                int64_t step, int64_t columns) {
+  for (int64_t i = 0; i < columns; i += BLOCK_SEGMENT) {
+    int64_t length = columns - i < BLOCK_SEGMENT ? columns - i : BLOCK_SEGMENT;
+    total = fold_finish(reduction, fold_segment(reduction, row + i * step, step, length), total);
+  }
+  return total;
+}
+
 /* Adds to one float64 sum per lane, which is how a sum goes across rows. */
 VECTOR_INLINE VectorWide fold_add_wide(VectorWide sum, Vector x) {
   VectorWide wide = vector_widen(x);
   return (VectorWide){sum.low + wide.low, sum.high + wide.high};
+}
+
+/* Joins the first `count` lanes to their columns' totals in memory: doubles for a sum, else floats.
+ */
+VECTOR_INLINE void fold_across(BlockReduction reduction, void *totals, Vector x, int count) {
+  if (reduction == BLOCK_REDUCE_SUM) {
+    vector_store_wide(totals, fold_add_wide(vector_load_wide(totals, count), x), count);
+  } else {
+    vector_store_partial(totals, fold_combine(reduction, vector_load_partial(totals, count), x),
+                         count);
+  }
 }
 
 #endif

@@ -51,14 +51,21 @@ static void use_hanging_compiler(void) { use_compiler("hanging", "exec sleep 600
 
 static int real_runs(void) { return count_files("run-real-*", NULL); }
 
-static void write_answer(const void *context, Text *source) {
+static bool write_answer(const BuildRequest *request, Text *source) {
   text_append(source, "#include \"base/dtype.h\"\nconst int %s = %d;\n", BUILD_SYMBOL,
-              *(const int *)context);
+              *(const int *)request->context);
+  return true;
+}
+
+static Build *create(const int *answer, const char *cache_root) {
+  return build_create(&(BuildRequest){write_answer, answer, instruction_set_current(), cache_root});
 }
 
 static Build *start(const int *answer, const char *cache_name) {
   Path cache = at(cache_name);
-  return build_start(&(BuildRequest){write_answer, answer, instruction_set_current(), cache.text});
+  Build *build = create(answer, cache.text);
+  if (build) build_start(build);
+  return build;
 }
 
 static int finish(Build *build) {
@@ -95,6 +102,17 @@ static void test_the_cache_is_keyed_by_content_compiler_and_cpu(void) {
   instruction_set_select(INSTRUCTION_SET_PORTABLE);
   EXPECT(build_answer(1, "keys/deep") == 1 && real_runs() == 3 + (set != INSTRUCTION_SET_PORTABLE));
   instruction_set_select(set);
+}
+
+static void test_a_build_is_dormant_until_it_is_started(void) {
+  static const int answers[] = {10, 11, 12};
+  Build *first = create(&answers[0], NULL), *released = create(&answers[1], NULL);
+  Build *last = create(&answers[2], NULL);
+  build_release(released);
+  build_finish(last);
+  EXPECT(build_result(last) && finish(last) == answers[2] && !build_result(first));
+  build_start_all();
+  EXPECT(finish(first) == answers[0]);
 }
 
 static void test_a_damaged_entry_is_built_again(void) {
@@ -240,6 +258,7 @@ static void test_running_out_of_memory_leaks_nothing(void) {
 int main(void) {
   if (!EXPECT(mkdtemp(root) != NULL && setenv("TMPDIR", root, 1) == 0)) return expect_summary();
   test_the_cache_is_keyed_by_content_compiler_and_cpu();
+  test_a_build_is_dormant_until_it_is_started();
   test_a_damaged_entry_is_built_again();
   test_a_cache_that_is_shared_or_unusable_is_done_without();
   test_the_cache_is_bounded_and_survives_a_full_disk();

@@ -139,8 +139,11 @@ static void test_exp_for_softmax(void) {
 }
 
 int main(int count, char **arguments) {
-  static const BlockOp ops[] = {BLOCK_EXP,  BLOCK_EXPM1,   BLOCK_LOG, BLOCK_LOG1P, BLOCK_POWER,
-                                BLOCK_TANH, BLOCK_SIGMOID, BLOCK_ERF, BLOCK_SIN,   BLOCK_COS};
+  static const BlockOp ops[] = {
+#define X(identifier) BLOCK_##identifier,
+      STATOR_VECTOR_FUNCTIONS(X)
+#undef X
+  };
   uint64_t stride = count > 1 ? strtoull(arguments[1], NULL, 10) : DEFAULT_STRIDE;
   if (!EXPECT(stride > 0)) return expect_summary();
   for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) test_bound(ops[i], stride, count > 1);

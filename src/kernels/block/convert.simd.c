@@ -28,7 +28,7 @@
         ((to_type *)result)[i] = source[i] != 0;                                                   \
       } else if (IS_REAL(to) || !IS_REAL(from)) {                                                  \
         ((to_type *)result)[i] = (to_type)source[i];                                               \
-      } else if (DTYPE_##to == DTYPE_INT64 || DTYPE_##to == DTYPE_UINT8) {                         \
+      } else if (SCALAR_TRUNCATES_TO_INT64(DTYPE_##to)) {                                          \
         ((to_type *)result)[i] = (to_type)int64_from_real((double)source[i]);                      \
       } else {                                                                                     \
         ((to_type *)result)[i] = (to_type)int32_from_real((double)source[i]);                      \

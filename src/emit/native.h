@@ -1,0 +1,33 @@
+/* The native executor of one plan: decides when the plan is worth building, and hands the runtime
+ * the code once it is loaded. Until then, or if that never happens, the block executor runs. */
+#ifndef STATOR_EMIT_NATIVE_H
+#define STATOR_EMIT_NATIVE_H
+
+#include "emit/build.h"
+#include "emit/interface.h"
+#include "schedule/plan.h"
+
+#include <stdatomic.h>
+
+/* A zeroed one never builds. */
+typedef struct Native {
+  BuildRequest request;
+  int64_t hot_runs; /* after which the build starts */
+  _Atomic int64_t runs;
+  Build *_Atomic build;
+} Native;
+
+/* `plan` and `cache_root` are borrowed. `nanoseconds` is a guess at the time of one run. */
+void native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds);
+void native_release(Native *native);
+
+/* Builds now, and returns when that has ended. Only before the first run. */
+void native_build_at_once(Native *native);
+
+/* Counts a run, and gives the code of each step, or NULL. Many threads may call it at once. */
+const NativeStep *native_enter(Native *native);
+
+/* One line, for a person: whether the code is loaded, and if not, why. */
+void native_print_state(const Native *native, Text *text);
+
+#endif
