@@ -1,10 +1,11 @@
 /* Compiles a graph's text and shows where the time of a run goes, step by step.
  *
- *   bench_plan GRAPH [threads] [seconds] [plan]
+ *   bench_plan GRAPH [threads] [seconds] [plan | native]
  *
  * `STATOR_LOGS=graph` prints such texts. Inputs are made up: small reals, and zeros and ones for
  * integers. Steps that differ only in their operands' addresses share a line, and the time of each
- * is its least over the runs. With `plan`, the whole plan is printed first. */
+ * is its least over the runs. With `plan`, the whole plan is printed first, with the
+ * source of its native code. With `native`, that code is built and timed. */
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -165,18 +166,23 @@ static void measure(const Bench *bench, double seconds) {
 
 int main(int argc, char **argv) {
   if (argc < 2) {
-    (void)fprintf(stderr, "usage: bench_plan GRAPH [threads] [seconds] [plan]\n");
+    (void)fprintf(stderr, "usage: bench_plan GRAPH [threads] [seconds] [plan | native]\n");
     return EXIT_FAILURE;
   }
   Graph *graph = read_graph(argv[1]);
   Bench bench = {.threads = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 1};
   Error error;
+  bool is_native = argc > 4 && strcmp(argv[4], "native") == 0;
+  CompileOptions options = {.native = is_native ? NATIVE_AT_ONCE : NATIVE_NEVER};
   double start = now();
-  require(executable_create(graph, NULL, &bench.executable, &error), &error);
+  require(executable_create(graph, &options, &bench.executable, &error), &error);
   printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (now() - start));
-  if (argc > 4) {
+  const char *failure = executable_native_failure(bench.executable);
+  if (failure) printf("no native code: %s\n", failure);
+  if (argc > 4 && !is_native) {
     Text text = {0};
     executable_print(bench.executable, &text);
+    executable_print_source(bench.executable, &text);
     printf("%s", text_string(&text));
     text_release(&text);
   }

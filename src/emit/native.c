@@ -7,7 +7,7 @@
 enum { LEAST_HOT_RUNS = 3, CALL_NANOSECONDS = 1000, HOT_NANOSECONDS = 100000000 };
 
 static bool write_plan(const BuildRequest *request, Text *source) {
-  return source_write(request->context, request->set, source) > 0;
+  return source_write(request->context, request->set, source);
 }
 
 void native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds) {
@@ -28,6 +28,11 @@ void native_build_at_once(Native *native) {
   if (native->build) build_finish(native->build);
 }
 
+const NativeStep *native_steps(const Native *native) {
+  const Build *build = native->build;
+  return build ? build_result(build) : NULL;
+}
+
 const NativeStep *native_enter(Native *native) {
   if (native->runs < native->hot_runs) {
     int64_t runs = ++native->runs;
@@ -35,14 +40,5 @@ const NativeStep *native_enter(Native *native) {
     /* Other threads may have made it hot while the first was creating the build. */
     if (native->runs >= native->hot_runs && native->build) build_start(native->build);
   }
-  const Build *build = native->build;
-  return build ? build_result(build) : NULL;
-}
-
-void native_print_state(const Native *native, Text *text) {
-  const Build *build = native->build;
-  const char *state = native->hot_runs ? "not built yet" : "none";
-  if (build && build_result(build)) state = "loaded";
-  if (build && build_failure(build)) state = build_failure(build);
-  text_append(text, "native code: %s\n", state);
+  return native_steps(native);
 }

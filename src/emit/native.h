@@ -24,10 +24,10 @@ void native_release(Native *native);
 /* Builds now, and returns when that has ended. Only before the first run. */
 void native_build_at_once(Native *native);
 
-/* Counts a run, and gives the code of each step, or NULL. Many threads may call it at once. */
-const NativeStep *native_enter(Native *native);
+/* The code of each step, or NULL while it is not loaded. */
+const NativeStep *native_steps(const Native *native);
 
-/* One line, for a person: whether the code is loaded, and if not, why. */
-void native_print_state(const Native *native, Text *text);
+/* The same, and counts a run. Many threads may call it at once. */
+const NativeStep *native_enter(Native *native);
 
 #endif

@@ -132,7 +132,7 @@ static void fetch_operands(Writer *writer, bool varying) {
     const Expression *expression = writer_expression(writer, id);
     for (int i = 0; is_member(writer, id) && i < expression->operand_count; i++) {
       ExpressionId operand = expression->operands[i];
-      Value *value = &writer->values[operand];
+      ValueNotes *value = &writer->values[operand];
       if (is_member(writer, operand) || value->fetched_in == writer->group) continue;
       if (((writer_expression(writer, operand)->moving & lane) != 0) != varying) continue;
       value->fetched_in = writer->group;
@@ -184,7 +184,7 @@ static void write_group(Writer *writer, LoopSet shape, bool repeats) {
   writer->group++;
   bool has_members = false, has_reduction = false;
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
-    Value *value = &writer->values[id];
+    ValueNotes *value = &writer->values[id];
     if (!value->is_wanted || shape_of(writer, id) != shape) continue;
     if (((loops_of(writer, id) & writer->repeated) != 0) != repeats) continue;
     bool is_copied = writer_expression(writer, id)->kind == EXPRESSION_LOAD;
@@ -242,7 +242,7 @@ static bool is_at_hand(const Writer *writer, ExpressionId id) {
 static void want_level(Writer *writer, int32_t level) {
   for (ExpressionId id = writer->nest->expression_count - 1; id >= 0; id--) {
     const Expression *expression = writer_expression(writer, id);
-    Value *value = &writer->values[id];
+    ValueNotes *value = &writer->values[id];
     if (is_store(writer, id)) value->is_wanted = value->level == level;
     if (is_reduction(writer, id)) value->is_wanted = value->level == level + 1;
     for (int i = 0; value->is_wanted && i < expression->operand_count; i++) {
@@ -372,8 +372,8 @@ static int32_t classify(Writer *writer) {
   int32_t highest = 0;
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
     const Expression *expression = writer_expression(writer, id);
-    Value *value = &writer->values[id];
-    *value = (Value){.is_buffered = value->is_buffered};
+    ValueNotes *value = &writer->values[id];
+    *value = (ValueNotes){.is_buffered = value->is_buffered};
     for (int i = 0; i < expression->operand_count; i++) {
       int32_t level = writer->values[expression->operands[i]].level + is_reduction(writer, id);
       if (level > value->level) value->level = level;
@@ -402,7 +402,7 @@ static bool write_function(Writer *writer) {
 }
 
 static Interval bytes_touched(const Plan *plan, const Nest *nest, const Expression *expression) {
-  Interval range = affine_range(&expression->place.at, &nest->loops);
+  Interval range = affine_bounds(&expression->place.at, &nest->loops);
   int64_t bytes = (int64_t)dtype_bytes(expression->dtype);
   int64_t offset = plan->buffers.items[expression->place.buffer].offset;
   return (Interval){offset + range.lowest * bytes, offset + (range.highest + 1) * bytes - 1};
@@ -422,7 +422,7 @@ static bool reads_after_overwriting(const Writer *writer, const Plan *plan) {
   const Nest *nest = writer->nest;
   for (ExpressionId store = 0; store < nest->expression_count; store++) {
     for (ExpressionId load = 0; is_store(writer, store) && load < nest->expression_count; load++) {
-      const Value *value = &writer->values[load];
+      const ValueNotes *value = &writer->values[load];
       int32_t last_read = value_is_staged(writer, load) ? value->group : value->fetched_in;
       if (nest->expressions[load].kind == EXPRESSION_LOAD &&
           last_read > writer->values[store].group &&
@@ -457,7 +457,7 @@ bool nest_source_write(const Plan *plan, const Nest *nest, bool is_epilogue, int
                        Text *text) {
   Text draft = {0};
   Writer writer = {.nest = nest,
-                   .values = memory_allocate(sizeof(Value) * (size_t)nest->expression_count),
+                   .values = memory_allocate(sizeof(ValueNotes) * (size_t)nest->expression_count),
                    .is_epilogue = is_epilogue,
                    .row = nest->loops.count - 2,
                    .column = nest->loops.count - 1,

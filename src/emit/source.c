@@ -22,7 +22,6 @@ typedef struct Unit {
   Text source, table;
   ARRAY(Function) functions;
   Map numbers; /* of the functions, by the hash of their text */
-  int nest_count;
 } Unit;
 
 static int add_function(Unit *unit, const Step *step, const Text *body) {
@@ -72,13 +71,12 @@ static void add_nest(Unit *unit, const Step *step, const Nest *nest) {
     text_append(&unit->table, "    {NULL, NULL},\n");
     return;
   }
-  unit->nest_count++;
   text_append(&unit->table, "    {kernel%d, (const NativeStart[]){", number);
   add_starts(unit, nest);
   text_append(&unit->table, "}},\n");
 }
 
-int source_write(const Plan *plan, InstructionSet set, Text *text) {
+bool source_write(const Plan *plan, InstructionSet set, Text *text) {
   Unit unit = {.plan = plan, .lanes = instruction_set_lanes(set)};
   for (uint32_t i = 0; i < plan->steps.count; i++) {
     const Step *step = &plan->steps.items[i];
@@ -87,17 +85,21 @@ int source_write(const Plan *plan, InstructionSet set, Text *text) {
     for (int n = 0; n < step->kernel.nest_count; n++) add_nest(&unit, step, &step->kernel.nests[n]);
     text_append(&unit.table, "  },\n");
   }
-  text_append(text,
-              "/* The fused kernels of one plan, for %s. */\n#include \"emit/prelude.h\"\n%s\n",
-              instruction_set_name(set), text_string(&unit.source));
-  text_append(text,
-              "/* Each step's functions, with the tensor and offset of each of their accesses. */\n"
-              "const NativeStep %s[%" PRIu32 "] = {\n%s};\n",
-              BUILD_SYMBOL, plan->steps.count, text_string(&unit.table));
+  bool has_code = unit.functions.count > 0;
+  if (has_code) {
+    text_append(text,
+                "/* The fused kernels of one plan, for %s. */\n#include \"emit/prelude.h\"\n%s\n",
+                instruction_set_name(set), text_string(&unit.source));
+    text_append(
+        text,
+        "/* Each step's functions, with the tensor and offset of each of their accesses. */\n"
+        "const NativeStep %s[%" PRIu32 "] = {\n%s};\n",
+        BUILD_SYMBOL, plan->steps.count, text_string(&unit.table));
+  }
   text->failed |= unit.source.failed || unit.table.failed;
   text_release(&unit.source);
   text_release(&unit.table);
   ARRAY_RELEASE(&unit.functions);
   map_release(&unit.numbers);
-  return unit.nest_count;
+  return has_code;
 }

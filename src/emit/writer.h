@@ -13,18 +13,18 @@
 
 enum { NO_GROUP = 0 };
 
-typedef struct Value {
+typedef struct ValueNotes {
   int32_t level;      /* how many reductions must end, one after another, before it is known */
   int32_t group;      /* in which it was last computed or, for a store, written */
   int32_t fetched_in; /* the group that last read it from memory */
   bool is_invariant;  /* the same in every tile */
   bool is_wanted;     /* by the section that is being written */
   bool is_buffered;
-} Value;
+} ValueNotes;
 
 typedef struct Writer {
   const Nest *nest;
-  Value *values;
+  ValueNotes *values;
   bool is_epilogue;
   int row, column; /* loops */
   int64_t tile_rows, tile_columns;

@@ -1,6 +1,7 @@
 /* The compiler's pipeline, from a captured graph to tasks that are ready to run. */
 #include "runtime/executable.h"
 
+#include "emit/source.h"
 #include "ir/strided.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
@@ -105,6 +106,19 @@ static void lay_out_workspace(Executable *executable) {
   executable->workers_offset = executable->arena_offset + (size_t)plan->arena_bytes;
 }
 
+static Status enable_native(const CompileOptions *options, Executable *executable, Error *error) {
+  if (!options || options->native == NATIVE_NEVER) return STATUS_OK;
+  const char *root = options->cache_root;
+  if (root) root = arena_copy_string(&executable->arena, root);
+  if (options->cache_root && !root) return error_no_memory(error);
+  double nanoseconds = 0;
+  for (uint32_t i = 0; i < executable->plan.steps.count; i++)
+    nanoseconds += executable->tasks[i].nanoseconds;
+  native_enable(&executable->native, &executable->plan, root, nanoseconds);
+  if (options->native == NATIVE_AT_ONCE) native_build_at_once(&executable->native);
+  return STATUS_OK;
+}
+
 static Status compile(const Graph *captured, const CompileOptions *options, Executable *executable,
                       Error *error) {
   if (graph_verify(captured, error)) return error_note(error, "verify");
@@ -126,7 +140,7 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
     return error_note(error, "bind kernels");
   }
   lay_out_workspace(executable);
-  return STATUS_OK;
+  return enable_native(options, executable, error);
 }
 
 Status executable_create(const Graph *captured, const CompileOptions *options,
@@ -144,6 +158,7 @@ Status executable_create(const Graph *captured, const CompileOptions *options,
 
 void executable_destroy(Executable *executable) {
   if (!executable) return;
+  native_release(&executable->native);
   ARRAY_RELEASE(&executable->stretches);
   arena_release(&executable->arena);
   plan_release(&executable->plan);
@@ -168,4 +183,17 @@ bool executable_wants_threads(const Executable *executable) { return executable-
 
 void executable_print(const Executable *executable, Text *text) {
   plan_print(&executable->plan, text);
+}
+
+bool executable_print_source(const Executable *executable, Text *text) {
+  return source_write(&executable->plan, instruction_set_current(), text);
+}
+
+const char *executable_native_failure(const Executable *executable) {
+  const Build *build = executable->native.build;
+  return build ? build_failure(build) : NULL;
+}
+
+bool executable_is_native(const Executable *executable) {
+  return native_steps(&executable->native) != NULL;
 }

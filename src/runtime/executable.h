@@ -33,8 +33,13 @@ typedef struct Host {
   void (*enter)(void *context);
 } Host;
 
+/* When the fused kernels are built as native code, which changes their speed and nothing else. */
+typedef enum NativeMode { NATIVE_NEVER, NATIVE_WHEN_HOT, NATIVE_AT_ONCE } NativeMode;
+
 typedef struct CompileOptions {
   bool use_evaluator; /* run the plain evaluator instead of the tuned path */
+  NativeMode native;
+  const char *cache_root; /* copied; where native code is kept between processes, or NULL */
 } CompileOptions;
 
 typedef struct Executable Executable;
@@ -60,5 +65,10 @@ const Graph *executable_graph(const Executable *executable);      /* lowered and
 int executable_kernel_count(const Executable *executable);
 bool executable_wants_threads(const Executable *executable);     /* false: `threads` is ignored */
 void executable_print(const Executable *executable, Text *text); /* kernels and memory */
+
+/* Appends the source of its native code. False, with nothing appended, if it would have none. */
+bool executable_print_source(const Executable *executable, Text *text);
+bool executable_is_native(const Executable *executable); /* whether that code is loaded */
+const char *executable_native_failure(const Executable *executable); /* why it never will be */
 
 #endif

@@ -186,12 +186,13 @@ Status executable_time(Executable *executable, const HostTensor *inputs, HostTen
   char *workspace =
       workspace_acquire(executable->workers_offset + executable->worker_bytes * (size_t)threads);
   if (!workspace) return error_no_memory(error);
-  Run run = {.memory = {executable, (HostTensor *)workspace, workspace},
-             .host = host,
-             .threads = threads,
-             .stretch = executable->stretches.items,
-             .failed_step = NO_FAILURE,
-             .error = error};
+  Run run = {
+      .memory = {executable, (HostTensor *)workspace, workspace, native_enter(&executable->native)},
+      .host = host,
+      .threads = threads,
+      .stretch = executable->stretches.items,
+      .failed_step = NO_FAILURE,
+      .error = error};
   run.seconds = step_seconds;
   fill_table(&run.memory, inputs);
   const Stretch *end = run.stretch + executable->stretches.count;

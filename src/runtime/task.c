@@ -103,6 +103,19 @@ static char *worker_scratch(const TaskMemory *memory, const Worker *worker) {
          executable->worker_bytes * (size_t)worker->index;
 }
 
+/* NULL if the nest is the block executor's. */
+static const NativeNest *find_native(const Task *task, const TaskMemory *memory, int nest) {
+  NativeStep step = memory->native ? memory->native[task - memory->executable->tasks] : NULL;
+  return step && step[nest].run ? &step[nest] : NULL;
+}
+
+static void run_native(const NativeNest *nest, const TaskMemory *memory, NativeCall call) {
+  _Static_assert(sizeof(NativeTensor) == sizeof(HostTensor), "native code reads the run's table");
+  call.tensors = (const NativeTensor *)memory->tensors;
+  call.find_copy = block_copy;
+  nest->run(&call, nest->starts);
+}
+
 /* The pieces of a kernel often share cache lines, so a worker takes them in turn, a few tiles at a
  * time. */
 static bool run_pieces(const Task *task, const TaskMemory *memory, const Worker *worker) {
@@ -116,6 +129,11 @@ static bool run_pieces(const Task *task, const TaskMemory *memory, const Worker 
   int64_t parts = rounds * worker->count;
   for (int64_t part = rounds * worker->index; part < rounds * (worker->index + 1); part++) {
     for (int n = 0; n < count; n++) {
+      const NativeNest *native = find_native(task, memory, n);
+      if (native) {
+        run_native(native, memory, (NativeCall){.part = part, .parts = parts});
+        continue;
+      }
       const BlockProgram *program = &task->programs[n];
       Span tiles = {0, program->tile_count};
       if (parts > 1) tiles = (Span){tiles.end * part / parts, tiles.end * (part + 1) / parts};
@@ -136,16 +154,24 @@ static Status run_fused(const Task *task, const TaskMemory *memory, const Worker
 typedef struct EpilogueCall {
   const BlockProgram *program;
   const TaskMemory *memory;
+  const NativeNest *native;
 } EpilogueCall;
 
 static void run_epilogue(void *context, const Worker *worker, const DenseTile *tile) {
   const EpilogueCall *call = context;
+  if (call->native) {
+    run_native(call->native, call->memory,
+               (NativeCall){.batch = tile->batch,
+                            .begins = {tile->rows.begin, tile->columns.begin},
+                            .ends = {tile->rows.end, tile->columns.end}});
+    return;
+  }
   block_run_epilogue(call->program, call->memory->tensors, worker_scratch(call->memory, worker),
                      tile->batch, tile->rows, tile->columns);
 }
 
 static void run_dense(const Task *task, const TaskMemory *memory, const Worker *worker) {
-  EpilogueCall epilogue = {task->programs, memory};
+  EpilogueCall epilogue = {task->programs, memory, find_native(task, memory, 0)};
   DenseCall call;
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
     const Address *at = &task->addresses[slot];

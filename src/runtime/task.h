@@ -2,6 +2,7 @@
 #ifndef STATOR_RUNTIME_TASK_H
 #define STATOR_RUNTIME_TASK_H
 
+#include "emit/native.h"
 #include "kernels/dense.h"
 #include "runtime/block_program.h"
 
@@ -40,6 +41,7 @@ struct Executable {
   ARRAY(Stretch) stretches;
   BufferLinks *links; /* per buffer */
   bool wants_threads;
+  Native native;
   /* A workspace holds the table of tensors, then each of these, then the workers' scratch. */
   size_t operands_offset, dense_offset, arena_offset, workers_offset;
   size_t worker_bytes;
@@ -50,6 +52,7 @@ typedef struct TaskMemory {
   const Executable *executable;
   HostTensor *tensors;
   char *workspace;
+  const NativeStep *native; /* per step, or NULL */
 } TaskMemory;
 
 Status task_create(const Plan *plan, const Step *step, int threads, Arena *arena, Task *task,
