@@ -50,7 +50,7 @@ static Size extent(Builder *b, const Layout *layout) {
 
 /* True only if no two elements share an address: each stride clears all the shorter ones. */
 static bool is_disjoint(Builder *b, const Layout *layout) {
-  int order[MAX_RANK];
+  int order[MAX_RANK] = {0};
   memory_order(b, layout, order);
   Size reach = fixed(0);
   for (int i = layout->shape.rank - 1; i >= 0; i--) {
@@ -68,14 +68,14 @@ static bool is_dense(Builder *b, const Layout *layout) {
 }
 
 static ValueId to_memory_order(Builder *b, ValueId x, const Layout *layout) {
-  int order[MAX_RANK];
+  int order[MAX_RANK] = {0};
   memory_order(b, layout, order);
   return build_permute(b, x, order, layout->shape.rank);
 }
 
 /* The inverse, from any value with the same elements in that order. */
 static ValueId from_memory_order(Builder *b, ValueId x, const Layout *layout) {
-  int order[MAX_RANK];
+  int order[MAX_RANK] = {0};
   int inverse[MAX_RANK];
   memory_order(b, layout, order);
   Shape sorted = layout->shape;
@@ -88,7 +88,7 @@ static ValueId from_memory_order(Builder *b, ValueId x, const Layout *layout) {
 
 /* The layout in memory order, with neighbours that run into each other made one dimension. */
 static Layout coalesced(Builder *b, const Layout *layout) {
-  int order[MAX_RANK];
+  int order[MAX_RANK] = {0};
   memory_order(b, layout, order);
   Layout merged = {0};
   for (int i = 0; i < layout->shape.rank; i++) {
@@ -122,7 +122,7 @@ static bool to_digits(Builder *b, const Layout *base, const int *order, Size dis
 
 /* Finds `wanted` as a view of `base`, if no index ever carries into the next dimension. */
 static bool find_view(Builder *b, const Layout *base, const Layout *wanted, View *view) {
-  int order[MAX_RANK];
+  int order[MAX_RANK] = {0};
   memory_order(b, base, order);
   *view = (View){.shape = wanted->shape};
   if (below(b, wanted->offset, fixed(0))) return false;
