@@ -13,11 +13,12 @@
 #include <string.h>
 #include <time.h>
 
+#include "emit/build.h"
 #include "ir/format.h"
 #include "schedule/plan.h"
 #include "support/compiled_run.h"
 
-enum { MIN_RUNS = 3, MAX_LINES = 32 };
+enum { MIN_RUNS = 3, MAX_LINES = 32, PATIENCE_SECONDS = 600 };
 
 typedef struct Line {
   Text name;
@@ -177,6 +178,7 @@ int main(int argc, char **argv) {
   double start = now();
   require(executable_create(graph, &options, &bench.executable, &error), &error);
   printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (now() - start));
+  build_wait(PATIENCE_SECONDS);
   const char *failure = executable_native_failure(bench.executable);
   if (failure) printf("no native code: %s\n", failure);
   if (argc > 4 && !is_native) {

@@ -53,6 +53,16 @@ def reset() -> None:
 def call_counts() -> dict[str, int]:
     """Calls so far, under `compiled`, `recorded` and `eager`."""
 
+def start_builds() -> None:
+    """Starts building the native code of every plan that is not yet hot."""
+
+def wait_for_builds(seconds: float, /) -> bool:
+    """Whether every build that was started has ended, after waiting at most this long."""
+
+def build_counts() -> dict[str, int]:
+    """Builds so far, under `compiled`, `cached` and `failed`."""
+
+def last_build_failure() -> str: ...
 def set_force_eager(enabled: bool) -> None: ...
 def graph_break() -> None:
     """Does nothing, but is a graph break."""
@@ -61,7 +71,6 @@ def call_disabled(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """Calls `function` as a graph break, which is how `disable` keeps it out of any trace."""
 
 def supports_this_python() -> bool: ...
-
 def describe_graph(text: str, /) -> tuple[list[Any], list[tuple[int, int]]]:
     """The nodes and the outputs of a graph, as plain data.
 

@@ -5,6 +5,7 @@ import torch  # noqa: F401
 
 from stator import exc
 from stator._backends import list_backends, register_backend
+from stator._builds import wait
 from stator._C import graph_break
 from stator._compile import compile, disable, reset
 from stator._config import config
@@ -27,4 +28,5 @@ __all__ = [
     "replay",
     "reset",
     "set_stance",
+    "wait",
 ]

@@ -6,12 +6,14 @@ several threads may record at once, so each thread has an attempt of its own.
 
 import functools
 import itertools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from stator import (
     _backends,
+    _builds,
     _failures,
     _frames,
     _logs,
@@ -160,6 +162,11 @@ class Session:
     def has_custom_backend(self) -> bool:
         return self.backend is not None
 
+    def native_options(self) -> tuple[bool, bytes]:
+        """Whether to build native code without waiting for a plan to be hot, and the cache."""
+        cache_dir = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
+        return self.settings.builds_at_once, os.fsencode(cache_dir)
+
     def compile_graph(self, graph: str, example_inputs: list[Any]) -> Any:
         """Hands a graph's text to a backend other than ours, and returns what runs it."""
         from stator import _fx
@@ -177,6 +184,8 @@ class Session:
         attempt = self._attempts.pop(threading.get_ident(), None)
         if attempt and not attempt.is_empty():
             self.report(attempt)
+            if attempt.segments and self.settings.builds_at_once and not self.has_custom_backend:
+                _builds.finish_started()
 
     def report(self, attempt: Attempt) -> None:
         compile_id = f"{self._frame_id}/{next(self._compile_ids)}"

@@ -10,8 +10,8 @@ from stator.exc import IncorrectUsage
 # Each of PyTorch's modes, and whether it does anything here.
 _MODES = {
     "default": True,
-    "max-autotune": False,
-    "max-autotune-no-cudagraphs": False,
+    "max-autotune": True,
+    "max-autotune-no-cudagraphs": True,
     "reduce-overhead": False,
     "lite": False,
 }
@@ -46,6 +46,10 @@ class Settings:
         for option in self.options:
             if option not in _OPTIONS:
                 has_no_effect(f"The option {option!r}")
+
+    @property
+    def builds_at_once(self) -> bool:
+        return self.mode.startswith("max-autotune")
 
     def backend_keywords(self) -> dict[str, Any]:
         """What a backend other than ours is given besides the graph, as by `torch.compile`."""

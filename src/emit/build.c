@@ -10,6 +10,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 extern char **environ;
@@ -36,7 +37,7 @@ struct Build {
   _Atomic Stage stage; /* publishes the library and the symbol, or the error */
   atomic_bool is_cancelled;
   bool is_released;
-  void *library;
+  Library library;
   const void *symbol;
   Error error;
 };
@@ -47,6 +48,7 @@ static struct {
   Build *first; /* the thread's own build stays first until it ends */
   Build *dormant;
   bool has_thread, is_exiting;
+  BuildTotals totals;
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static void lock(void) { pthread_mutex_lock(&queue.lock); }
@@ -54,7 +56,7 @@ static void lock(void) { pthread_mutex_lock(&queue.lock); }
 static void unlock(void) { pthread_mutex_unlock(&queue.lock); }
 
 static void destroy(Build *build) {
-  if (build->library) dlclose(build->library);
+  if (build->library.handle) dlclose(build->library.handle);
   arena_release(&build->arena);
   memory_free(build);
 }
@@ -67,9 +69,18 @@ static Status compile(Build *build, const Text *source, bool is_worthwhile) {
   Compilation compilation = {source, build->request.set, build->request.cache_root,
                              build->environment, &build->is_cancelled};
   TRY(compiler_load(&compilation, &build->library, &build->error));
-  build->symbol = dlsym(build->library, BUILD_SYMBOL);
+  build->symbol = dlsym(build->library.handle, BUILD_SYMBOL);
   if (build->symbol) return STATUS_OK;
   return error_set(&build->error, STATUS_UNSUPPORTED, "the library lacks " BUILD_SYMBOL);
+}
+
+static void count_outcome(const Build *build) {
+  if (build->stage == STAGE_LOADED) {
+    ++*(build->library.was_cached ? &queue.totals.cached : &queue.totals.compiled);
+    return;
+  }
+  queue.totals.failed++;
+  memcpy(queue.totals.last_failure, build->error.message, sizeof queue.totals.last_failure);
 }
 
 /* Is entered and left with the lock held. */
@@ -87,6 +98,7 @@ static void carry_out(Build *build) {
   lock();
   queue.first = build->next;
   build->stage = status == STATUS_OK ? STAGE_LOADED : STAGE_FAILED;
+  if (is_worthwhile && !build->is_cancelled) count_outcome(build);
   pthread_cond_broadcast(&queue.changed);
   if (build->is_released) {
     unlock();
@@ -214,15 +226,6 @@ void build_start_all(void) {
   unlock();
 }
 
-void build_finish(Build *build) {
-  build_start(build);
-  lock();
-  while (queue.has_thread && build->stage != STAGE_LOADED && build->stage != STAGE_FAILED) {
-    pthread_cond_wait(&queue.changed, &queue.lock);
-  }
-  unlock();
-}
-
 const void *build_result(const Build *build) {
   return build->stage == STAGE_LOADED ? build->symbol : NULL;
 }
@@ -258,4 +261,11 @@ bool build_wait(double seconds) {
   bool is_idle = !queue.has_thread;
   unlock();
   return is_idle;
+}
+
+BuildTotals build_totals(void) {
+  lock();
+  BuildTotals totals = queue.totals;
+  unlock();
+  return totals;
 }

@@ -3,6 +3,7 @@
 #ifndef STATOR_EMIT_BUILD_H
 #define STATOR_EMIT_BUILD_H
 
+#include "base/status.h"
 #include "base/text.h"
 #include "kernels/instruction_set.h"
 
@@ -24,7 +25,6 @@ Build *build_create(const BuildRequest *request); /* NULL when memory runs out *
 /* A build does nothing until it is started. Starting it again does nothing either. */
 void build_start(Build *build);
 void build_start_all(void);
-void build_finish(Build *build); /* starts it, and returns once it has ended */
 
 /* The address of BUILD_SYMBOL once it is loaded, and why it never will be once that is known; until
  * then NULL. Both are borrowed from the build, and cost one atomic load. */
@@ -36,5 +36,13 @@ void build_release(Build *build);
 
 /* Whether every build that was started has ended, after waiting at most this long. */
 bool build_wait(double seconds);
+
+/* Of this process. A build that was cancelled, or had nothing worth building, is in no count. */
+typedef struct BuildTotals {
+  int compiled, cached, failed;
+  char last_failure[ERROR_MESSAGE_BYTES];
+} BuildTotals;
+
+BuildTotals build_totals(void);
 
 #endif

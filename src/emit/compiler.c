@@ -233,25 +233,26 @@ static Status build_and_load(Job *job, const Cache *cache, const Text *key, void
   return error_set(job->error, STATUS_UNSUPPORTED, "cannot load the library: %s", dlerror());
 }
 
-static Status find_or_build(Job *job, const Text *key, void **library) {
+static Status find_or_build(Job *job, const Text *key, Library *library) {
   Cache cache;
   Path entry;
   const char *root = job->compilation->cache_root;
   bool caches = root && cache_open(root, &cache);
-  *library = caches && cache_find(&cache, key, &entry) ? load(entry.text) : NULL;
-  if (*library) return STATUS_OK;
+  library->handle = caches && cache_find(&cache, key, &entry) ? load(entry.text) : NULL;
+  library->was_cached = library->handle != NULL;
+  if (library->was_cached) return STATUS_OK;
 
   const char *temporary = variable(job, "TMPDIR", "/tmp");
   if (!path_join(&job->workshop, temporary[0] == '/' ? temporary : "/tmp", "stator-build-XXXXXX") ||
       !mkdtemp(job->workshop.text)) {
     return fail_with_errno(job, "make a temporary directory", errno);
   }
-  Status status = build_and_load(job, caches ? &cache : NULL, key, library);
+  Status status = build_and_load(job, caches ? &cache : NULL, key, &library->handle);
   file_remove_tree(job->workshop.text);
   return status;
 }
 
-Status compiler_load(const Compilation *compilation, void **library, Error *error) {
+Status compiler_load(const Compilation *compilation, Library *library, Error *error) {
   Job job = {.compilation = compilation, .error = error};
   Text key = {0};
   Status status = describe(&job, &key);

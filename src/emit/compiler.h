@@ -17,9 +17,14 @@ typedef struct Compilation {
   const atomic_bool *is_cancelled;
 } Compilation;
 
-/* Gives a handle of dlopen. Blocks while the compiler runs, at low priority and in a temporary
+typedef struct Library {
+  void *handle; /* of dlopen */
+  bool was_cached;
+} Library;
+
+/* Blocks while the compiler runs, at low priority and in a temporary
  * directory, and ends the compiler within milliseconds of being cancelled. A cache that cannot be
  * used is done without. Every failure but that of memory is STATUS_UNSUPPORTED. */
-Status compiler_load(const Compilation *compilation, void **library, Error *error);
+Status compiler_load(const Compilation *compilation, Library *library, Error *error);
 
 #endif

@@ -1,5 +1,4 @@
-/* A plan's build is created by its first run, so that `build_start_all` finds the plans in use, and
- * is started once the plan has run for about as long as the build will take to pay for itself. */
+/* A plan's build is started once the plan has run long enough to be expected to go on running. */
 #include "emit/native.h"
 
 #include "emit/source.h"
@@ -10,35 +9,31 @@ static bool write_plan(const BuildRequest *request, Text *source) {
   return source_write(request->context, request->set, source);
 }
 
-void native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds) {
+bool native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds) {
   bool has_nests = false;
   for (uint32_t i = 0; i < plan->steps.count; i++)
     has_nests |= plan->steps.items[i].kernel.nest_count > 0;
-  if (!has_nests) return;
-  native->request = (BuildRequest){write_plan, plan, instruction_set_current(), cache_root};
-  native->hot_runs = LEAST_HOT_RUNS + (int64_t)(HOT_NANOSECONDS / (nanoseconds + CALL_NANOSECONDS));
+  if (!has_nests) return true;
+  native->build =
+      build_create(&(BuildRequest){write_plan, plan, instruction_set_current(), cache_root});
+  if (!native->build) return false;
+  native->cold_runs =
+      LEAST_HOT_RUNS + (int64_t)(HOT_NANOSECONDS / (nanoseconds + CALL_NANOSECONDS));
+  return true;
 }
 
 void native_release(Native *native) { build_release(native->build); }
 
-void native_build_at_once(Native *native) {
-  if (native->hot_runs == 0) return;
-  native->runs = native->hot_runs;
-  native->build = build_create(&native->request);
-  if (native->build) build_finish(native->build);
+void native_start(Native *native) {
+  native->cold_runs = 0;
+  if (native->build) build_start(native->build);
 }
 
 const NativeStep *native_steps(const Native *native) {
-  const Build *build = native->build;
-  return build ? build_result(build) : NULL;
+  return native->build ? build_result(native->build) : NULL;
 }
 
 const NativeStep *native_enter(Native *native) {
-  if (native->runs < native->hot_runs) {
-    int64_t runs = ++native->runs;
-    if (runs == 1) native->build = build_create(&native->request);
-    /* Other threads may have made it hot while the first was creating the build. */
-    if (native->runs >= native->hot_runs && native->build) build_start(native->build);
-  }
+  if (native->cold_runs > 0 && --native->cold_runs == 0) native_start(native);
   return native_steps(native);
 }

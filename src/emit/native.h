@@ -11,18 +11,17 @@
 
 /* A zeroed one never builds. */
 typedef struct Native {
-  BuildRequest request;
-  int64_t hot_runs; /* after which the build starts */
-  _Atomic int64_t runs;
-  Build *_Atomic build;
+  Build *build;
+  _Atomic int64_t cold_runs; /* that are left before the build starts */
 } Native;
 
-/* `plan` and `cache_root` are borrowed. `nanoseconds` is a guess at the time of one run. */
-void native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds);
+/* `plan` and `cache_root` are borrowed. `nanoseconds` is a guess at the time of one run. False
+ * when memory runs out. */
+bool native_enable(Native *native, const Plan *plan, const char *cache_root, double nanoseconds);
 void native_release(Native *native);
 
-/* Builds now, and returns when that has ended. Only before the first run. */
-void native_build_at_once(Native *native);
+/* Starts the build, hot or not. */
+void native_start(Native *native);
 
 /* The code of each step, or NULL while it is not loaded. */
 const NativeStep *native_steps(const Native *native);

@@ -114,8 +114,9 @@ static Status enable_native(const CompileOptions *options, Executable *executabl
   double nanoseconds = 0;
   for (uint32_t i = 0; i < executable->plan.steps.count; i++)
     nanoseconds += executable->tasks[i].nanoseconds;
-  native_enable(&executable->native, &executable->plan, root, nanoseconds);
-  if (options->native == NATIVE_AT_ONCE) native_build_at_once(&executable->native);
+  if (!native_enable(&executable->native, &executable->plan, root, nanoseconds))
+    return error_no_memory(error);
+  if (options->native == NATIVE_AT_ONCE) native_start(&executable->native);
   return STATUS_OK;
 }
 

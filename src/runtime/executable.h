@@ -33,7 +33,8 @@ typedef struct Host {
   void (*enter)(void *context);
 } Host;
 
-/* When the fused kernels are built as native code, which changes their speed and nothing else. */
+/* When the fused kernels are built as native code, which changes their speed and nothing else.
+ * That always happens in the background; `build_wait` waits for it. */
 typedef enum NativeMode { NATIVE_NEVER, NATIVE_WHEN_HOT, NATIVE_AT_ONCE } NativeMode;
 
 typedef struct CompileOptions {

@@ -109,8 +109,8 @@ static void test_a_build_is_dormant_until_it_is_started(void) {
   Build *first = create(&answers[0], NULL), *released = create(&answers[1], NULL);
   Build *last = create(&answers[2], NULL);
   build_release(released);
-  build_finish(last);
-  EXPECT(build_result(last) && finish(last) == answers[2] && !build_result(first));
+  build_start(last);
+  EXPECT(finish(last) == answers[2] && !build_result(first));
   build_start_all();
   EXPECT(finish(first) == answers[0]);
 }

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "kernels/instruction_set.h"
+#include "emit/build.h"
 #include "support/compiled_run.h"
 #include "support/expect.h"
 #include "support/random_graph.h"
+
+enum { PATIENCE_SECONDS = 300 };
 
 typedef struct Family {
   RandomGraphOptions options;
@@ -46,6 +48,7 @@ static void expect_same_bits(const Graph *graph, uint64_t seed) {
     passes = EXPECT(executable_create(graph, &options, &executables[i], &error) == STATUS_OK);
   }
   if (passes && executable_print_source(executables[1], &report)) {
+    build_wait(PATIENCE_SECONDS);
     const char *failure = executable_native_failure(executables[1]);
     passes = EXPECT_THAT(executable_is_native(executables[1]), "seed %" PRIu64 ": %s", seed,
                          failure ? failure : "not built");

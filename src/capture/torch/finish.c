@@ -108,10 +108,24 @@ int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, 
   return -1;
 }
 
+/* Gives the object that owns the options' texts. */
+static PyObject *read_native_options(PyObject *session, CompileOptions *options) {
+  PyObject *owner = PyObject_CallMethod(session, "native_options", NULL);
+  int builds_at_once = 0;
+  if (owner && !PyArg_ParseTuple(owner, "py", &builds_at_once, &options->cache_root))
+    Py_CLEAR(owner);
+  options->native = builds_at_once ? NATIVE_AT_ONCE : NATIVE_WHEN_HOT;
+  return owner;
+}
+
 static int compile_natively(Program *program) {
   Error error;
   CompileOptions options = {0};
-  if (executable_create(program->graph, &options, &program->executable, &error) != STATUS_OK) {
+  PyObject *owner = read_native_options(program->session, &options);
+  if (!owner) return -1;
+  Status status = executable_create(program->graph, &options, &program->executable, &error);
+  Py_DECREF(owner);
+  if (status != STATUS_OK) {
     program->executable = NULL;
     report_error(program->session, program->graph, &error);
     return -1;

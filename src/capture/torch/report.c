@@ -21,7 +21,10 @@ PyObject *report_graph(const Graph *graph) {
 
 static PyObject *report_plan(const Program *program) {
   Text text = {0};
-  if (program->executable) executable_print(program->executable, &text);
+  if (program->executable) {
+    executable_print(program->executable, &text);
+    executable_print_source(program->executable, &text);
+  }
   return text_to_python(&text);
 }
 
