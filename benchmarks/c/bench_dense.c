@@ -3,10 +3,12 @@
  *   bench_dense [threads [part of a layer's name]...]
  *
  * As in a real model, each call's weights come from memory and its activations from the caches.
- * STATOR_INSTRUCTION_SET chooses the kernels. */
+ * Calls are timed one by one, and the fastest is set against the limits: on a shared machine it is
+ * the one that was left alone. STATOR_INSTRUCTION_SET chooses the kernels. */
 #include "kernels/instruction_set.h"
 #include "support/dense_problems.h"
 
+#include <math.h>
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +17,9 @@
 #include <immintrin.h>
 #endif
 
-enum { WEIGHT_POOL_FLOATS = 48 << 20, ACTIVATION_FLOATS = 4 << 20, CHAINS = 12, ROUNDS = 5 };
-static const double ROUND_SECONDS = 0.004;
+enum { WEIGHT_POOL_FLOATS = 40 << 20, ACTIVATION_FLOATS = 4 << 20, CHAINS = 12 };
+enum { MAX_SAMPLES = 512, LEAST_SAMPLES = 3, CHAIN_STEPS = 1 << 14 };
+static const double LAYER_SECONDS = 0.06, SAMPLE_SECONDS = 5e-6;
 
 typedef enum LayerKind {
   LINEAR,      /* tokens, outputs, inputs; the weight is [outputs, inputs] */
@@ -117,8 +120,41 @@ typedef struct Bench {
   DenseCall call;
   double peak_flops, peak_bytes; /* per second */
   const DensePlan *plan;
-  int64_t calls, weight_floats, next_weight;
+  int64_t calls, weight_floats, next_weight; /* the calls make one sample */
 } Bench;
+
+/* ---- Timing ---- */
+
+typedef void Work(const Worker *worker, void *context);
+
+typedef struct Timing {
+  Bench *bench;
+  Work *work;
+  int samples;
+  double seconds[MAX_SAMPLES]; /* in rising order */
+} Timing;
+
+static void take_samples(const Worker *worker, void *context) {
+  Timing *timing = context;
+  for (int i = 0; i < timing->samples; i++) {
+    team_barrier(worker);
+    double start = omp_get_wtime();
+    timing->work(worker, timing->bench);
+    team_barrier(worker);
+    if (worker->index == 0) timing->seconds[i] = omp_get_wtime() - start;
+  }
+}
+
+static int compare_seconds(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static Timing time_work(Bench *bench, int threads, Work *work, double samples) {
+  Timing timing = {bench, work, .samples = (int)fmin(fmax(samples, LEAST_SAMPLES), MAX_SAMPLES)};
+  team_run(threads, take_samples, &timing);
+  qsort(timing.seconds, (size_t)timing.samples, sizeof(double), compare_seconds);
+  return timing;
+}
 
 /* ---- The limits ---- */
 
@@ -126,7 +162,7 @@ typedef struct Bench {
   attributes static void name(const Worker *worker, void *context) {                               \
     Type sums[CHAINS], factor = (Type){0} + 0.5F + (float)worker->index / 1024;                    \
     _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = factor + (float)i;         \
-    for (int64_t step = ((Bench *)context)->calls; step > 0; step--) {                             \
+    for (int step = CHAIN_STEPS; step > 0; step--) {                                               \
       _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) {                                  \
         sums[i] = multiply_add(sums[i], factor, factor);                                           \
       }                                                                                            \
@@ -135,7 +171,6 @@ typedef struct Bench {
     ((Bench *)context)->weights[worker->index] = factor[0];                                        \
   }
 
-typedef void Work(const Worker *worker, void *context);
 typedef float Four __attribute__((vector_size(16)));
 #define MULTIPLY_THEN_ADD(a, b, c) ((a) * (b) + (c))
 DEFINE_CHAINS(chains_portable, , Four, MULTIPLY_THEN_ADD)
@@ -155,24 +190,13 @@ static void read_pool(const Worker *worker, void *context) {
   bench->weights[share.begin] = total > 0 ? 0.5F : 0.25F;
 }
 
-static double best_seconds(Bench *bench, int threads, Work *work) {
-  double best = 0;
-  for (int round = 0; round < ROUNDS; round++) {
-    double start = omp_get_wtime();
-    team_run(threads, work, bench);
-    double seconds = omp_get_wtime() - start;
-    if (round == 0 || seconds < best) best = seconds;
-  }
-  return best;
-}
-
 static void measure_limits(Bench *bench) {
   InstructionSet set = instruction_set_current();
-  bench->calls = 1 << 20;
-  double flops = 2.0 * CHAINS * instruction_set_lanes(set) * (double)bench->calls * bench->threads;
-  bench->peak_flops =
-      flops / best_seconds(bench, bench->threads, INSTRUCTION_SET_CHOOSE(chains, set));
-  bench->peak_bytes = 4.0 * WEIGHT_POOL_FLOATS / best_seconds(bench, bench->threads, read_pool);
+  int threads = bench->threads;
+  double flops = 2.0 * CHAINS * instruction_set_lanes(set) * CHAIN_STEPS * threads;
+  Work *chains = INSTRUCTION_SET_CHOOSE(chains, set);
+  bench->peak_flops = flops / time_work(bench, threads, chains, MAX_SAMPLES).seconds[0];
+  bench->peak_bytes = 4.0 * WEIGHT_POOL_FLOATS / time_work(bench, threads, read_pool, 5).seconds[0];
   printf("%s, %d threads: %.0f GFLOP/s, %.1f GB/s\n", instruction_set_name(set), bench->threads,
          bench->peak_flops / 1e9, bench->peak_bytes / 1e9);
 }
@@ -233,7 +257,7 @@ static void call_repeatedly(const Worker *worker, void *context) {
     call.data[DENSE_SECOND] = bench->weights + weight;
     weight += (bench->weight_floats + 15) / 16 * 16;
     dense_run(bench->plan, &call, worker);
-    if (worker->count > 1) team_barrier(worker);
+    team_barrier(worker);
   }
   if (worker->index == 0 && bench->weight_floats) bench->next_weight = weight;
 }
@@ -256,13 +280,15 @@ static bool time_layer(Bench *bench, const Layer *layer, Arena *arena) {
   bench->weight_floats = is_cold ? dense_element_count(&problem.tensors[DENSE_SECOND]) : 0;
   double flops = count_flops(layer, &problem), bytes = 4.0 * (double)bench->weight_floats;
   double least = flops / bench->peak_flops + bytes / bench->peak_bytes + 1e-7;
-  bench->calls = 1 + (int64_t)(ROUND_SECONDS / least / 2);
-  double seconds =
-      best_seconds(bench, dense_worker_count(bench->plan), call_repeatedly) / (double)bench->calls;
+  bench->calls = 1 + (int64_t)(SAMPLE_SECONDS / least);
+  double calls = (double)bench->calls;
+  Timing timing = time_work(bench, dense_worker_count(bench->plan), call_repeatedly,
+                            LAYER_SECONDS / least / calls);
+  double seconds = timing.seconds[0] / calls;
   print_layer(layer);
-  printf("%9.2f us %4.0f GFLOP/s %4.0f%% of peak %4.0f%% of bandwidth\n", seconds * 1e6,
-         flops / seconds / 1e9, 100 * flops / seconds / bench->peak_flops,
-         100 * bytes / seconds / bench->peak_bytes);
+  printf("%9.2f us (median %9.2f) %4.0f%% of peak %4.0f%% of bandwidth\n", seconds * 1e6,
+         timing.seconds[timing.samples / 2] / calls * 1e6,
+         100 * flops / seconds / bench->peak_flops, 100 * bytes / seconds / bench->peak_bytes);
   memory_free(bench->call.scratch);
   return true;
 }

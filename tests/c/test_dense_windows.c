@@ -87,6 +87,20 @@ static void test_dense_convolutions(void) {
   }
 }
 
+static void test_winograd_convolutions(void) {
+  static const WindowCase cases[] = {
+      {2, 2, 48, 64, .sizes = {7, 7}, .window = {3, 3}, .padding = {1, 1}},
+      {2, 1, 70, 53, .sizes = {15, 13}, .window = {3, 3}},
+      {2, 1, 48, 49, .sizes = {33, 30}, .window = {3, 3}, .padding = {1, 0}},
+      {2, 1, 49, 48, .sizes = {3, 230}, .window = {3, 3}, .padding = {1, 1}},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    DenseProblem problem = dense_convolution_problem(cases[i]);
+    check_laid_out(problem, layouts[i % 2], layouts[i / 2], LAYOUT_ROW_MAJOR);
+    check_laid_out(problem, layouts[1 - i % 2], layouts[3 - i], layouts[i ? 0 : 3]);
+  }
+}
+
 static void test_channelwise_windows(void) {
   static const int64_t cases[][4] = {
       /* channels, size, window, stride */
@@ -115,8 +129,9 @@ static void plant_special_values(const DenseProblem *problem, void *const *data)
 static void test_special_values_stay_in_their_windows(void) {
   WindowCase shape = dense_square_case(16, 16, 12, 3, 1);
   DenseProblem problems[] = {dense_pool_problem(shape, true), dense_pool_problem(shape, false),
-                             dense_convolution_problem(shape)};
-  for (int i = 0; i < 3; i++) dense_check_edited(&problems[i], plant_special_values);
+                             dense_convolution_problem(shape),
+                             dense_convolution_problem(dense_square_case(70, 50, 14, 3, 1))};
+  for (int i = 0; i < 4; i++) dense_check_edited(&problems[i], plant_special_values);
 }
 
 static void test_uneven_pixels_are_refused(void) {
@@ -145,6 +160,7 @@ static void test_preferred_layouts(void) {
 int main(void) {
   test_any_geometry();
   test_dense_convolutions();
+  test_winograd_convolutions();
   test_channelwise_windows();
   test_special_values_stay_in_their_windows();
   test_uneven_pixels_are_refused();

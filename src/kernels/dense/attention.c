@@ -100,7 +100,7 @@ static Matrix find_bias(const Attention *plan, const Assignment *assignment, con
 static void attend_block(const Attention *plan, float *scratch, const Head *head, Span queries,
                          Span keys, Matrix bias) {
   const MicroKernels *micro = plan->base.micro;
-  int vectors = (int)divide_up(span_length(queries), micro->lanes), width = vectors * micro->lanes;
+  int64_t width = round_up(span_length(queries), micro->lanes);
   float *scores = scratch + plan->scores_offset, *outputs = scratch + plan->outputs_offset;
 
   Multiplication job = {.left = matrix_at(head->keys, keys.begin, 0),
@@ -108,10 +108,7 @@ static void attend_block(const Attention *plan, float *scratch, const Head *head
                         .destination = destination_plain(scores, width)};
   job.destination.terms[TERM_SCALE] = (Matrix){&plan->scale, 0, 0};
   job.destination.terms[TERM_SHIFT] = bias;
-  Panel panel = {.data = scratch + plan->queries_offset,
-                 .row_stride = width,
-                 .columns = width,
-                 .vectors = vectors};
+  Panel panel = panel_of(micro, scratch + plan->queries_offset, width, width);
   multiply_panels(micro, &job, (Span){0, span_length(keys)}, &panel, 1);
 
   micro->softmax_step(&(SoftmaxStep){
@@ -216,12 +213,10 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
   Span vectors = {0, plan->features / micro->lanes};
   int64_t panels = divide_up(vectors.end, micro->tile_vectors);
   for (int64_t i = 0; i < panels; i++) {
-    Span part = span_part(vectors, i, panels);
-    Panel panel = {.data = head->values.data + part.begin * micro->lanes,
-                   .row_stride = head->values.row_stride,
-                   .column = part.begin * micro->lanes,
-                   .columns = (int)span_length(part) * micro->lanes,
-                   .vectors = (int)span_length(part)};
+    Span part = span_scaled(span_part(vectors, i, panels), micro->lanes, plan->features);
+    Panel panel =
+        panel_of(micro, head->values.data + part.begin, head->values.row_stride, span_length(part));
+    panel.column = part.begin;
     multiply_panels(micro, &job, (Span){0, 1}, &panel, 1);
   }
 }

@@ -88,41 +88,41 @@ void destination_store(const MicroKernels *micro, const Destination *destination
   }
 }
 
-Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t turns) {
+Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t steps, int requests) {
   bool by_rows = block.column_stride == 1;
   int64_t runs = by_rows ? rows : columns, length = by_rows ? columns : rows;
-  int64_t step = by_rows ? block.row_stride : block.column_stride;
+  int64_t stride = by_rows ? block.row_stride : block.column_stride;
   if ((!by_rows && block.row_stride != 1) || runs <= 0 || length <= 0) return (Prefetch){0};
-  if (step == length) {
+  if (stride == length) {
     length *= runs;
     runs = 1;
   }
-  /* A run that begins within a line ends one line later. */
-  bool is_aligned = (uintptr_t)block.data % MEMORY_LINE_BYTES == 0 && step % LINE_FLOATS == 0;
-  int64_t lines = divide_up(length, LINE_FLOATS) + !is_aligned;
-  const char *start = (const char *)block.data;
-  return (Prefetch){.next = start,
-                    .row_end = start + lines * MEMORY_LINE_BYTES,
-                    .row_bytes = lines * MEMORY_LINE_BYTES,
-                    .row_step = step * (int64_t)sizeof(float),
-                    .rows = runs,
-                    .rate = (int)divide_up(runs * lines, greater(turns, 1))};
+  int64_t bytes = length * (int64_t)sizeof(float);
+  int64_t advance =
+      lesser(divide_up(runs * bytes, greater(steps * requests, 1)), MEMORY_LINE_BYTES);
+  return (Prefetch){.next_run = (const char *)block.data,
+                    .runs = runs,
+                    .run_stride = stride * (int64_t)sizeof(float),
+                    .run_steps = divide_up(bytes, advance * requests),
+                    .advance = advance};
 }
 
-void prefetch_now(Prefetch prefetch) {
-  for (int64_t row = 0; row < prefetch.rows; row++) {
-    for (int64_t at = 0; at < prefetch.row_bytes; at += MEMORY_LINE_BYTES) {
-      __builtin_prefetch(prefetch.next + row * prefetch.row_step + at, 0, 2);
-    }
-  }
-}
-
-void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
+void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, Panel *panels,
                      int panel_count) {
-  for (int64_t row = rows.begin; row < rows.end; row += micro->tile_rows) {
-    int64_t height = lesser(rows.end - row, micro->tile_rows);
-    for (const Panel *panel = panels; panel < panels + panel_count; panel++) {
-      micro->tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
+  int64_t full = micro->tile_rows, height = 0;
+  for (int64_t row = rows.begin; row < rows.end; row += height) {
+    /* Two half tiles beat a whole one and a sliver, whose few sums would wait for each other. */
+    int64_t left = rows.end - row;
+    height = left > full && left < full + DOT_ROWS ? (left + 1) / 2 : lesser(left, full);
+    for (Panel *panel = panels; panel < panels + panel_count; panel++) {
+      if (!panel->copy || height < full) {
+        micro->tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
+        continue;
+      }
+      micro->packing_tiles[panel->vectors - 1](job, row, panel);
+      panel->data = panel->copy;
+      panel->row_stride = panel->columns;
+      panel->copy = NULL;
     }
   }
 }

@@ -40,6 +40,15 @@ static inline Destination destination_plain(float *data, int64_t row_stride) {
   return (Destination){.data = data, .row_stride = row_stride, .column_stride = 1};
 }
 
+/* A plain panel for the first columns of a destination. */
+static inline Panel panel_of(const MicroKernels *micro, const float *data, int64_t row_stride,
+                             int64_t columns) {
+  return (Panel){.data = data,
+                 .row_stride = row_stride,
+                 .columns = (int)columns,
+                 .vectors = (int)divide_up(columns, micro->lanes)};
+}
+
 void destination_move(Destination *destination, int64_t row, int64_t column);
 void destination_transpose(Destination *destination);
 bool destination_is_direct(const Destination *destination);
@@ -48,13 +57,12 @@ bool destination_is_direct(const Destination *destination);
 void destination_store(const MicroKernels *micro, const Destination *destination, Matrix source,
                        int64_t rows, int64_t columns);
 
-/* All of a block, spread over a number of turns. Nothing, unless one of its strides is 1. */
-Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t turns);
+/* A block, spread over steps of so many requests. Nothing, unless one of its strides is 1. */
+Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t steps, int requests);
 
-void prefetch_now(Prefetch prefetch);
-
-/* Multiplies some rows of the left by the panels. */
-void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, const Panel *panels,
+/* Multiplies some rows of the left by the panels. A panel that has a `copy` is packed by the first
+ * whole tile, and then refers to the copy. */
+void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, Panel *panels,
                      int panel_count);
 
 void multiply_dots(const MicroKernels *micro, Dots *job, int64_t rows, int64_t columns);

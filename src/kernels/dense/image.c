@@ -46,6 +46,87 @@ Status image_tap_stride(const Planning *planning, int64_t *stride) {
                    "the taps of a weight are not evenly spaced");
 }
 
+Status image_place(const Planning *planning, ImagePlacements *placed) {
+  TRY(image_place_result(planning, placed->placements));
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    placed->placements[slot] = placement_transposed(placed->placements[slot]);
+    placed->image_strides[slot] = planning->problem->tensors[slot].strides[0];
+  }
+  return STATUS_OK;
+}
+
+Destination image_destination(const DensePlan *plan, const DenseCall *call,
+                              const ImagePlacements *placed, const DenseTile *tile) {
+  Placement placements[DENSE_SLOT_COUNT];
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+    placements[slot] = placed->placements[slot];
+    placements[slot].offset = tile->batch * placed->image_strides[slot];
+  }
+  Destination result = plan_destination(plan, call, placements);
+  destination_move(&result, tile->columns.begin, tile->rows.begin);
+  return result;
+}
+
+/* ---- Patches ---- */
+
+Bands image_bands(const Image *image, int64_t height, int64_t width) {
+  Bands bands = {.sizes = {1, height, width}, .count = 1, .input_pixels = 1};
+  for (int i = 0; i < AXIS_COUNT; i++) {
+    const Axis *axis = &image->axes[i];
+    bands.counts[i] = divide_up(axis->output_size, bands.sizes[i]);
+    bands.count *= bands.counts[i];
+    int64_t reach = axis_position(axis, bands.sizes[i] - 1, axis->window - 1) + axis->padding;
+    bands.input_pixels *= lesser(reach + 1, axis->input_size);
+  }
+  return bands;
+}
+
+Patch image_patch(const Image *image, const Bands *bands, int64_t band, const float *pixels) {
+  Patch patch = {.pixels = pixels};
+  for (int i = AXIS_WIDTH; i >= 0; i--) {
+    const Axis *axis = &image->axes[i];
+    int64_t index = band % bands->counts[i];
+    band /= bands->counts[i];
+    Span outputs = span_scaled((Span){index, index + 1}, bands->sizes[i], axis->output_size);
+    int64_t begin = greater(axis_position(axis, outputs.begin, 0), 0);
+    int64_t end = axis_position(axis, outputs.end - 1, axis->window - 1) + 1;
+    patch.outputs[i] = outputs;
+    patch.inputs[i] = (Span){begin, greater(lesser(end, axis->input_size), begin)};
+    patch.strides[i] = axis->input_stride;
+  }
+  return patch;
+}
+
+void patch_copy(const MicroKernels *micro, const Image *image, Patch *patch, int64_t channels,
+                float *copy) {
+  const Span *inputs = patch->inputs;
+  int64_t strides[AXIS_COUNT], origin = 0;
+  int64_t stride = round_up(channels, micro->lanes);
+  for (int i = AXIS_WIDTH; i >= 0; i--) {
+    strides[i] = stride;
+    origin -= inputs[i].begin * stride;
+    stride *= span_length(inputs[i]);
+  }
+  /* Lines that follow each other are copied as one, which fills the squares of a transposition. */
+  int64_t width = span_length(inputs[AXIS_WIDTH]), height = span_length(inputs[AXIS_HEIGHT]);
+  int64_t lines = patch->strides[AXIS_HEIGHT] == width * patch->strides[AXIS_WIDTH] ? height : 1;
+  float *target = copy;
+  for (int64_t z = inputs[AXIS_DEPTH].begin; z < inputs[AXIS_DEPTH].end; z++) {
+    for (int64_t y = inputs[AXIS_HEIGHT].begin; y < inputs[AXIS_HEIGHT].end; y += lines) {
+      Matrix line = {patch->pixels + z * patch->strides[AXIS_DEPTH] +
+                         y * patch->strides[AXIS_HEIGHT],
+                     patch->strides[AXIS_WIDTH], image->channel_stride};
+      micro->pack(target, strides[AXIS_WIDTH], matrix_at(line, inputs[AXIS_WIDTH].begin, 0),
+                  lines * width, channels);
+      target += lines * strides[AXIS_HEIGHT];
+    }
+  }
+  patch->pixels = copy + origin;
+  for (int i = 0; i < AXIS_COUNT; i++) patch->strides[i] = strides[i];
+}
+
+/* ---- Unfolding ---- */
+
 /* Lanes of a vector whose pixels are neighbours on a line of the result. */
 typedef struct LineRun {
   int64_t positions[AXIS_COUNT]; /* of the first tap, for the first of the lanes */

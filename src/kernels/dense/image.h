@@ -35,6 +35,37 @@ Status image_place_result(const Planning *planning, Placement *placements);
 /* The stride from tap to tap of a convolution's weight, or a refusal. */
 Status image_tap_stride(const Planning *planning, int64_t *stride);
 
+/* The result and its terms as [pixel, channel], for kernels that keep channels in the lanes. */
+typedef struct ImagePlacements {
+  Placement placements[DENSE_SLOT_COUNT];
+  int64_t image_strides[DENSE_SLOT_COUNT];
+} ImagePlacements;
+
+Status image_place(const Planning *planning, ImagePlacements *placed);
+Destination image_destination(const DensePlan *plan, const DenseCall *call,
+                              const ImagePlacements *placed, const DenseTile *tile);
+
+/* The result's pixels, cut into boxes one plane deep. */
+typedef struct Bands {
+  int64_t sizes[AXIS_COUNT], counts[AXIS_COUNT], count;
+  int64_t input_pixels; /* the most that one of them reads */
+} Bands;
+
+Bands image_bands(const Image *image, int64_t height, int64_t width);
+
+/* One band, and the box of the input that it reads. */
+typedef struct Patch {
+  Span outputs[AXIS_COUNT], inputs[AXIS_COUNT];
+  const float *pixels; /* where position 0 of every axis would lie */
+  int64_t strides[AXIS_COUNT];
+} Patch;
+
+Patch image_patch(const Image *image, const Bands *bands, int64_t band, const float *pixels);
+
+/* Makes the patch refer to a copy whose channels are contiguous and padded to whole vectors. */
+void patch_copy(const MicroKernels *micro, const Image *image, Patch *patch, int64_t channels,
+                float *copy);
+
 /* An image read as the matrix [channel and tap, pixel of the result]. */
 typedef struct Unfolding {
   Image image;

@@ -39,16 +39,18 @@ typedef struct Destination {
   float lowest, highest;
 } Destination;
 
-/* Memory that will be needed soon, which a kernel requests a little at a time while it computes. */
+/* Memory that will be needed soon: evenly spaced runs of bytes, which a kernel requests as it goes.
+ * In each step along the depth it makes a fixed number of requests, `advance` bytes apart. There is
+ * no branch for this in the innermost loop, where one cost a tenth of the time. Zeroed: nothing. */
 typedef struct Prefetch {
-  const char *next, *row_end;
-  int64_t row_bytes, row_step;
-  int64_t rows; /* left, with the current one */
-  int rate;     /* cache lines at each turn */
+  const char *at, *next_run;
+  int64_t runs, run_stride; /* that are yet to begin */
+  int64_t run_steps, steps_left;
+  int64_t advance;
 } Prefetch;
 
-/* A kernel takes a turn every so many steps along the depth. A step of a dot is a vector long. */
-enum { TILE_STEPS_PER_TURN = 16, DOT_STEPS_PER_TURN = 4 };
+/* A low tile gets through its right operand sooner, and has loads to spare. */
+static inline int tile_requests(int rows, int vectors) { return rows <= DOT_ROWS ? vectors : 1; }
 
 /* destination = left [rows, depth] times a right operand [depth, columns]. */
 typedef struct Multiplication {
@@ -68,6 +70,7 @@ typedef struct Panel {
   int64_t column;     /* of the destination */
   int columns, vectors;
   bool is_paired;
+  float *copy; /* where a packing tile puts the rows as it reads them */
 } Panel;
 
 /* One tile of a product, held in registers: each element of the left is broadcast as it lies. */
@@ -121,6 +124,17 @@ typedef struct WindowRow {
 typedef enum WindowOperation { WINDOW_CONVOLVE, WINDOW_SUM, WINDOW_MAXIMUM } WindowOperation;
 typedef void WindowKernel(const WindowRow *row);
 
+enum { WINOGRAD_STEP = 4, WINOGRAD_SIDE = 6, WINOGRAD_TAPS = 9 };
+
+/* A tile of pixels and its 36 points. Both have their channels in whole, contiguous vectors. */
+typedef struct WinogradTile {
+  float *pixels;
+  int64_t line_stride, pixel_stride;
+  Span ys, xs; /* the lines and pixels that exist, counted from the tile's corner */
+  float *points;
+  int64_t point_stride, channels;
+} WinogradTile;
+
 /* One step of a streaming softmax, with a query in each column of every matrix. */
 typedef struct SoftmaxStep {
   float *scores; /* [keys][width]: become weights relative to the new peaks */
@@ -134,6 +148,7 @@ typedef struct SoftmaxStep {
 typedef struct MicroKernels {
   int lanes, tile_rows, tile_vectors, dot_columns;
   TileKernel *const (*tiles)[2][MAX_TILE_VECTORS]; /* [rows - 1][is_paired][vectors - 1] */
+  TileKernel *const *packing_tiles;                /* [vectors - 1], of tile_rows */
   DotKernel *const *dots;                          /* [columns - 1] */
 
   /* The destination's one row gets the dot products of `vector` and each of the left's rows. */
@@ -149,6 +164,12 @@ typedef struct MicroKernels {
 
   WindowKernel *(*choose_window_kernel)(WindowOperation operation, int64_t window, int64_t stride,
                                         int64_t dilation);
+
+  /* From [channel][tap][width] to [point][channel][width]. */
+  void (*winograd_weights)(float *points, int64_t point_stride, const float *taps, int64_t channels,
+                           int64_t width);
+  void (*winograd_input)(const WinogradTile *tile);
+  bool (*winograd_output)(const WinogradTile *tile); /* whether every pixel is finite */
 
   void (*softmax_step)(const SoftmaxStep *step);
   /* Turns scores into weights relative to their peak, and returns the total. */

@@ -1,21 +1,33 @@
 /* The micro-kernels that multiply: tiles of outer products, and dot products. The order in which an
  * element's products are added depends on the depth alone, never on its place in a tile. */
-#include "base/memory.h"
 #include "kernels/dense/registers.h"
 
-VECTOR_INLINE void prefetch_turn(Prefetch *prefetch) {
-  if (prefetch->rows <= 0) return;
-  const char *next = prefetch->next;
-  for (int line = prefetch->rate; line > 0; line--) {
-    __builtin_prefetch(next, 0, 2);
-    next += MEMORY_LINE_BYTES;
-    if (next < prefetch->row_end) continue;
-    if (--prefetch->rows == 0) return;
-    prefetch->row_end += prefetch->row_step;
-    next = prefetch->row_end - prefetch->row_bytes;
+/* How many of the steps that a kernel has left lie in the current run. */
+VECTOR_INLINE int64_t take_steps(Prefetch *prefetch, int64_t steps) {
+  if (prefetch->steps_left == 0) {
+    if (prefetch->runs == 0) {
+      prefetch->at = (const char *)prefetch;
+      prefetch->advance = 0;
+      return steps;
+    }
+    prefetch->runs--;
+    prefetch->at = prefetch->next_run;
+    prefetch->next_run += prefetch->run_stride;
+    prefetch->steps_left = prefetch->run_steps;
   }
-  prefetch->next = next;
+  if (steps > prefetch->steps_left) steps = prefetch->steps_left;
+  prefetch->steps_left -= steps;
+  return steps;
 }
+
+VECTOR_INLINE const char *request(const char *at, int64_t advance, int requests) {
+  VECTOR_UNROLL
+  for (int i = 0; i < requests; i++, at += advance) __builtin_prefetch(at, 0, 2);
+  return at;
+}
+
+/* Keeps the compiler from deriving one variable per row, for which there are no registers. */
+#define OPAQUE(variable) __asm__("" : "+r"(variable))
 
 /* Adds neighbouring lanes of `count` vectors, which leaves half as many. */
 VECTOR_INLINE int add_neighbours(Vector *halved, const Vector *sums, int count) {
@@ -37,20 +49,35 @@ VECTOR_INLINE void add_all_lanes(Vector *sums, int count) {
 
 /* ---- Tiles ---- */
 
+typedef enum TileForm { TILE_PLAIN, TILE_PAIRED, TILE_PACKING } TileForm;
+
 VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
   return is_paired ? (Vector)((VectorPairs){0} + *(const Pair *)source) : vector_splat(*source);
 }
 
-VECTOR_INLINE void tile_step(Vector *sums, const float *const *left, int64_t at, const float *right,
-                             int rows, int vectors, bool is_paired) {
+/* The rows of the left operand, each one addressing mode away from one of two pointers. */
+typedef struct LeftRows {
+  const char *upper, *lower;
+  int64_t stride, triple_stride; /* in bytes */
+} LeftRows;
+
+VECTOR_INLINE const float *left_row(LeftRows left, int row) {
+  int half = TILE_ROWS / 2, within = row % half;
+  int64_t offset = within == 3 ? left.triple_stride : within * left.stride;
+  return (const float *)(const void *)((row < half ? left.upper : left.lower) + offset);
+}
+
+VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, float *copy, int rows,
+                             int vectors, TileForm form) {
   Vector columns[TILE_VECTORS];
   VECTOR_UNROLL
   for (int vector = 0; vector < vectors; vector++) {
     columns[vector] = vector_load(right + (int64_t)vector * VECTOR_LANES);
+    if (form == TILE_PACKING) vector_store(copy + (int64_t)vector * VECTOR_LANES, columns[vector]);
   }
   VECTOR_UNROLL
   for (int row = 0; row < rows; row++) {
-    Vector factor = broadcast(left[row] + at, is_paired);
+    Vector factor = broadcast(left_row(left, row), form == TILE_PAIRED);
     VECTOR_UNROLL
     for (int vector = 0; vector < vectors; vector++) {
       Vector *sum = &sums[row * vectors + vector];
@@ -60,26 +87,35 @@ VECTOR_INLINE void tile_step(Vector *sums, const float *const *left, int64_t at,
 }
 
 VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const Panel *panel,
-                                 int rows, int vectors, bool is_paired) {
+                                 int rows, int vectors, TileForm form) {
+  bool is_paired = form == TILE_PAIRED;
   Vector sums[TILE_ROWS * TILE_VECTORS];
   VECTOR_UNROLL
   for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
-  const float *left[TILE_ROWS];
-  VECTOR_UNROLL
-  for (int row = 0; row < rows; row++) left[row] = matrix_at(job->left, first_row + row, 0).data;
-
+  int64_t stride = job->left.row_stride * (int64_t)sizeof(float);
+  const char *first = (const char *)job->left.data + first_row * stride;
+  LeftRows left = {first, first + TILE_ROWS / 2 * stride, stride, 3 * stride};
+  int64_t left_step = (is_paired ? 2 : job->left.column_stride) * (int64_t)sizeof(float);
   const float *right = panel->data;
-  int64_t left_step = is_paired ? 2 : job->left.column_stride, right_step = panel->row_stride;
-  int64_t at = 0;
-  for (int64_t steps = job->depth >> is_paired; steps > 0; steps -= TILE_STEPS_PER_TURN) {
-    prefetch_turn(&job->prefetch);
-    const float *end =
-        right + (steps < TILE_STEPS_PER_TURN ? steps : TILE_STEPS_PER_TURN) * right_step;
+  float *copy = panel->copy;
+  int64_t right_step = panel->row_stride;
+
+  for (int64_t steps = job->depth >> is_paired; steps > 0;) {
+    int64_t count = take_steps(&job->prefetch, steps), advance = job->prefetch.advance;
+    const char *wanted = job->prefetch.at;
+    const float *end = right + count * right_step;
     do {
-      tile_step(sums, left, at, right, rows, vectors, is_paired);
-      at += left_step;
+      OPAQUE(left.upper);
+      OPAQUE(left.lower);
+      wanted = request(wanted, advance, tile_requests(rows, vectors));
+      tile_step(sums, left, right, copy, rows, vectors, form);
+      if (form == TILE_PACKING) copy += (int64_t)vectors * VECTOR_LANES;
+      left.upper += left_step;
+      left.lower += left_step;
       right += right_step;
     } while (right != end);
+    job->prefetch.at = wanted;
+    steps -= count;
   }
 
   int width = is_paired ? (vectors + 1) / 2 : vectors;
@@ -109,10 +145,10 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
 
 #define DEFINE_TILE(rows, vectors)                                                                 \
   static void tile_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {      \
-    multiply_tile(job, row, panel, rows, vectors, false);                                          \
+    multiply_tile(job, row, panel, rows, vectors, TILE_PLAIN);                                     \
   }                                                                                                \
   static void pairs_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {     \
-    multiply_tile(job, row, panel, rows, vectors, true);                                           \
+    multiply_tile(job, row, panel, rows, vectors, TILE_PAIRED);                                    \
   }
 TILES(DEFINE_TILE)
 
@@ -120,6 +156,16 @@ TILES(DEFINE_TILE)
   [(rows)-1][false][(vectors)-1] = tile_##rows##x##vectors,                                        \
   [(rows)-1][true][(vectors)-1] = pairs_##rows##x##vectors,
 TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {TILES(LIST_TILE)};
+
+#define DEFINE_PACKING_TILE(rows, vectors)                                                         \
+  static void packing_tile_##vectors(Multiplication *job, int64_t row, const Panel *panel) {       \
+    multiply_tile(job, row, panel, rows, vectors, TILE_PACKING);                                   \
+  }
+TILES_OF_HEIGHT(DEFINE_PACKING_TILE, TILE_ROWS)
+
+#define LIST_PACKING_TILE(rows, vectors) packing_tile_##vectors,
+TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS] = {
+    TILES_OF_HEIGHT(LIST_PACKING_TILE, TILE_ROWS)};
 
 /* ---- Dots ---- */
 
@@ -168,15 +214,17 @@ VECTOR_INLINE void dot_tile(Dots *job, int64_t first_row, int rows, int64_t firs
     right[column] = matrix_at(job->right, 0, first_column + column).data;
   }
 
-  int64_t whole = job->depth & -VECTOR_LANES, at = 0;
-  while (at < whole) {
-    prefetch_turn(&job->prefetch);
-    int64_t end = at + (int64_t)DOT_STEPS_PER_TURN * VECTOR_LANES;
-    if (end > whole) end = whole;
+  int64_t at = 0;
+  while (at + VECTOR_LANES <= job->depth) {
+    int64_t end = at + take_steps(&job->prefetch, (job->depth - at) / VECTOR_LANES) * VECTOR_LANES;
+    int64_t advance = job->prefetch.advance;
+    const char *wanted = job->prefetch.at;
     do {
+      wanted = request(wanted, advance, DOT_ROWS);
       dot_step(sums, left, right, at, VECTOR_LANES, columns);
       at += VECTOR_LANES;
     } while (at != end);
+    job->prefetch.at = wanted;
   }
   if (at < job->depth) dot_step(sums, left, right, at, (int)(job->depth - at), columns);
   store_dots(job->sums + first_column * job->sums_stride + first_row, job->sums_stride, sums,
@@ -200,8 +248,10 @@ VECTOR_INLINE void vector_step(Vector *sums, const float *left, int64_t stride, 
                                int rows, int lanes) {
   Vector factors = vector_load_partial(vector, lanes);
   VECTOR_UNROLL
-  for (int row = 0; row < VECTOR_LANES; row++, left += stride) {
-    if (row < rows) sums[row] = multiply_add(vector_load_partial(left, lanes), factors, sums[row]);
+  for (int row = 0; row < VECTOR_LANES; row++) {
+    sums[row] = multiply_add(vector_load_partial(left, lanes), factors, sums[row]);
+    left += row + 1 < rows ? stride : 0;
+    OPAQUE(left);
   }
 }
 
@@ -212,7 +262,6 @@ VECTOR_INLINE void multiply_rows(Multiplication *job, const float *vector, int64
   const float *left = matrix_at(job->left, row, 0).data;
   int64_t stride = job->left.row_stride, depth = job->depth, at = 0;
   for (; at + VECTOR_LANES <= depth; at += VECTOR_LANES) {
-    prefetch_turn(&job->prefetch);
     vector_step(sums, left + at, stride, vector + at, rows, VECTOR_LANES);
   }
   if (at < depth) vector_step(sums, left + at, stride, vector + at, rows, (int)(depth - at));

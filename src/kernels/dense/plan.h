@@ -37,9 +37,11 @@ typedef struct Planning {
 Status matmul_plan(const Planning *planning);
 Status convolution_plan(const Planning *planning);
 Status channelwise_plan(const Planning *planning); /* depthwise convolution and pooling */
+Status winograd_plan(const Planning *planning);
 Status attention_plan(const Planning *planning);
 
 bool convolution_is_channelwise(const DenseProblem *problem);
+bool convolution_suits_winograd(const DenseProblem *problem);
 
 /* Hands over a copy, in the arena, of a kind's plan of that many bytes. */
 Status plan_finish(const Planning *planning, const DensePlan *plan, size_t bytes);

@@ -81,56 +81,55 @@ static Matrix pack_dots(const Task *task, const RightBlock *block) {
   return (Matrix){dots, 1, stride};
 }
 
-static void pack_panels(const Task *task, RightBlock *block) {
+static void pack_panel(const Task *task, const RightBlock *block, Panel *panel, float *target) {
   const Product *product = task->product;
-  float *target = task->assignment->scratch + product->panels_offset;
-  for (int i = 0; i < block->panel_count; i++) {
-    Panel *panel = &block->panels[i];
-    int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
-    int64_t first = block->columns.begin + panel->column;
-    if (panel->is_paired) {
-      product->base.micro->pack_pairs(target, matrix_at(task->right, block->depth.begin, first),
-                                      span_length(block->depth), panel->columns);
-      panel->data = target;
-      panel->row_stride = width;
-      return;
-    }
-    if (product->reads_right_in_place && panel->columns == width) {
-      panel->data = matrix_at(task->right, block->depth.begin, first).data;
-      panel->row_stride = task->right.row_stride;
-      continue;
-    }
+  int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
+  int64_t first = block->columns.begin + panel->column;
+  Matrix source = matrix_at(task->right, block->depth.begin, first);
+  panel->data = target;
+  panel->row_stride = width;
+  if (panel->is_paired) {
+    product->base.micro->pack_pairs(target, source, span_length(block->depth), panel->columns);
+  } else if (product->right_has_rows && panel->columns == width) {
+    panel->data = source.data;
+    panel->row_stride = source.row_stride;
+    panel->copy = product->reads_right_in_place ? NULL : target;
+  } else {
     pack_columns(task, block->depth, (Span){first, first + panel->columns}, target, width);
-    panel->data = target;
-    panel->row_stride = width;
-    target += width * span_length(block->depth);
+  }
+}
+
+static void pack_panels(const Task *task, RightBlock *block) {
+  float *target = task->assignment->scratch + task->product->panels_offset;
+  for (Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
+    pack_panel(task, block, panel, target);
+    target += span_length(block->depth) * panel->vectors * task->product->base.micro->lanes;
   }
 }
 
 /* ---- Multiplying ---- */
 
-/* The turns at prefetching that one tile's rows take. */
-static int64_t count_turns(const RightBlock *block) {
+/* The steps that the tiles of one row take through a block. */
+static int64_t count_steps(const RightBlock *block) {
   if (block->panel_count == 0) return 0;
-  int64_t turns = divide_up(span_length(block->depth), TILE_STEPS_PER_TURN);
-  return turns * block->panel_count -
-         (block->panels[block->panel_count - 1].is_paired ? turns / 2 : 0);
+  int64_t depth = span_length(block->depth);
+  return depth * block->panel_count -
+         (block->panels[block->panel_count - 1].is_paired ? depth / 2 : 0);
 }
 
-/* The rows that come `distance` after these: further down, or at the top of the next block. */
+/* So many rows from `row` on. Past the task's end, they are those at the top of the next block. */
 static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t row, int64_t rows,
-                              int64_t distance, int64_t turns) {
+                              int64_t steps, int requests) {
   Span depth = block->depth;
-  row += distance;
   if (row >= task->rows.end) {
     row = task->rows.begin + (row - task->rows.end) / rows * rows;
     depth = block->next_depth;
   }
   return prefetch_block(matrix_at(task->left, row, depth.begin), lesser(rows, task->rows.end - row),
-                        span_length(depth), turns);
+                        span_length(depth), steps, requests);
 }
 
-static void multiply_strip(const Task *task, const RightBlock *block, const Destination *result,
+static void multiply_strip(const Task *task, RightBlock *block, const Destination *result,
                            Span rows, Prefetch *prefetch) {
   const Product *product = task->product;
   const MicroKernels *micro = product->base.micro;
@@ -143,11 +142,12 @@ static void multiply_strip(const Task *task, const RightBlock *block, const Dest
                         .destination =
                             product->is_direct ? strip : destination_plain(buffer, width),
                         .prefetch = *prefetch};
-  int64_t turns = count_turns(block);
+
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
     if (product->prefetches_left) {
-      job.prefetch = prefetch_left(task, block, rows.begin + row, micro->tile_rows,
-                                   (int64_t)PREFETCH_TILES * micro->tile_rows, turns);
+      job.prefetch =
+          prefetch_left(task, block, rows.begin + row + (int64_t)PREFETCH_TILES * micro->tile_rows,
+                        micro->tile_rows, count_steps(block), 1);
     }
     multiply_panels(micro, &job, (Span){row, lesser(row + micro->tile_rows, span_length(rows))},
                     block->panels, block->panel_count);
@@ -168,10 +168,9 @@ static void multiply_strip_dots(const Task *task, const RightBlock *block,
               .sums = task->assignment->scratch + product->buffer_offset,
               .sums_stride = BUFFER_ROWS};
   if (product->prefetches_left && block->panel_count == 0) {
-    int64_t turns = divide_up(job.depth, (int64_t)DOT_STEPS_PER_TURN * micro->lanes) *
-                    divide_up(product->tail_columns, micro->dot_columns) * (BUFFER_ROWS / DOT_ROWS);
-    job.prefetch = prefetch_left(task, block, rows.begin, BUFFER_ROWS,
-                                 (int64_t)PREFETCH_TILES * DOT_ROWS, turns);
+    int64_t steps = job.depth / micro->lanes * divide_up(product->tail_columns, micro->dot_columns);
+    job.prefetch = prefetch_left(task, block, rows.begin + (int64_t)2 * PREFETCH_TILES * DOT_ROWS,
+                                 BUFFER_ROWS, steps * (BUFFER_ROWS / DOT_ROWS), DOT_ROWS);
   }
   multiply_dots(micro, &job, span_length(rows), product->tail_columns);
   Destination strip = *result;
@@ -182,11 +181,13 @@ static void multiply_strip_dots(const Task *task, const RightBlock *block,
 
 static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   if (!task->product->prefetches_right) return (Prefetch){0};
-  int64_t tiles = divide_up(span_length(task->rows), task->product->base.micro->tile_rows);
+  const MicroKernels *micro = task->product->base.micro;
+  int64_t rows = span_length(task->rows),
+          steps = divide_up(rows, micro->tile_rows) * count_steps(block);
 
   return prefetch_block(matrix_at(task->right, block->next_depth.begin, block->next_columns.begin),
-                        span_length(block->next_depth), span_length(block->next_columns),
-                        tiles * count_turns(block));
+                        span_length(block->next_depth), span_length(block->next_columns), steps,
+                        tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors));
 }
 
 static void multiply_block(const Task *task, RightBlock *block) {
@@ -341,12 +342,6 @@ void product_run_vector(const DensePlan *plan, const Assignment *assignment) {
   job.destination = plan_destination(plan, call, product->placements);
   destination_move(&job.destination, rows.begin, 0);
   destination_transpose(&job.destination);
-  job.prefetch.rows = 0;
-  if (product->prefetches_left) {
-    int64_t lanes = plan->micro->lanes, turns = (span_length(rows) / lanes) * (job.depth / lanes);
-    job.prefetch =
-        prefetch_block(matrix_at(job.left, lanes, 0), span_length(rows) - lanes, job.depth, turns);
-  }
   plan->micro->multiply_vector(&job, call->data[product->right], span_length(rows));
   if (call->epilogue) report(product, assignment, 0, rows, (Span){0, 1});
 }

@@ -36,6 +36,7 @@ typedef struct Product {
   bool tail_is_paired;  /* they are one paired panel, or else dot products */
   int64_t vectors;      /* that the other columns fill */
   bool is_direct;       /* tiles go straight to the result, not through the buffer */
+  bool right_has_rows; /* which tiles can read: they pack it as they go, unless it stays in place */
   bool reads_right_in_place, prefetches_left, prefetches_right;
   int64_t block_depth, block_panels;
   int64_t row_chunks, column_chunks; /* the tasks of one product */
@@ -50,7 +51,7 @@ Status product_plan(const Planning *planning, Product *product);
 
 void product_run(const DensePlan *plan, const Assignment *assignment);
 
-/* A shortcut for one product of a single column of dots that are read in place. */
+/* A shortcut for one small product of a single column of dots that are read in place. */
 void product_run_vector(const DensePlan *plan, const Assignment *assignment);
 
 #endif

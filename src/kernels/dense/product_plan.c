@@ -148,7 +148,7 @@ static void choose_roles(Product *product) {
 }
 
 static void choose_blocks(Product *product) {
-  enum { SHALLOW = 16, STREAMED_DEPTH = 128, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
+  enum { SHALLOW = 16, STREAMED_DEPTH = 256, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
   const MicroKernels *micro = product->base.micro;
   Placement right = product->placements[product->right];
   int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
@@ -157,11 +157,12 @@ static void choose_blocks(Product *product) {
   bool streams_right = product->columns > product->rows && !product->unfolds;
   bool is_small = depth * product->columns <= SMALL_FLOATS / 4;
   product->reads_right_in_place = has_rows && (product->rows <= micro->tile_rows || is_small);
+  product->right_has_rows = has_rows;
   product->prefetches_right = streams_right && depth * product->columns > SMALL_FLOATS;
-  product->prefetches_left = !product->prefetches_right && depth * product->rows > SMALL_FLOATS;
+  product->prefetches_left = !product->prefetches_right && depth * product->rows > 2 * SMALL_FLOATS;
 
   /* The packed block shares the cache with whatever streams through it. */
-  int64_t budget = plan_cache_floats() * 2 / (product->prefetches_right ? 10 : 5);
+  int64_t budget = plan_cache_floats() * (product->prefetches_right ? 20 : 40) / 100;
   int64_t limit = greater(budget / width, LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
     limit = product->reads_right_in_place ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
@@ -212,7 +213,8 @@ static void reserve_scratch(Product *product) {
 
 static bool is_matrix_times_vector(const Product *product) {
   if (product->columns != 1 || product->tail_columns != 1 || product->tail_is_paired) return false;
-  if (product->batch_rank > 0 || !has_contiguous_columns(product)) return false;
+  if (product->batch_rank > 0 || product->prefetches_left || !has_contiguous_columns(product))
+    return false;
   Product transposed = *product;
   transpose(&transposed);
   return plan_is_direct(&product->base, transposed.placements);

@@ -34,6 +34,10 @@ VECTOR_INLINE int lanes_within(int64_t count) {
   return count < VECTOR_LANES ? (int)count : VECTOR_LANES;
 }
 
+VECTOR_INLINE bool is_inside(Span inside, int64_t position) {
+  return (uint64_t)(position - inside.begin) < (uint64_t)(inside.end - inside.begin);
+}
+
 typedef struct TileShape {
   int rows, vectors; /* constants */
   int live_rows;     /* the others are never stored */
@@ -122,6 +126,7 @@ VECTOR_INLINE void tile_store(Vector *tile, TileShape shape, const Destination *
 
 /* The members of MicroKernels, from the files that define them. */
 extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
+extern TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS];
 extern DotKernel *const VECTOR_SYMBOL(dense_dots)[DOT_COLUMNS];
 void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
 void VECTOR_SYMBOL(dense_pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns);
@@ -132,6 +137,10 @@ void VECTOR_SYMBOL(dense_store)(const Destination *destination, Matrix source, i
 void VECTOR_SYMBOL(dense_gather_pixels)(const PixelGather *gather);
 WindowKernel *VECTOR_SYMBOL(dense_choose_window_kernel)(WindowOperation operation, int64_t window,
                                                         int64_t stride, int64_t dilation);
+void VECTOR_SYMBOL(dense_winograd_weights)(float *points, int64_t point_stride, const float *taps,
+                                           int64_t channels, int64_t width);
+void VECTOR_SYMBOL(dense_winograd_input)(const WinogradTile *tile);
+bool VECTOR_SYMBOL(dense_winograd_output)(const WinogradTile *tile);
 void VECTOR_SYMBOL(dense_softmax_step)(const SoftmaxStep *step);
 float VECTOR_SYMBOL(dense_softmax_row)(float *scores, int64_t count);
 void VECTOR_SYMBOL(dense_mask_to_bias)(float *bias, const uint8_t *mask, int64_t count);

@@ -10,10 +10,6 @@ typedef struct Variant {
   int window, stride;
 } Variant;
 
-VECTOR_INLINE bool is_inside(Span inside, int64_t position) {
-  return (uint64_t)(position - inside.begin) < (uint64_t)(inside.end - inside.begin);
-}
-
 VECTOR_INLINE Vector take_tap(WindowOperation operation, Vector total, Vector value,
                               Vector weight) {
   if (operation == WINDOW_CONVOLVE) return multiply_add(value, weight, total);
