@@ -1,41 +1,22 @@
 """Operators mean what they mean in eager, and run natively."""
 
 import importlib.util
-import itertools
 import pathlib
-import re
 
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 import operator_programs
+import pytorch_suite
 import stator
-from observe import aten_arithmetic
 from operator_cases import CASES
+from oracle import assert_same, strides
 from support import natively
-
-TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def snapshot(tree):
     return tree_map(lambda leaf: leaf.detach().clone() if torch.is_tensor(leaf) else leaf, tree)
-
-
-def assert_same(got, want):
-    for one, other in zip(tree_leaves(got), tree_leaves(want), strict=True):
-        if torch.is_tensor(other):
-            limit = TOLERANCES.get(other.dtype, 0)
-            torch.testing.assert_close(one, other, rtol=limit, atol=limit, equal_nan=True)
-        else:
-            assert one == other or (one != one and other != other)
-
-
-def strides(tree):
-    tensors = [leaf for leaf in tree_leaves(tree) if torch.is_tensor(leaf) and leaf.numel()]
-    return [
-        [step for size, step in zip(t.shape, t.stride(), strict=True) if size > 1] for t in tensors
-    ]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -76,43 +57,36 @@ def test_tie_that_the_recording_never_saw_gets_eagers_places():
     assert_same(fast(x), places(x))
 
 
-def entry_samples(entry, dtype, seed):
-    torch.manual_seed(seed)
-    return itertools.islice(entry.sample_inputs("cpu", dtype, set_seed=False), 3)
-
-
-def run_sample(function, sample):
-    torch.manual_seed(0)
-    return function(sample.input, *sample.args, **sample.kwargs)
-
-
-def check_entry(entry, dtype):
-    """Records each sample on one set of values and judges it on another. Returns whether all were
-    native."""
-    native = True
-    sets = [list(entry_samples(entry, dtype, seed)) for seed in (1, 2, 2)]
-    for recorded, judged, reference in zip(*sets, strict=True):
-        fast = stator.compile(lambda *args, **kwargs: entry.op(*args, **kwargs))
-        run_sample(fast, recorded)
-        got, operators = aten_arithmetic(lambda: run_sample(fast, judged))
-        assert_same(got, run_sample(entry.op, reference))
-        native &= not operators
-    return native
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("dtype", "form", "every"),
+    [
+        (torch.float32, "plain", 5),
+        (torch.float32, "strided", 13),
+        (torch.float32, "special", 11),
+        (torch.float32, "in_place", 7),
+        (torch.float64, "out", 17),
+        (torch.bfloat16, "plain", 19),
+        (torch.int64, "plain", 11),
+        (torch.uint8, "in_place", 13),
+        (torch.bool, "plain", 7),
+    ],
+    ids=str,
+)
+def test_sample_of_pytorchs_suite(dtype, form, every, subtests):
+    verdicts = []
+    for entry in pytorch_suite.entries(dtype)[::every]:
+        with subtests.test(entry.full_name):
+            verdicts.append(pytorch_suite.check_entry(entry, pytorch_suite.FORMS[form], dtype, 3))
+    assert verdicts.count(True) > verdicts.count(False)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("dtype", "every"), [(torch.float32, 7), (torch.int64, 17), (torch.bfloat16, 19)], ids=str
-)
-def test_sample_of_pytorchs_suite(dtype, every, subtests):
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    native = []
-    for entry in op_db[::every]:
-        if entry.supports_dtype(dtype, "cpu") and not re.search("empty|resize|sparse", entry.name):
+def test_sample_of_pytorchs_bad_calls(subtests):
+    for entry in pytorch_suite.entries(torch.float32)[::5]:
+        if entry.error_inputs_func:
             with subtests.test(entry.full_name):
-                native.append(check_entry(entry, dtype))
-    assert sum(native) > len(native) / 2
+                pytorch_suite.check_errors(entry)
 
 
 @pytest.fixture(scope="module")
