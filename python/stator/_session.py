@@ -49,6 +49,7 @@ class Session:
         self.settings = settings
         self.fullgraph = settings.fullgraph
         self.freezing = bool(settings.options.get("freezing"))
+        self.uses_evaluator = bool(settings.options.get("evaluator"))
         self.backend_name = _backends.name_of(settings.backend)
         backend = _backends.look_up(settings.backend)
         #: `(graph_module, example_inputs) -> callable`, or None for our own compiler.

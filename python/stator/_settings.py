@@ -15,7 +15,7 @@ _MODES = {
     "reduce-overhead": False,
     "lite": False,
 }
-_OPTIONS = ("freezing",)
+_OPTIONS = ("freezing", "evaluator")
 
 
 @dataclasses.dataclass(frozen=True)

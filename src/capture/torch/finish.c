@@ -115,6 +115,8 @@ static PyObject *read_native_options(PyObject *session, CompileOptions *options)
   if (owner && !PyArg_ParseTuple(owner, "py", &builds_at_once, &options->cache_root))
     Py_CLEAR(owner);
   options->native = builds_at_once ? NATIVE_AT_ONCE : NATIVE_WHEN_HOT;
+  options->use_evaluator =
+      owner && is_true_result(PyObject_GetAttrString(session, "uses_evaluator"));
   return owner;
 }
 
