@@ -46,6 +46,9 @@ typedef struct DenseProblem {
   DenseKind kind;
   DenseTensor tensors[DENSE_SLOT_COUNT];
 
+  /* Operands whose elements never change, so that a plan may keep one in a form of its own. */
+  bool is_frozen[DENSE_SLOT_COUNT];
+
   bool clamps;           /* NaN passes through */
   float lowest, highest; /* either may be infinite */
 
@@ -76,6 +79,7 @@ typedef void (*DenseEpilogue)(void *context, const Worker *worker, const DenseTi
 typedef struct DenseCall {
   void *data[DENSE_SLOT_COUNT]; /* each tensor's element at index zero */
   void *scratch;                /* `dense_scratch_bytes` for the whole team, on a cache line */
+  void *packed;                 /* `dense_packed_bytes`, on a cache line */
   DenseEpilogue epilogue;       /* or NULL */
   void *context;
 } DenseCall;
@@ -85,13 +89,22 @@ typedef struct DensePlan DensePlan;
 /* Plans for a team of `threads`; a team of any other size runs the plan correctly too. The plan
  * lives in the arena and does not refer to the problem.
  *
- * STATUS_UNSUPPORTED: a dtype other than float32 (a mask may be bool), or one of the few layouts
- * that are refused: the spatial dimensions of a result, a term or a convolution's weight cannot be
- * walked with one stride. Row-major and channels-last tensors are never refused. */
+ * Tensors are float32, except that a mask may be bool, and both operands of a matmul may be float16
+ * or bfloat16. A matmul or a convolution without terms or a clamp may be all float64.
+ *
+ * STATUS_UNSUPPORTED: other dtypes, or one of the few layouts that are refused: the spatial
+ * dimensions of a result, a term or a convolution's weight cannot be walked with one stride.
+ * Row-major and channels-last tensors are never refused. */
 Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
                      Error *error);
 
 size_t dense_scratch_bytes(const DensePlan *plan);
+
+/* If not zero, the plan wants its own form of the frozen operand in `dense_packed_slot`. Then
+ * `dense_pack` must fill DenseCall.packed once, from that operand alone, which no run reads. */
+size_t dense_packed_bytes(const DensePlan *plan);
+DenseSlot dense_packed_slot(const DensePlan *plan);
+void dense_pack(const DensePlan *plan, const DenseCall *call);
 
 /* How many workers get work. The others touch no tensor, and need not call. */
 int dense_worker_count(const DensePlan *plan);

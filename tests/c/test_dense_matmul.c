@@ -57,6 +57,51 @@ static void test_blocks(void) {
   }
 }
 
+static const int64_t mixed_shapes[][4] = {
+    {1, 1, 70, 96},   {1, 2, 33, 2100}, {3, 5, 24, 17},  {1, 24, 100, 130}, {2, 50, 7, 64},
+    {1, 70, 200, 40}, {1, 500, 20, 6},  {1, 3, 900, 50}, {1, 9, 120, 1100}, {1, 4, 4, 2}};
+
+static void test_other_dtypes(void) {
+  static const DType dtypes[] = {DTYPE_FLOAT16, DTYPE_BFLOAT16, DTYPE_FLOAT64};
+  for (int turn = 0; turn < COUNT(mixed_shapes) * COUNT(dtypes) * 5; turn++) {
+    const int64_t *shape = mixed_shapes[turn / 15];
+    DenseProblem problem = oriented(shape[0], shape[1], shape[2], shape[3], turn % 5 + (turn & 4));
+    if (turn % 5 == 4) dense_lay_out(&problem.tensors[turn % 2], layouts[2 + turn / 2 % 2], 0);
+    if (dtypes[turn % 3] != DTYPE_FLOAT64) add_all_terms(&problem, LAYOUT_ROW_MAJOR);
+    dense_set_dtype(&problem, dtypes[turn % 3]);
+    dense_check(&problem);
+  }
+}
+
+static void test_frozen_operands(void) {
+  for (int turn = 0; turn < COUNT(mixed_shapes) * 6; turn++) {
+    const int64_t *shape = mixed_shapes[turn / 6];
+    DenseProblem problem =
+        oriented(shape[0], shape[1], shape[2], shape[3], turn % 6 ? turn % 8 : 2);
+    int frozen = turn % 3 == 1 ? DENSE_FIRST : DENSE_SECOND;
+    problem.is_frozen[frozen] = true;
+    if (turn % 2) problem.tensors[frozen].strides[0] = 0;
+    if (turn % 6 == 0) dense_set_dtype(&problem, DTYPE_BFLOAT16);
+    add_all_terms(&problem, LAYOUT_ROW_MAJOR);
+    dense_check(&problem);
+  }
+}
+
+static void test_only_frozen_operands_are_packed(void) {
+  Arena arena = {0};
+  Error error;
+  const DensePlan *plan = NULL;
+  DenseProblem problem = oriented(1, 200, 96, 64, 2);
+  if (EXPECT(!dense_prepare(&problem, 2, &arena, &plan, &error)))
+    EXPECT(dense_packed_bytes(plan) == 0);
+  problem.is_frozen[DENSE_SECOND] = true;
+  if (EXPECT(!dense_prepare(&problem, 2, &arena, &plan, &error))) {
+    EXPECT(dense_packed_bytes(plan) == sizeof(float) * 96 * 64);
+    EXPECT(dense_packed_slot(plan) == DENSE_SECOND);
+  }
+  arena_release(&arena);
+}
+
 static void test_odd_strides(void) {
   for (int choice = 0; choice < 256; choice++) {
     DenseProblem problem = dense_matmul_problem(2, 19, choice % 3 ? 21 : 70, 18);
@@ -138,6 +183,9 @@ static void test_tiny_products_take_one_worker(void) {
 int main(void) {
   test_tile_edges();
   test_blocks();
+  test_other_dtypes();
+  test_frozen_operands();
+  test_only_frozen_operands_are_packed();
   test_odd_strides();
   test_broadcast_operands();
   test_several_leading_dimensions();

@@ -17,7 +17,8 @@ static void check_laid_out(DenseProblem problem, Layout input, Layout result, La
   dense_lay_out(&problem.tensors[DENSE_FIRST], input, 0);
   dense_lay_out(&problem.tensors[DENSE_SECOND], weight, 0);
   dense_lay_out(&problem.tensors[DENSE_RESULT], result, 0);
-  if (pick(0, 1)) {
+  problem.is_frozen[DENSE_SECOND] = pick(0, 2) == 0;
+  if (problem.tensors[DENSE_RESULT].dtype == DTYPE_FLOAT32 && pick(0, 1)) {
     dense_add_term(&problem, DENSE_SCALE, LAYOUT_ROW_MAJOR, ~2U);
     dense_add_term(&problem, DENSE_SHIFT, LAYOUT_ROW_MAJOR, ~2U);
     dense_add_term(&problem, DENSE_RESIDUAL, pick(0, 2) ? result : input, 0);
@@ -69,6 +70,18 @@ static void test_any_geometry(void) {
     shape.inputs = shape.outputs = shape.groups = pick(1, 36);
     check_any_layout(dense_convolution_problem(shape));
     check_any_layout(dense_pool_problem(shape, round % 2));
+  }
+}
+
+static void test_float64_convolutions(void) {
+  for (int round = 0; round < 40; round++) {
+    WindowCase shape = round ? pick_geometry() : dense_square_case(1, 1, 8, 3, 1);
+    shape.groups = round ? pick(1, 5) : 1;
+    shape.inputs = shape.groups * (round ? pick(1, 3) : 48);
+    shape.outputs = shape.groups * (round ? pick(1, 3) : 48);
+    DenseProblem problem = dense_convolution_problem(shape);
+    dense_set_dtype(&problem, DTYPE_FLOAT64);
+    check_any_layout(problem);
   }
 }
 
@@ -159,6 +172,7 @@ static void test_preferred_layouts(void) {
 
 int main(void) {
   test_any_geometry();
+  test_float64_convolutions();
   test_dense_convolutions();
   test_winograd_convolutions();
   test_channelwise_windows();

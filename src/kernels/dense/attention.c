@@ -185,7 +185,7 @@ static void run_panels(const DensePlan *base, const Assignment *assignment) {
 static void score_query(const Attention *plan, const Assignment *assignment, const Head *head,
                         int64_t query, int64_t keys) {
   float *scores = assignment->scratch + plan->scores_offset;
-  Dots job = {.left = head->keys,
+  Dots job = {.left = matrix_operand(head->keys),
               .right = matrix_transposed(matrix_at(head->queries, query, 0)),
               .depth = plan->depth,
               .sums = scores};

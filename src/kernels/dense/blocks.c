@@ -88,7 +88,7 @@ void destination_store(const MicroKernels *micro, const Destination *destination
   }
 }
 
-Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t steps, int requests) {
+Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests) {
   bool by_rows = block.column_stride == 1;
   int64_t runs = by_rows ? rows : columns, length = by_rows ? columns : rows;
   int64_t stride = by_rows ? block.row_stride : block.column_stride;
@@ -97,12 +97,12 @@ Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t ste
     length *= runs;
     runs = 1;
   }
-  int64_t bytes = length * (int64_t)sizeof(float);
+  int64_t bytes = length * format_bytes(block.format);
   int64_t advance =
       lesser(divide_up(runs * bytes, greater(steps * requests, 1)), MEMORY_LINE_BYTES);
-  return (Prefetch){.next_run = (const char *)block.data,
+  return (Prefetch){.next_run = block.data,
                     .runs = runs,
-                    .run_stride = stride * (int64_t)sizeof(float),
+                    .run_stride = stride * format_bytes(block.format),
                     .run_steps = divide_up(bytes, advance * requests),
                     .advance = advance};
 }
@@ -110,13 +110,15 @@ Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t ste
 void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, Panel *panels,
                      int panel_count) {
   int64_t full = micro->tile_rows, height = 0;
+  TileKernel *const(*tiles)[2][MAX_TILE_VECTORS] =
+      job->has_twins ? micro->twin_tiles : micro->tiles;
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     /* Two half tiles beat a whole one and a sliver, whose few sums would wait for each other. */
     int64_t left = rows.end - row;
     height = left > full && left < full + DOT_ROWS ? (left + 1) / 2 : lesser(left, full);
     for (Panel *panel = panels; panel < panels + panel_count; panel++) {
       if (!panel->copy || height < full) {
-        micro->tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
+        tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
         continue;
       }
       micro->packing_tiles[panel->vectors - 1](job, row, panel);
@@ -132,7 +134,7 @@ void multiply_dots(const MicroKernels *micro, Dots *job, int64_t rows, int64_t c
   for (int64_t row = 0; row < rows; row += DOT_ROWS) {
     int height = (int)lesser(rows - row, DOT_ROWS);
     for (int64_t column = 0; column < columns; column += width) {
-      micro->dots[lesser(columns - column, width) - 1](job, row, height, column);
+      micro->dots[job->left.format][lesser(columns - column, width) - 1](job, row, height, column);
     }
   }
 }

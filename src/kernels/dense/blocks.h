@@ -58,7 +58,7 @@ void destination_store(const MicroKernels *micro, const Destination *destination
                        int64_t rows, int64_t columns);
 
 /* A block, spread over steps of so many requests. Nothing, unless one of its strides is 1. */
-Prefetch prefetch_block(Matrix block, int64_t rows, int64_t columns, int64_t steps, int requests);
+Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests);
 
 /* Multiplies some rows of the left by the panels. A panel that has a `copy` is packed by the first
  * whole tile, and then refers to the copy. */

@@ -7,8 +7,8 @@ enum { LEAST_CHANNELWISE = 4 };
 
 bool convolution_is_channelwise(const DenseProblem *problem) {
   const DenseTensor *weight = &problem->tensors[DENSE_SECOND];
-  return weight->sizes[1] == 1 && weight->sizes[0] == problem->groups &&
-         problem->groups >= LEAST_CHANNELWISE;
+  return weight->dtype != DTYPE_FLOAT64 && weight->sizes[1] == 1 &&
+         weight->sizes[0] == problem->groups && problem->groups >= LEAST_CHANNELWISE;
 }
 
 /* Whether unfolding would change nothing. */

@@ -26,6 +26,38 @@ static inline Matrix matrix_transposed(Matrix matrix) {
   return (Matrix){matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
+/* How an operand's elements are stored. Twins are two bfloat16 that are neighbours along the depth:
+ * they move as one float would, and some CPUs multiply them as they are. */
+typedef enum Format { FORMAT_FLOAT32, FORMAT_TWINS, FORMAT_FLOAT16, FORMAT_BFLOAT16 } Format;
+enum { FORMAT_COUNT = FORMAT_BFLOAT16 + 1 };
+
+static inline bool format_is_half(Format format) { return format >= FORMAT_FLOAT16; }
+static inline int64_t format_bytes(Format format) { return format_is_half(format) ? 2 : 4; }
+
+/* A matrix of any format. */
+typedef struct Operand {
+  const char *data;
+  int64_t row_stride, column_stride;
+  Format format;
+} Operand;
+
+static inline Operand operand_at(Operand operand, int64_t row, int64_t column) {
+  operand.data +=
+      (row * operand.row_stride + column * operand.column_stride) * format_bytes(operand.format);
+  return operand;
+}
+
+static inline Operand matrix_operand(Matrix matrix) {
+  return (Operand){(const char *)matrix.data, matrix.row_stride, matrix.column_stride,
+                   FORMAT_FLOAT32};
+}
+
+/* Not for halves. */
+static inline Matrix operand_matrix(Operand operand) {
+  return (Matrix){(const float *)(const void *)operand.data, operand.row_stride,
+                  operand.column_stride};
+}
+
 enum { TERM_SCALE, TERM_SHIFT, TERM_RESIDUAL, TERM_COUNT };
 
 /* Where values go, and what happens to them on the way: what is there already is added, then the
@@ -58,6 +90,7 @@ typedef struct Multiplication {
   int64_t depth;
   Destination destination;
   Prefetch prefetch;
+  bool has_twins; /* on both sides */
 } Multiplication;
 
 /* A few columns of a right operand. Each row is contiguous, and can be read in whole vectors.
@@ -78,7 +111,8 @@ typedef void TileKernel(Multiplication *job, int64_t row, const Panel *panel);
 
 /* Dot products of rows of the left and columns of the right, both contiguous along the depth. */
 typedef struct Dots {
-  Matrix left, right;
+  Operand left;
+  Matrix right; /* twins if the left is */
   int64_t depth;
   float *sums; /* [column][row], with room for DOT_ROWS at the end of each column */
   int64_t sums_stride;
@@ -86,6 +120,15 @@ typedef struct Dots {
 } Dots;
 
 typedef void DotKernel(Dots *job, int64_t row, int rows, int64_t column);
+
+/* A product of float64, with one panel of `tile_vectors` vectors on the right. */
+typedef struct WideTile {
+  const double *left;
+  int64_t row_stride, column_stride; /* of the left */
+  const double *panel;
+  int64_t rows, depth; /* at most `tile_rows` rows */
+  double *sums;        /* [tile_rows][the panel's width], which are added to */
+} WideTile;
 
 /* Lanes [begin, end) of a vector of pixels, whose lane 0 would lie at `offset`. */
 typedef struct PixelRun {
@@ -147,17 +190,25 @@ typedef struct SoftmaxStep {
 
 typedef struct MicroKernels {
   int lanes, tile_rows, tile_vectors, dot_columns;
-  TileKernel *const (*tiles)[2][MAX_TILE_VECTORS]; /* [rows - 1][is_paired][vectors - 1] */
-  TileKernel *const *packing_tiles;                /* [vectors - 1], of tile_rows */
-  DotKernel *const *dots;                          /* [columns - 1] */
+  TileKernel *const (*tiles)[2][MAX_TILE_VECTORS];      /* [rows - 1][is_paired][vectors - 1] */
+  TileKernel *const (*twin_tiles)[2][MAX_TILE_VECTORS]; /* likewise */
+  TileKernel *const *packing_tiles;                     /* [vectors - 1], of tile_rows */
+  DotKernel *const (*dots)[MAX_DOT_COLUMNS];            /* [format][columns - 1] */
+  bool (*takes_twins)(void);
 
   /* The destination's one row gets the dot products of `vector` and each of the left's rows. */
   void (*multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
+
+  void (*multiply_wide)(const WideTile *tile);
+  double (*dot_wide)(const double *a, const double *b, int64_t depth);
 
   /* Packs a paired panel, from a source whose row stride is 1. */
   void (*pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns);
   /* Copies with any strides, and pads each row of the target with zeros to whole vectors. */
   void (*pack)(float *target, int64_t target_stride, Matrix source, int64_t rows, int64_t columns);
+  /* The same, from halves. */
+  void (*widen)(float *target, int64_t target_stride, Operand source, int64_t rows,
+                int64_t columns);
   /* One of the source's strides is 1. */
   void (*store)(const Destination *destination, Matrix source, int64_t rows, int64_t columns);
   void (*gather_pixels)(const PixelGather *gather);

@@ -1,17 +1,32 @@
 /* One instruction set's table of micro-kernels. */
 #include "kernels/dense/registers.h"
 
+static bool takes_twins(void) {
+#if HAS_TWINS
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 const MicroKernels VECTOR_SYMBOL(dense_micro_kernels) = {
     .lanes = VECTOR_LANES,
     .tile_rows = TILE_ROWS,
     .tile_vectors = TILE_VECTORS,
     .dot_columns = DOT_COLUMNS,
     .tiles = VECTOR_SYMBOL(dense_tiles),
+#if HAS_TWINS
+    .twin_tiles = VECTOR_SYMBOL(dense_twin_tiles),
+#endif
+    .takes_twins = takes_twins,
     .packing_tiles = VECTOR_SYMBOL(dense_packing_tiles),
     .dots = VECTOR_SYMBOL(dense_dots),
     .multiply_vector = VECTOR_SYMBOL(dense_multiply_vector),
+    .multiply_wide = VECTOR_SYMBOL(dense_multiply_wide),
+    .dot_wide = VECTOR_SYMBOL(dense_dot_wide),
     .pack_pairs = VECTOR_SYMBOL(dense_pack_pairs),
     .pack = VECTOR_SYMBOL(dense_pack),
+    .widen = VECTOR_SYMBOL(dense_widen),
     .store = VECTOR_SYMBOL(dense_store),
     .gather_pixels = VECTOR_SYMBOL(dense_gather_pixels),
     .choose_window_kernel = VECTOR_SYMBOL(dense_choose_window_kernel),

@@ -3,12 +3,12 @@
 #include "kernels/dense/registers.h"
 
 /* Row i of the square gets the source's row i, from a source whose columns are contiguous. */
-VECTOR_INLINE void load_transposed(Vector *square, const float *source, int64_t column_stride,
-                                   int rows, int columns) {
+VECTOR_INLINE void load_transposed(Vector *square, Operand source, int rows, int columns) {
   VECTOR_UNROLL
   for (int column = 0; column < VECTOR_LANES; column++) {
-    square[column] = column < columns ? vector_load_partial(source, rows) : vector_zero();
-    source += column_stride;
+    square[column] =
+        column < columns ? load_elements(source.data, rows, source.format) : vector_zero();
+    source = operand_at(source, 0, 1);
   }
   vector_transpose(square);
 }
@@ -23,33 +23,35 @@ VECTOR_INLINE void store_rows(float *target, int64_t stride, const Vector *squar
 
 /* ---- Packing ---- */
 
-static void pack_rows(float *target, int64_t target_stride, Matrix source, int64_t rows,
-                      int64_t columns) {
-  int64_t whole = columns & -VECTOR_LANES;
+VECTOR_INLINE void pack_rows(float *target, int64_t target_stride, Operand source, int64_t rows,
+                             int64_t columns) {
+  int64_t whole = columns & -VECTOR_LANES, bytes = format_bytes(source.format);
   for (int64_t row = 0; row < rows; row++) {
-    const float *from = source.data + row * source.row_stride;
+    const char *from = operand_at(source, row, 0).data;
     float *to = target + row * target_stride;
-    for (int64_t at = 0; at < whole; at += VECTOR_LANES)
-      vector_store(to + at, vector_load(from + at));
+    for (int64_t at = 0; at < whole; at += VECTOR_LANES) {
+      vector_store(to + at, load_elements(from + at * bytes, VECTOR_LANES, source.format));
+    }
     if (whole < columns) {
-      vector_store(to + whole, vector_load_partial(from + whole, (int)(columns - whole)));
+      vector_store(to + whole,
+                   load_elements(from + whole * bytes, (int)(columns - whole), source.format));
     }
   }
 }
 
-VECTOR_INLINE void pack_square(float *target, int64_t target_stride, Matrix source, int rows,
+VECTOR_INLINE void pack_square(float *target, int64_t target_stride, Operand source, int rows,
                                int columns) {
   Vector square[VECTOR_LANES];
-  load_transposed(square, source.data, source.column_stride, rows, columns);
+  load_transposed(square, source, rows, columns);
   store_rows(target, target_stride, square, rows);
 }
 
-static void pack_columns(float *target, int64_t target_stride, Matrix source, int64_t rows,
-                         int64_t columns) {
+VECTOR_INLINE void pack_columns(float *target, int64_t target_stride, Operand source, int64_t rows,
+                                int64_t columns) {
   for (int64_t column = 0; column < columns; column += VECTOR_LANES) {
     for (int64_t row = 0; row < rows; row += VECTOR_LANES) {
       float *to = target + row * target_stride + column;
-      Matrix from = matrix_at(source, row, column);
+      Operand from = operand_at(source, row, column);
       if (row + VECTOR_LANES <= rows && column + VECTOR_LANES <= columns) {
         pack_square(to, target_stride, from, VECTOR_LANES, VECTOR_LANES);
       } else {
@@ -60,25 +62,45 @@ static void pack_columns(float *target, int64_t target_stride, Matrix source, in
   }
 }
 
-static void pack_elements(float *target, int64_t target_stride, Matrix source, int64_t rows,
-                          int64_t columns) {
+VECTOR_INLINE float load_element(Operand source) {
+  if (format_is_half(source.format)) return load_elements(source.data, 1, source.format)[0];
+  return *operand_matrix(source).data;
+}
+
+VECTOR_INLINE void pack_elements(float *target, int64_t target_stride, Operand source, int64_t rows,
+                                 int64_t columns) {
   for (int64_t row = 0; row < rows; row++) {
     float *to = target + row * target_stride;
     if (columns % VECTOR_LANES) vector_store(to + (columns & -VECTOR_LANES), vector_zero());
     for (int64_t column = 0; column < columns; column++) {
-      to[column] = *matrix_at(source, row, column).data;
+      to[column] = load_element(operand_at(source, row, column));
     }
   }
 }
 
-void VECTOR_SYMBOL(dense_pack)(float *target, int64_t target_stride, Matrix source, int64_t rows,
-                               int64_t columns) {
+VECTOR_INLINE void pack(float *target, int64_t target_stride, Operand source, int64_t rows,
+                        int64_t columns, Format format) {
+  source.format = format; /* now a constant */
   if (source.column_stride == 1) {
     pack_rows(target, target_stride, source, rows, columns);
   } else if (source.row_stride == 1 && rows > 1) {
     pack_columns(target, target_stride, source, rows, columns);
   } else {
     pack_elements(target, target_stride, source, rows, columns);
+  }
+}
+
+void VECTOR_SYMBOL(dense_pack)(float *target, int64_t target_stride, Matrix source, int64_t rows,
+                               int64_t columns) {
+  pack(target, target_stride, matrix_operand(source), rows, columns, FORMAT_FLOAT32);
+}
+
+void VECTOR_SYMBOL(dense_widen)(float *target, int64_t target_stride, Operand source, int64_t rows,
+                                int64_t columns) {
+  if (source.format == FORMAT_FLOAT16) {
+    pack(target, target_stride, source, rows, columns, FORMAT_FLOAT16);
+  } else {
+    pack(target, target_stride, source, rows, columns, FORMAT_BFLOAT16);
   }
 }
 
@@ -119,7 +141,7 @@ VECTOR_INLINE void store_square(const Destination *destination, Matrix source, i
       from += source.row_stride;
     }
   } else {
-    load_transposed(square, from, source.column_stride, rows, columns);
+    load_transposed(square, matrix_operand(matrix_at(source, row, column)), rows, columns);
   }
   tile_store(square, (TileShape){VECTOR_LANES, 1, rows, columns}, destination, row, column);
 }

@@ -6,13 +6,25 @@
 /* About what it costs to bring another core's caches in and to wait for it. */
 enum { CYCLES_PER_WORKER = 6000 };
 
+static bool takes_dtype(const DenseProblem *problem, int slot) {
+  DType dtype = problem->tensors[slot].dtype, first = problem->tensors[DENSE_FIRST].dtype;
+  if (first == DTYPE_FLOAT64) {
+    bool is_product = problem->kind == DENSE_MATMUL || problem->kind == DENSE_CONVOLUTION;
+    bool is_term = slot >= DENSE_SCALE && slot < DENSE_RESULT;
+    return dtype == first && is_product && !is_term && !problem->clamps;
+  }
+  if (problem->kind == DENSE_MATMUL && slot <= DENSE_SECOND &&
+      (first == DTYPE_FLOAT16 || first == DTYPE_BFLOAT16)) {
+    return dtype == first;
+  }
+  return dtype == DTYPE_FLOAT32 || (slot == DENSE_MASK && dtype == DTYPE_BOOL);
+}
+
 static Status check_dtypes(const DenseProblem *problem, Error *error) {
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
-    const DenseTensor *tensor = &problem->tensors[slot];
-    bool is_bool_mask = slot == DENSE_MASK && tensor->dtype == DTYPE_BOOL;
-    if (tensor->rank == 0 || tensor->dtype == DTYPE_FLOAT32 || is_bool_mask) continue;
-    return error_set(error, STATUS_UNSUPPORTED, "no dense kernel takes %s",
-                     dtype_name(tensor->dtype));
+    if (problem->tensors[slot].rank == 0 || takes_dtype(problem, slot)) continue;
+    return error_set(error, STATUS_UNSUPPORTED, "no dense kernel takes %s there",
+                     dtype_name(problem->tensors[slot].dtype));
   }
   return STATUS_OK;
 }
@@ -52,6 +64,16 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
 
 size_t dense_scratch_bytes(const DensePlan *plan) {
   return (size_t)(plan->scratch_floats * plan->workers) * sizeof(float);
+}
+
+size_t dense_packed_bytes(const DensePlan *plan) {
+  return (size_t)plan->packed_floats * sizeof(float);
+}
+
+DenseSlot dense_packed_slot(const DensePlan *plan) { return plan->packed_slot; }
+
+void dense_pack(const DensePlan *plan, const DenseCall *call) {
+  if (plan->packed_floats) plan->pack(plan, call);
 }
 
 int dense_worker_count(const DensePlan *plan) { return plan->workers; }

@@ -16,10 +16,13 @@ typedef struct Assignment {
 
 struct DensePlan {
   void (*run)(const DensePlan *plan, const Assignment *assignment);
+  void (*pack)(const DensePlan *plan, const DenseCall *call); /* with packed_floats */
   const MicroKernels *micro;
   int workers; /* on entry to a planner, the most that it may use */
   int64_t tasks;
   int64_t scratch_floats; /* of each worker */
+  int64_t packed_floats;
+  DenseSlot packed_slot;
   bool has_slot[DENSE_SLOT_COUNT];
   bool clamps;
   float lowest, highest;

@@ -11,9 +11,10 @@ enum { PREFETCH_TILES = 2 };
 
 typedef struct Task {
   const Product *product;
-  const Assignment *assignment;
-  int64_t item; /* which product of the batch */
-  Matrix left, right;
+  const Assignment *assignment; /* NULL while a frozen operand is being packed */
+  int64_t item;                 /* which product of the batch */
+  Operand left, right;
+  float *packed;
   Destination result;
   Span rows, vectors;
   bool has_tail;
@@ -24,14 +25,15 @@ typedef struct RightBlock {
   Span depth, columns, dot_columns;
   Panel panels[MAX_BLOCK_PANELS + 1];
   int panel_count;
+  const float *end; /* of the panels */
   Matrix dots;
   Span next_depth, next_columns; /* of the following block, or empty */
 } RightBlock;
 
 /* ---- Reporting ---- */
 
-static void report(const Product *product, const Assignment *assignment, int64_t index, Span rows,
-                   Span columns) {
+void product_report(const Product *product, const Assignment *assignment, int64_t index, Span rows,
+                    Span columns) {
   DenseTile whole = product->is_transposed ? (DenseTile){.rows = columns, .columns = rows}
                                            : (DenseTile){.rows = rows, .columns = columns};
   int64_t all_rows = product->is_transposed ? product->columns : product->rows;
@@ -58,23 +60,32 @@ static void pack_columns(const Task *task, Span depth, Span columns, float *targ
   const Product *product = task->product;
   const MicroKernels *micro = product->base.micro;
   if (product->unfolds) {
-    image_unfold(micro, &product->unfolding, task->right.data, depth, columns, target, stride);
+    image_unfold(micro, &product->unfolding, operand_matrix(task->right).data, depth, columns,
+                 target, stride);
+    return;
+  }
+  Operand source = operand_at(task->right, depth.begin, columns.begin);
+  if (format_is_half(source.format)) {
+    micro->widen(target, stride, source, span_length(depth), span_length(columns));
   } else {
-    micro->pack(target, stride, matrix_at(task->right, depth.begin, columns.begin),
-                span_length(depth), span_length(columns));
+    micro->pack(target, stride, operand_matrix(source), span_length(depth), span_length(columns));
   }
 }
 
 /* Goes through the panels' scratch, so it comes before they are packed. */
 static Matrix pack_dots(const Task *task, const RightBlock *block) {
   const Product *product = task->product;
-  if (!product->unfolds && task->right.row_stride == 1) {
-    return matrix_at(task->right, block->depth.begin, block->dot_columns.begin);
-  }
   const MicroKernels *micro = product->base.micro;
   float *panel = task->assignment->scratch + product->panels_offset;
   float *dots = task->assignment->scratch + product->dots_offset;
   int64_t depth = span_length(block->depth), stride = round_up(depth, LINE_FLOATS);
+  if (!product->unfolds && task->right.row_stride == 1) {
+    Operand source = operand_at(task->right, block->depth.begin, block->dot_columns.begin);
+    if (!format_is_half(source.format)) return operand_matrix(source);
+    source = (Operand){source.data, source.column_stride, 1, source.format};
+    micro->widen(dots, stride, source, product->tail_columns, depth);
+    return (Matrix){dots, 1, stride};
+  }
   int64_t width = round_up(product->tail_columns, micro->lanes);
   pack_columns(task, block->depth, block->dot_columns, panel, width);
   micro->pack(dots, stride, (Matrix){panel, 1, width}, product->tail_columns, depth);
@@ -83,11 +94,8 @@ static Matrix pack_dots(const Task *task, const RightBlock *block) {
 
 static void pack_panel(const Task *task, const RightBlock *block, Panel *panel, float *target) {
   const Product *product = task->product;
-  int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
-  int64_t first = block->columns.begin + panel->column;
-  Matrix source = matrix_at(task->right, block->depth.begin, first);
-  panel->data = target;
-  panel->row_stride = width;
+  int64_t first = block->columns.begin + panel->column, width = panel->row_stride;
+  Matrix source = operand_matrix(operand_at(task->right, block->depth.begin, first));
   if (panel->is_paired) {
     product->base.micro->pack_pairs(target, source, span_length(block->depth), panel->columns);
   } else if (product->right_has_rows && panel->columns == width) {
@@ -99,12 +107,28 @@ static void pack_panel(const Task *task, const RightBlock *block, Panel *panel, 
   }
 }
 
-static void pack_panels(const Task *task, RightBlock *block) {
-  float *target = task->assignment->scratch + task->product->panels_offset;
-  for (Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
-    pack_panel(task, block, panel, target);
-    target += span_length(block->depth) * panel->vectors * task->product->base.micro->lanes;
+/* The floats that a block's panels take for each step of the depth. */
+static int64_t packed_width(const Product *product, const RightBlock *block) {
+  int64_t width = 0;
+  for (const Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
+    width += panel->vectors * product->base.micro->lanes >> panel->is_paired;
   }
+  return width;
+}
+
+static void pack_panels(const Task *task, RightBlock *block) {
+  const Product *product = task->product;
+  float *target = product->right_is_packed ? task->packed + block->columns.begin * product->depth +
+                                                 block->depth.begin * packed_width(product, block)
+                                           : task->assignment->scratch + product->panels_offset;
+  for (Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
+    int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
+    panel->data = target;
+    panel->row_stride = width;
+    if (!product->right_is_packed || !task->assignment) pack_panel(task, block, panel, target);
+    target += span_length(block->depth) * width >> panel->is_paired;
+  }
+  block->end = target;
 }
 
 /* ---- Multiplying ---- */
@@ -125,8 +149,17 @@ static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t
     row = task->rows.begin + (row - task->rows.end) / rows * rows;
     depth = block->next_depth;
   }
-  return prefetch_block(matrix_at(task->left, row, depth.begin), lesser(rows, task->rows.end - row),
-                        span_length(depth), steps, requests);
+  return prefetch_block(operand_at(task->left, row, depth.begin),
+                        lesser(rows, task->rows.end - row), span_length(depth), steps, requests);
+}
+
+/* Gives the job the rows of one tile of halves as floats, under their own numbers. */
+static void widen_left(const Task *task, Operand strip, Span rows, Multiplication *job) {
+  float *widened = task->assignment->scratch + task->product->widened_offset;
+  int64_t stride = round_up(job->depth, LINE_FLOATS);
+  task->product->base.micro->widen(widened, stride, operand_at(strip, rows.begin, 0),
+                                   span_length(rows), job->depth);
+  job->left = (Matrix){widened - rows.begin * stride, stride, 1};
 }
 
 static void multiply_strip(const Task *task, RightBlock *block, const Destination *result,
@@ -137,11 +170,13 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
   int64_t width = round_up(span_length(block->columns), micro->lanes);
   Destination strip = *result;
   destination_move(&strip, rows.begin, block->columns.begin);
-  Multiplication job = {.left = matrix_at(task->left, rows.begin, block->depth.begin),
+  Operand left = operand_at(task->left, rows.begin, block->depth.begin);
+  Multiplication job = {.left = operand_matrix(left),
                         .depth = span_length(block->depth),
                         .destination =
                             product->is_direct ? strip : destination_plain(buffer, width),
-                        .prefetch = *prefetch};
+                        .prefetch = *prefetch,
+                        .has_twins = left.format == FORMAT_TWINS};
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
     if (product->prefetches_left) {
@@ -149,8 +184,9 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
           prefetch_left(task, block, rows.begin + row + (int64_t)PREFETCH_TILES * micro->tile_rows,
                         micro->tile_rows, count_steps(block), 1);
     }
-    multiply_panels(micro, &job, (Span){row, lesser(row + micro->tile_rows, span_length(rows))},
-                    block->panels, block->panel_count);
+    Span tile = {row, lesser(row + micro->tile_rows, span_length(rows))};
+    if (format_is_half(left.format)) widen_left(task, left, tile, &job);
+    multiply_panels(micro, &job, tile, block->panels, block->panel_count);
   }
   *prefetch = job.prefetch;
   if (product->is_direct) return;
@@ -162,7 +198,7 @@ static void multiply_strip_dots(const Task *task, const RightBlock *block,
                                 const Destination *result, Span rows) {
   const Product *product = task->product;
   const MicroKernels *micro = product->base.micro;
-  Dots job = {.left = matrix_at(task->left, rows.begin, block->depth.begin),
+  Dots job = {.left = operand_at(task->left, rows.begin, block->depth.begin),
               .right = block->dots,
               .depth = span_length(block->depth),
               .sums = task->assignment->scratch + product->buffer_offset,
@@ -184,9 +220,11 @@ static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   const MicroKernels *micro = task->product->base.micro;
   int64_t rows = span_length(task->rows),
           steps = divide_up(rows, micro->tile_rows) * count_steps(block);
-
-  return prefetch_block(matrix_at(task->right, block->next_depth.begin, block->next_columns.begin),
-                        span_length(block->next_depth), span_length(block->next_columns), steps,
+  Operand next = task->product->right_is_packed
+                     ? matrix_operand((Matrix){block->end, span_length(block->next_columns), 1})
+                     : operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
+  return prefetch_block(next, span_length(block->next_depth), span_length(block->next_columns),
+                        steps,
                         tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors));
 }
 
@@ -212,7 +250,8 @@ static void multiply_block(const Task *task, RightBlock *block) {
     bool is_enough = (rows.end - reported) * span_length(columns) >= EPILOGUE_FLOATS;
     if (completes && task->assignment->call->epilogue &&
         (is_enough || rows.end == task->rows.end)) {
-      report(task->product, task->assignment, task->item, (Span){reported, rows.end}, columns);
+      product_report(task->product, task->assignment, task->item, (Span){reported, rows.end},
+                     columns);
       reported = rows.end;
     }
   }
@@ -258,7 +297,7 @@ static Span depth_from(const Product *product, int64_t begin) {
   return (Span){begin, lesser(begin + product->block_depth, product->depth)};
 }
 
-static void run_task(const Task *task) {
+static void visit_blocks(const Task *task, void (*visit)(const Task *task, RightBlock *block)) {
   const Product *product = task->product;
   Span all = {0, divide_up(span_length(task->vectors), product->base.micro->tile_vectors)};
   int64_t blocks = all.end > product->block_panels ? divide_up(all.end, product->block_panels) : 1;
@@ -272,13 +311,31 @@ static void run_task(const Task *task) {
     while (block.depth.end < product->depth) {
       block.next_depth = depth_from(product, block.depth.end);
       block.next_columns = block.columns;
-      multiply_block(task, &block);
+      visit(task, &block);
       block.depth = block.next_depth;
     }
     block.next_depth = is_last ? (Span){0} : depth_from(product, 0);
     block.next_columns =
         is_last ? (Span){0} : panel_columns(task, span_part(all, index + 1, blocks), all.end);
-    multiply_block(task, &block);
+    visit(task, &block);
+  }
+}
+
+static Operand find_operand(const Product *product, const DenseCall *call, DenseSlot slot,
+                            Placement placement) {
+  return (Operand){(const char *)call->data[slot] +
+                       placement.offset * format_bytes(product->format),
+                   placement.row_stride, placement.column_stride, product->format};
+}
+
+void product_place_item(const Product *product, int64_t item, Placement *placements) {
+  for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) placements[slot] = product->placements[slot];
+  for (int i = product->batch_rank - 1; i >= 0; i--) {
+    const BatchDimension *dimension = &product->batch[i];
+    for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
+      placements[slot].offset += item % dimension->size * dimension->strides[slot];
+    }
+    item /= dimension->size;
   }
 }
 
@@ -287,20 +344,13 @@ static void locate_operands(Task *task) {
   const Placement *placements = product->placements;
   Placement moved[DENSE_SLOT_COUNT];
   if (task->item > 0) {
-    for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) moved[slot] = placements[slot];
-    int64_t rest = task->item;
-    for (int i = product->batch_rank - 1; i >= 0; i--) {
-      const BatchDimension *dimension = &product->batch[i];
-      for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
-        moved[slot].offset += rest % dimension->size * dimension->strides[slot];
-      }
-      rest /= dimension->size;
-    }
+    product_place_item(product, task->item, moved);
     placements = moved;
   }
   const DenseCall *call = task->assignment->call;
-  task->left = call_matrix(call, product->left, placements[product->left]);
-  task->right = call_matrix(call, product->right, placements[product->right]);
+  task->left = find_operand(product, call, product->left, placements[product->left]);
+  task->right = find_operand(product, call, product->right, placements[product->right]);
+  task->packed = call->packed;
   task->result = plan_destination(&product->base, call, placements);
 }
 
@@ -310,24 +360,36 @@ static Span task_rows(const Product *product, int64_t first_chunk, int64_t last_
                      product->rows);
 }
 
-void product_run(const DensePlan *plan, const Assignment *assignment) {
-  const Product *product = (const Product *)plan;
+static Task find_task(const Product *product, int64_t index) {
   int64_t down = product->row_chunks, across = product->column_chunks;
+  int64_t row_chunk = index / across % down, column_chunk = index % across;
+  /* Counted from the end, so that the last chunk is never the wider one. */
+  Span reversed = span_part((Span){0, product->vectors}, across - 1 - column_chunk, across);
+  return (Task){
+      .product = product,
+      .item = index / across / down,
+      .rows = task_rows(product, row_chunk, row_chunk + 1),
+      .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
+      .has_tail = column_chunk == across - 1,
+  };
+}
 
+void product_run(const DensePlan *plan, const Assignment *assignment) {
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    int64_t row_chunk = index / across % down, column_chunk = index % across;
-    /* Counted from the end, so that the last chunk is never the wider one. */
-    Span reversed = span_part((Span){0, product->vectors}, across - 1 - column_chunk, across);
-    Task task = {
-        .product = product,
-        .assignment = assignment,
-        .item = index / across / down,
-        .rows = task_rows(product, row_chunk, row_chunk + 1),
-        .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
-        .has_tail = column_chunk == across - 1,
-    };
+    Task task = find_task((const Product *)plan, index);
+    task.assignment = assignment;
     locate_operands(&task);
-    run_task(&task);
+    visit_blocks(&task, multiply_block);
+  }
+}
+
+void product_pack(const DensePlan *plan, const DenseCall *call) {
+  const Product *product = (const Product *)plan;
+  for (int64_t index = 0; index < product->column_chunks; index++) {
+    Task task = find_task(product, index);
+    task.right = find_operand(product, call, product->right, product->placements[product->right]);
+    task.packed = call->packed;
+    visit_blocks(&task, pack_panels);
   }
 }
 
@@ -343,5 +405,5 @@ void product_run_vector(const DensePlan *plan, const Assignment *assignment) {
   destination_move(&job.destination, rows.begin, 0);
   destination_transpose(&job.destination);
   plan->micro->multiply_vector(&job, call->data[product->right], span_length(rows));
-  if (call->epilogue) report(product, assignment, 0, rows, (Span){0, 1});
+  if (call->epilogue) product_report(product, assignment, 0, rows, (Span){0, 1});
 }

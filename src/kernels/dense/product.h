@@ -19,6 +19,7 @@ typedef struct Product {
 
   /* What a caller describes. */
   DenseSlot left, right;
+  Format format; /* of both; twins count as one in the depth and the strides */
   int64_t rows, columns, depth;
   Placement placements[DENSE_SLOT_COUNT];
   int batch_rank;
@@ -37,19 +38,34 @@ typedef struct Product {
   int64_t vectors;      /* that the other columns fill */
   bool is_direct;       /* tiles go straight to the result, not through the buffer */
   bool right_has_rows; /* which tiles can read: they pack it as they go, unless it stays in place */
+  bool right_is_packed; /* beforehand, with its blocks in the order of their use */
   bool reads_right_in_place, prefetches_left, prefetches_right;
   int64_t block_depth, block_panels;
   int64_t row_chunks, column_chunks; /* the tasks of one product */
-  int64_t panels_offset, buffer_offset, dots_offset;
+  int64_t panels_offset, buffer_offset, dots_offset, widened_offset;
 } Product;
 
 /* Appends a dimension to the batch, unless its size is 1. */
 void product_add_batch(Product *product, const BatchDimension *dimension);
 
+int64_t product_count(const Product *product);
+
 /* Completes a product that has been described, and hands it over. */
 Status product_plan(const Planning *planning, Product *product);
 
+/* The same for float64, which has a simpler way of its own. */
+Status wide_product_plan(const Planning *planning, const Product *described);
+
+/* Hands a finished part of one product of the batch to the epilogue. */
+void product_report(const Product *product, const Assignment *assignment, int64_t index, Span rows,
+                    Span columns);
+
+/* The placements of one product of the batch. */
+void product_place_item(const Product *product, int64_t item, Placement *placements);
+
 void product_run(const DensePlan *plan, const Assignment *assignment);
+
+void product_pack(const DensePlan *plan, const DenseCall *call);
 
 /* A shortcut for one small product of a single column of dots that are read in place. */
 void product_run_vector(const DensePlan *plan, const Assignment *assignment);

@@ -14,6 +14,12 @@ void product_add_batch(Product *product, const BatchDimension *dimension) {
   if (dimension->size > 1) product->batch[product->batch_rank++] = *dimension;
 }
 
+int64_t product_count(const Product *product) {
+  int64_t count = 1;
+  for (int i = 0; i < product->batch_rank; i++) count *= product->batch[i].size;
+  return count;
+}
+
 static void transpose(Product *product) {
   DenseSlot left = product->left;
   product->left = product->right;
@@ -54,6 +60,7 @@ static void merge_batch(Product *product) {
 
 static double pack_cycles(const Product *product) {
   Placement right = product->placements[product->right];
+  if (product->right_is_packed) return 0;
   if (product->unfolds) return TRANSPOSE_CYCLES;
   if (right.column_stride == 1) return COPY_CYCLES;
   return right.row_stride == 1 ? TRANSPOSE_CYCLES : ELEMENTWISE_CYCLES;
@@ -116,8 +123,10 @@ static bool allows_tail(const Product *product, Tail tail) {
   const MicroKernels *micro = product->base.micro;
   if (tail.columns <= 0 || tail.columns > product->columns) return false;
   if (product->placements[product->left].column_stride != 1) return false;
-  return !tail.is_paired || (2 * tail.columns <= (int64_t)micro->tile_vectors * micro->lanes &&
-                             product->depth % 2 == 0 && has_contiguous_columns(product));
+  if (!tail.is_paired) return !product->right_is_packed;
+  return 2 * tail.columns <= (int64_t)micro->tile_vectors * micro->lanes &&
+         product->depth % 2 == 0 && has_contiguous_columns(product) &&
+         !format_is_half(product->format);
 }
 
 /* Returns the cycles of one product. */
@@ -139,11 +148,22 @@ static double choose_tail(Product *product) {
   return best;
 }
 
-static void choose_roles(Product *product) {
+/* Halves stay as they are, since a packed copy would be twice as much to read. */
+static bool may_pack_right(const DenseProblem *problem, const Product *product) {
+  for (int i = 0; i < product->batch_rank; i++) {
+    if (product->batch[i].strides[product->right] != 0) return false;
+  }
+  return problem->is_frozen[product->right] && !product->unfolds &&
+         !format_is_half(product->format) && product->depth > 0;
+}
+
+static void choose_roles(const DenseProblem *problem, Product *product) {
+  product->right_is_packed = may_pack_right(problem, product);
   double cycles = choose_tail(product);
   if (product->unfolds) return;
   Product other = *product;
   transpose(&other);
+  other.right_is_packed = may_pack_right(problem, &other);
   if (choose_tail(&other) < cycles) *product = other;
 }
 
@@ -153,11 +173,13 @@ static void choose_blocks(Product *product) {
   Placement right = product->placements[product->right];
   int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
   int64_t width = greater(product->vectors * micro->lanes + product->tail_columns, 1);
-  bool has_rows = !product->unfolds && right.column_stride == 1 && right.row_stride > 0;
+  bool has_rows = !product->unfolds && right.column_stride == 1 && right.row_stride > 0 &&
+                  !product->right_is_packed;
   bool streams_right = product->columns > product->rows && !product->unfolds;
   bool is_small = depth * product->columns <= SMALL_FLOATS / 4;
-  product->reads_right_in_place = has_rows && (product->rows <= micro->tile_rows || is_small);
-  product->right_has_rows = has_rows;
+  bool is_low = product->rows <= micro->tile_rows;
+  product->right_has_rows = has_rows && product->format == FORMAT_FLOAT32;
+  product->reads_right_in_place = product->right_has_rows && (is_low || is_small);
   product->prefetches_right = streams_right && depth * product->columns > SMALL_FLOATS;
   product->prefetches_left = !product->prefetches_right && depth * product->rows > 2 * SMALL_FLOATS;
 
@@ -165,7 +187,7 @@ static void choose_blocks(Product *product) {
   int64_t budget = plan_cache_floats() * (product->prefetches_right ? 20 : 40) / 100;
   int64_t limit = greater(budget / width, LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
-    limit = product->reads_right_in_place ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
+    limit = is_low ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
   }
   bool whole_channels = product->unfolds && !product->unfolding.taps_first;
   int64_t unit = whole_channels ? greater(product->unfolding.image.taps, 1) : LINE_FLOATS;
@@ -176,8 +198,7 @@ static void choose_blocks(Product *product) {
 }
 
 static void choose_tasks(Product *product) {
-  int64_t products = 1;
-  for (int i = 0; i < product->batch_rank; i++) products *= product->batch[i].size;
+  int64_t products = product_count(product);
   plan_limit_workers(&product->base, total_cycles(product) * (double)products);
   int64_t workers = product->base.workers, row_units = divide_up(product->rows, LINE_FLOATS);
   double best = 0;
@@ -205,14 +226,27 @@ static void reserve_scratch(Product *product) {
   int64_t panels = product->block_panels + (product->tail_is_paired && product->vectors > 0);
   int64_t width = panels * plan->micro->tile_vectors * plan->micro->lanes;
   int64_t dots = product->tail_is_paired ? 0 : product->tail_columns;
-  product->panels_offset = plan_reserve(plan, product->block_depth * width);
+  product->panels_offset =
+      plan_reserve(plan, product->right_is_packed ? 0 : product->block_depth * width);
   product->buffer_offset =
       plan_reserve(plan, BUFFER_ROWS * greater(product->is_direct ? 0 : width, dots));
   product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
+  int64_t widened = format_is_half(product->format) ? plan->micro->tile_rows : 0;
+  product->widened_offset =
+      plan_reserve(plan, widened * round_up(product->block_depth, LINE_FLOATS));
+}
+
+static void reserve_packed(Product *product) {
+  DensePlan *plan = &product->base;
+  int64_t lanes = plan->micro->lanes, tail = round_up(2 * product->tail_columns, lanes) / 2;
+  plan->packed_floats = product->depth * (product->vectors * lanes + tail);
+  plan->packed_slot = product->right;
+  plan->pack = product_pack;
 }
 
 static bool is_matrix_times_vector(const Product *product) {
   if (product->columns != 1 || product->tail_columns != 1 || product->tail_is_paired) return false;
+  if (product->format != FORMAT_FLOAT32) return false;
   if (product->batch_rank > 0 || product->prefetches_left || !has_contiguous_columns(product))
     return false;
   Product transposed = *product;
@@ -221,25 +255,59 @@ static bool is_matrix_times_vector(const Product *product) {
 }
 
 Status product_plan(const Planning *planning, Product *product) {
-
   product->tile_rows = product->rows;
   product->tile_columns = product->columns;
   if (!product->unfolds && product->groups == 1) merge_batch(product);
-  choose_roles(product);
+  if (planning->problem->tensors[DENSE_RESULT].dtype == DTYPE_FLOAT64) {
+    if (!product->unfolds && product->rows < product->columns && has_contiguous_columns(product))
+      transpose(product);
+    return wide_product_plan(planning, product);
+  }
+  choose_roles(planning->problem, product);
   choose_blocks(product);
   choose_tasks(product);
   bool is_vector = is_matrix_times_vector(product);
   product->base.run = is_vector ? product_run_vector : product_run;
   if (!is_vector) reserve_scratch(product);
+  if (product->right_is_packed) reserve_packed(product);
   return plan_finish(planning, &product->base, sizeof *product);
 }
 
+/* Whether an operand has its depth in adjacent elements, and every other stride is whole twins. */
+static bool holds_twins(const DenseTensor *tensor, int depth) {
+  for (int i = 0; i < tensor->rank; i++) {
+    if (i != depth && tensor->sizes[i] > 1 && tensor->strides[i] % 2) return false;
+  }
+  return tensor->strides[depth] == 1 && tensor->sizes[depth] % 2 == 0;
+}
+
+static void count_in_twins(DenseTensor *tensor, int depth) {
+  for (int i = 0; i < tensor->rank; i++) {
+    *(i == depth ? &tensor->sizes[i] : &tensor->strides[i]) /= 2;
+  }
+}
+
+static Format choose_format(const MicroKernels *micro, DenseTensor *first, DenseTensor *second) {
+  if (first->dtype != DTYPE_BFLOAT16)
+    return first->dtype == DTYPE_FLOAT16 ? FORMAT_FLOAT16 : FORMAT_FLOAT32;
+  int last = first->rank - 1;
+  if (!micro->takes_twins() || !holds_twins(first, last) || !holds_twins(second, last - 1))
+    return FORMAT_BFLOAT16;
+  count_in_twins(first, last);
+  count_in_twins(second, last - 1);
+  return FORMAT_TWINS;
+}
+
 Status matmul_plan(const Planning *planning) {
-  const DenseTensor *tensors = planning->problem->tensors, *result = &tensors[DENSE_RESULT];
+  DenseProblem problem = *planning->problem;
+  DenseTensor *tensors = problem.tensors, *result = &tensors[DENSE_RESULT];
+  Format format =
+      choose_format(planning->base.micro, &tensors[DENSE_FIRST], &tensors[DENSE_SECOND]);
   int row = result->rank - 2, column = row + 1;
   Product product = {.base = planning->base,
                      .left = DENSE_FIRST,
                      .right = DENSE_SECOND,
+                     .format = format,
                      .rows = result->sizes[row],
                      .columns = result->sizes[column],
                      .depth = tensors[DENSE_FIRST].sizes[column],

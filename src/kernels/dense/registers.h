@@ -17,6 +17,12 @@
 #define DOT_COLUMNS 3
 #endif
 
+#if defined(STATOR_VECTOR_AVX512)
+#define HAS_TWINS 1
+#else
+#define HAS_TWINS 0
+#endif
+
 /* Nothing here has to match another executor bit for bit, so FMA is not emulated. */
 VECTOR_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 #if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__ARM_FEATURE_FMA)
@@ -32,6 +38,12 @@ typedef uint64_t VectorPairs __attribute__((vector_size(VECTOR_LANES * 4)));
 
 VECTOR_INLINE int lanes_within(int64_t count) {
   return count < VECTOR_LANES ? (int)count : VECTOR_LANES;
+}
+
+VECTOR_INLINE Vector load_elements(const void *source, int lanes, Format format) {
+  if (format == FORMAT_FLOAT16) return vector_load_float16(source, lanes);
+  if (format == FORMAT_BFLOAT16) return vector_load_bfloat16(source, lanes);
+  return vector_load_partial(source, lanes);
 }
 
 VECTOR_INLINE bool is_inside(Span inside, int64_t position) {
@@ -127,11 +139,16 @@ VECTOR_INLINE void tile_store(Vector *tile, TileShape shape, const Destination *
 /* The members of MicroKernels, from the files that define them. */
 extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
 extern TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS];
-extern DotKernel *const VECTOR_SYMBOL(dense_dots)[DOT_COLUMNS];
+extern TileKernel *const VECTOR_SYMBOL(dense_twin_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
+extern DotKernel *const VECTOR_SYMBOL(dense_dots)[FORMAT_COUNT][MAX_DOT_COLUMNS];
 void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
+void VECTOR_SYMBOL(dense_multiply_wide)(const WideTile *tile);
+double VECTOR_SYMBOL(dense_dot_wide)(const double *a, const double *b, int64_t depth);
 void VECTOR_SYMBOL(dense_pack_pairs)(float *target, Matrix source, int64_t rows, int64_t columns);
 void VECTOR_SYMBOL(dense_pack)(float *target, int64_t target_stride, Matrix source, int64_t rows,
                                int64_t columns);
+void VECTOR_SYMBOL(dense_widen)(float *target, int64_t target_stride, Operand source, int64_t rows,
+                                int64_t columns);
 void VECTOR_SYMBOL(dense_store)(const Destination *destination, Matrix source, int64_t rows,
                                 int64_t columns);
 void VECTOR_SYMBOL(dense_gather_pixels)(const PixelGather *gather);

@@ -99,9 +99,10 @@ static Prefetch prefetch_weights(const Task *task, Span channels) {
   Span outputs = is_last ? task->next_outputs : task->outputs;
   Span next = channel_block(plan, is_last ? 0 : channels.end);
   int64_t tiles = divide_up(task->down * task->across, plan->base.micro->tile_rows);
-  return prefetch_block(matrix_at(task->weight, outputs.begin, next.begin * WINOGRAD_TAPS),
-                        span_length(outputs), span_length(next) * WINOGRAD_TAPS,
-                        POINTS * tiles * span_length(channels), 1);
+  return prefetch_block(
+      operand_at(matrix_operand(task->weight), outputs.begin, next.begin * WINOGRAD_TAPS),
+      span_length(outputs), span_length(next) * WINOGRAD_TAPS,
+      POINTS * tiles * span_length(channels), 1);
 }
 
 static void multiply_points(const Task *task, Span channels, int64_t width) {
@@ -241,7 +242,7 @@ static void run(const DensePlan *base, const Assignment *assignment) {
 bool convolution_suits_winograd(const DenseProblem *problem) {
   const DenseTensor *weight = &problem->tensors[DENSE_SECOND];
   const int64_t *result = problem->tensors[DENSE_RESULT].sizes;
-  if (weight->rank != 4 || problem->groups != 1) return false;
+  if (weight->rank != 4 || weight->dtype != DTYPE_FLOAT32 || problem->groups != 1) return false;
   int64_t tiles = 1, stride = 0;
   for (int i = 0; i < 2; i++) {
     if (weight->sizes[2 + i] != 3 || problem->stride[i] != 1 || problem->dilation[i] != 1)

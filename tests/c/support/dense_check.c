@@ -11,7 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const double TOLERANCE = 1e-6; /* of the sum of magnitudes */
+static const double TOLERANCE = 1e-6, WIDE_TOLERANCE = 1e-14; /* of the sum of magnitudes */
 static const float UNWRITTEN = -12345.0F;
 
 typedef struct Fenced {
@@ -27,7 +27,7 @@ typedef struct Check {
   const DensePlan *plan;
   int64_t count; /* of the result's elements */
   Expected *expected;
-  float *seen, *seen_alone; /* by the epilogue; and when one worker ran */
+  double *seen, *seen_alone; /* by the epilogue; and when one worker ran */
   uint8_t *visits;
 } Check;
 
@@ -49,6 +49,22 @@ static float random_unit(void) {
   return (float)(state >> 40) / (float)(1 << 23) - 1;
 }
 
+/* Halves are cut short, and have no subnormal numbers. */
+static void write_element(DType dtype, void *data, int64_t offset, float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  uint32_t half = (bits >> 16 & 0x8000) | ((bits & 0x7fffffff) - (112U << 23)) >> 13;
+  switch (dtype) {
+  case DTYPE_BOOL: ((uint8_t *)data)[offset] = value > -0.3F; break;
+  case DTYPE_FLOAT16:
+    ((uint16_t *)data)[offset] = fabsf(value) < 0x1p-14F ? 0 : (uint16_t)half;
+    break;
+  case DTYPE_BFLOAT16: ((uint16_t *)data)[offset] = (uint16_t)(bits >> 16); break;
+  case DTYPE_FLOAT64: ((double *)data)[offset] = value; break;
+  default: ((float *)data)[offset] = value; break;
+  }
+}
+
 static bool create_tensor(Check *check, int slot) {
   const DenseTensor *tensor = &check->problem->tensors[slot];
   if (tensor->rank == 0) return true;
@@ -58,11 +74,7 @@ static bool create_tensor(Check *check, int slot) {
   void *start = check->tensors[slot].start;
   check->call.data[slot] = (char *)start - extent.begin * bytes;
   for (int64_t i = 0; i < count; i++) {
-    if (tensor->dtype == DTYPE_BOOL) {
-      ((uint8_t *)start)[i] = random_unit() > -0.3F;
-    } else {
-      ((float *)start)[i] = slot == DENSE_RESULT ? UNWRITTEN : random_unit();
-    }
+    write_element(tensor->dtype, start, i, slot == DENSE_RESULT ? UNWRITTEN : random_unit());
   }
   return true;
 }
@@ -80,10 +92,10 @@ static void take_tile(void *context, const Worker *worker, const DenseTile *tile
     for (int64_t column = tile->columns.begin; column < tile->columns.end; column++) {
       int64_t number = (tile->batch * rows + row) * columns + column, index[DENSE_MAX_RANK];
       dense_index(result, number, index);
-      float *element = (float *)check->call.data[DENSE_RESULT] + dense_offset(result, index);
-      check->seen[number] = *element;
+      int64_t offset = dense_offset(result, index);
+      check->seen[number] = dense_read(result->dtype, check->call.data[DENSE_RESULT], offset);
       check->visits[number]++;
-      *element = UNWRITTEN;
+      write_element(result->dtype, check->call.data[DENSE_RESULT], offset, UNWRITTEN);
     }
   }
 }
@@ -101,22 +113,25 @@ static const char *describe(const DenseProblem *problem) {
   return text;
 }
 
-static bool is_close(float actual, Expected expected) {
+static bool is_close(double actual, Expected expected, DType dtype) {
   if (isnan(expected.value)) return isnan(actual);
   if (isinf(expected.value) || isinf(expected.magnitude)) return actual == (float)expected.value;
-  return fabs(actual - expected.value) <= TOLERANCE * expected.magnitude;
+  return fabs(actual - expected.value) <=
+         (dtype == DTYPE_FLOAT64 ? WIDE_TOLERANCE : TOLERANCE) * expected.magnitude;
 }
 
 static const char *find_fault(const Check *check, int64_t *number) {
+  DType dtype = check->problem->tensors[DENSE_RESULT].dtype;
   for (*number = 0; *number < check->count; ++*number) {
-    float seen = check->seen[*number];
+    double seen = check->seen[*number];
     if (check->visits[*number] != 1) return "is not in exactly one tile";
-    if (!is_close(seen, check->expected[*number])) return "is wrong";
+    if (!is_close(seen, check->expected[*number], dtype)) return "is wrong";
     if (seen != check->seen_alone[*number] && !isnan(seen)) return "depends on the workers";
   }
   Span extent = dense_extent(&check->problem->tensors[DENSE_RESULT]);
   for (int64_t offset = extent.begin; offset < extent.end; offset++) {
-    if (((float *)check->call.data[DENSE_RESULT])[offset] != UNWRITTEN) return "has a stray write";
+    if (dense_read(dtype, check->call.data[DENSE_RESULT], offset) != UNWRITTEN)
+      return "has a stray write";
   }
   return NULL;
 }
@@ -125,16 +140,21 @@ static const char *find_fault(const Check *check, int64_t *number) {
 static void run(Check *check, int planned, int workers) {
   Arena arena = {0};
   Error error;
-  Fenced scratch = {0};
+  Fenced scratch = {0}, packed = {0};
   Status status = dense_prepare(check->problem, planned, &arena, &check->plan, &error);
   if (EXPECT_THAT(status == STATUS_OK, "%s:%s", error.message, describe(check->problem)) &&
-      EXPECT(fence(&scratch, dense_scratch_bytes(check->plan), true))) {
-    check->call.scratch = memset(scratch.start, 0xff, dense_scratch_bytes(check->plan));
+      EXPECT(fence(&scratch, dense_scratch_bytes(check->plan), true)) &&
+      EXPECT(fence(&packed, dense_packed_bytes(check->plan), true))) {
+    DenseCall call = check->call;
+    call.packed = memset(packed.start, 0xff, dense_packed_bytes(check->plan));
+    dense_pack(check->plan, &call);
+    if (dense_packed_bytes(check->plan)) call.data[dense_packed_slot(check->plan)] = NULL;
+    call.scratch = memset(scratch.start, 0xff, dense_scratch_bytes(check->plan));
     memset(check->visits, 0, (size_t)check->count);
     for (int index = workers - 1; index >= 0; index--) {
-      dense_run(check->plan, &check->call, &(Worker){.index = index, .count = workers});
+      dense_run(check->plan, &call, &(Worker){.index = index, .count = workers});
     }
-    if (planned == 1) memcpy(check->seen_alone, check->seen, (size_t)check->count * sizeof(float));
+    if (planned == 1) memcpy(check->seen_alone, check->seen, (size_t)check->count * sizeof(double));
     int64_t number = 0;
     const char *fault = find_fault(check, &number);
     EXPECT_THAT(!fault, "%s, %d of %d workers: element %lld %s (%g for %g):%s",
@@ -143,6 +163,7 @@ static void run(Check *check, int planned, int workers) {
                 describe(check->problem));
   }
   unfence(&scratch);
+  unfence(&packed);
   arena_release(&arena);
 }
 
@@ -154,8 +175,8 @@ void dense_check_edited(const DenseProblem *problem, DenseEdit *edit) {
   check.count = dense_element_count(&problem->tensors[DENSE_RESULT]);
   size_t room = (size_t)check.count + 1;
   check.expected = ARENA_NEW(&arena, Expected, room);
-  check.seen = ARENA_NEW(&arena, float, room);
-  check.seen_alone = ARENA_NEW(&arena, float, room);
+  check.seen = ARENA_NEW(&arena, double, room);
+  check.seen_alone = ARENA_NEW(&arena, double, room);
   check.visits = ARENA_NEW(&arena, uint8_t, room);
   bool is_ready = check.expected && check.seen && check.seen_alone && check.visits;
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) is_ready &= create_tensor(&check, slot);

@@ -20,6 +20,9 @@ typedef struct Expected {
 /* Fills in the elements in row-major order. False without memory. */
 bool dense_reference(const DenseProblem *problem, void *const *data, Expected *expected);
 
+/* An element of any dtype that the kernels take. A bool is what it adds to a score. */
+double dense_read(DType dtype, const void *data, int64_t offset);
+
 /* The index and the offset of a tensor's element, from its row-major number. */
 void dense_index(const DenseTensor *tensor, int64_t number, int64_t *index);
 int64_t dense_offset(const DenseTensor *tensor, const int64_t *index);

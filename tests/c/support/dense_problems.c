@@ -120,6 +120,11 @@ void dense_add_mask(DenseProblem *problem, DType dtype, Layout layout, unsigned 
   dense_lay_out(mask, layout, broadcast);
 }
 
+void dense_set_dtype(DenseProblem *problem, DType dtype) {
+  problem->tensors[DENSE_FIRST].dtype = problem->tensors[DENSE_SECOND].dtype = dtype;
+  if (dtype == DTYPE_FLOAT64) problem->tensors[DENSE_RESULT].dtype = dtype;
+}
+
 void dense_add_term(DenseProblem *problem, DenseSlot slot, Layout layout, unsigned broadcast) {
   problem->tensors[slot] = problem->tensors[DENSE_RESULT];
   problem->tensors[slot].dtype = DTYPE_FLOAT32;

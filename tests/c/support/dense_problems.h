@@ -43,6 +43,8 @@ typedef struct AttentionCase {
 
 DenseProblem dense_attention_problem(AttentionCase shape);
 void dense_add_mask(DenseProblem *problem, DType dtype, Layout layout, unsigned broadcast);
+/* Of both operands, and of the result if it is float64. */
+void dense_set_dtype(DenseProblem *problem, DType dtype);
 void dense_add_term(DenseProblem *problem, DenseSlot slot, Layout layout, unsigned broadcast);
 
 #endif

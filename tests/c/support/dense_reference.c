@@ -21,11 +21,29 @@ int64_t dense_offset(const DenseTensor *tensor, const int64_t *index) {
   return offset;
 }
 
+/* Of a normal number or zero, which are all that the checks make. */
+static double widen_float16(uint16_t bits) {
+  int exponent = bits >> 10 & 31;
+  double magnitude = exponent ? ldexp(1024 + (bits & 1023), exponent - 25) : 0;
+  return bits >> 15 ? -magnitude : magnitude;
+}
+
+double dense_read(DType dtype, const void *data, int64_t offset) {
+  if (dtype == DTYPE_FLOAT32) return ((const float *)data)[offset];
+  if (dtype == DTYPE_FLOAT64) return ((const double *)data)[offset];
+  if (dtype == DTYPE_BOOL) return ((const uint8_t *)data)[offset] ? 0 : -INFINITY;
+  uint16_t half = ((const uint16_t *)data)[offset];
+  if (dtype == DTYPE_FLOAT16) return widen_float16(half);
+  union {
+    uint32_t bits;
+    float value;
+  } wide = {(uint32_t)half << 16};
+  return wide.value;
+}
+
 static double element(Reference reference, DenseSlot slot, const int64_t *index) {
   const DenseTensor *tensor = &reference.problem->tensors[slot];
-  int64_t offset = dense_offset(tensor, index);
-  if (tensor->dtype == DTYPE_BOOL) return ((uint8_t *)reference.data[slot])[offset] ? 0 : -INFINITY;
-  return ((float *)reference.data[slot])[offset];
+  return dense_read(tensor->dtype, reference.data[slot], dense_offset(tensor, index));
 }
 
 static void add(Expected *sum, double value) {

@@ -1,0 +1,132 @@
+/* The micro-kernels that multiply by outer products. The order in which an element's products are
+ * added depends on the depth alone, never on its place in a tile. */
+#include "kernels/dense/multiply.h"
+
+typedef enum TileForm { TILE_PLAIN, TILE_PAIRED, TILE_PACKING } TileForm;
+
+VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
+  return is_paired ? (Vector)((VectorPairs){0} + *(const Pair *)source) : vector_splat(*source);
+}
+
+/* The rows of the left operand, each one addressing mode away from one of two pointers. */
+typedef struct LeftRows {
+  const char *upper, *lower;
+  int64_t stride, triple_stride; /* in bytes */
+} LeftRows;
+
+VECTOR_INLINE const float *left_row(LeftRows left, int row) {
+  int half = TILE_ROWS / 2, within = row % half;
+  int64_t offset = within == 3 ? left.triple_stride : within * left.stride;
+  return (const float *)(const void *)((row < half ? left.upper : left.lower) + offset);
+}
+
+VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, float *copy, int rows,
+                             int vectors, TileForm form, Format format) {
+  Vector columns[TILE_VECTORS];
+  VECTOR_UNROLL
+  for (int vector = 0; vector < vectors; vector++) {
+    columns[vector] = vector_load(right + (int64_t)vector * VECTOR_LANES);
+    if (form == TILE_PACKING) vector_store(copy + (int64_t)vector * VECTOR_LANES, columns[vector]);
+  }
+  VECTOR_UNROLL
+  for (int row = 0; row < rows; row++) {
+    Vector factor = broadcast(left_row(left, row), form == TILE_PAIRED);
+    VECTOR_UNROLL
+    for (int vector = 0; vector < vectors; vector++) {
+      Vector *sum = &sums[row * vectors + vector];
+      *sum = accumulate(factor, columns[vector], *sum, format);
+    }
+  }
+}
+
+VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const Panel *panel,
+                                 int rows, int vectors, TileForm form, Format format) {
+  bool is_paired = form == TILE_PAIRED;
+  Vector sums[TILE_ROWS * TILE_VECTORS];
+  VECTOR_UNROLL
+  for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
+  int64_t stride = job->left.row_stride * (int64_t)sizeof(float);
+  const char *first = (const char *)job->left.data + first_row * stride;
+  LeftRows left = {first, first + TILE_ROWS / 2 * stride, stride, 3 * stride};
+  int64_t left_step = (is_paired ? 2 : job->left.column_stride) * (int64_t)sizeof(float);
+  const float *right = panel->data;
+  float *copy = panel->copy;
+  int64_t right_step = panel->row_stride;
+
+  for (int64_t steps = job->depth >> is_paired; steps > 0;) {
+    int64_t count = take_steps(&job->prefetch, steps), advance = job->prefetch.advance;
+    const char *wanted = job->prefetch.at;
+    const float *end = right + count * right_step;
+    do {
+      OPAQUE(left.upper);
+      OPAQUE(left.lower);
+      wanted = request(wanted, advance, tile_requests(rows, vectors));
+      tile_step(sums, left, right, copy, rows, vectors, form, format);
+      if (form == TILE_PACKING) copy += (int64_t)vectors * VECTOR_LANES;
+      left.upper += left_step;
+      left.lower += left_step;
+      right += right_step;
+    } while (right != end);
+    job->prefetch.at = wanted;
+    steps -= count;
+  }
+
+  int width = is_paired ? (vectors + 1) / 2 : vectors;
+  VECTOR_UNROLL
+  for (int64_t row = 0; row < rows; row++) {
+    if (is_paired) add_neighbours(sums + row * width, sums + row * vectors, vectors);
+  }
+  TileShape shape = {rows, width, rows, panel->columns - (width - 1) * VECTOR_LANES};
+  tile_store(sums, shape, &job->destination, first_row, panel->column);
+}
+
+#if VECTOR_REGISTERS == 32
+#define TILES_OF_HEIGHT(X, rows) X(rows, 1) X(rows, 2) X(rows, 3)
+#define TALL_TILES(X) TILES_OF_HEIGHT(X, 7) TILES_OF_HEIGHT(X, 8)
+#else
+#define TILES_OF_HEIGHT(X, rows) X(rows, 1) X(rows, 2)
+#define TALL_TILES(X)
+#endif
+
+// clang-format off
+#define TILES(X) \
+  TILES_OF_HEIGHT(X, 1) TILES_OF_HEIGHT(X, 2) TILES_OF_HEIGHT(X, 3) TILES_OF_HEIGHT(X, 4) \
+  TILES_OF_HEIGHT(X, 5) TILES_OF_HEIGHT(X, 6) TALL_TILES(X)
+// clang-format on
+
+#define DEFINE_TILE(name, rows, vectors, form, format)                                             \
+  static void name##_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {    \
+    multiply_tile(job, row, panel, rows, vectors, form, format);                                   \
+  }
+
+#define DEFINE_TILES(rows, vectors)                                                                \
+  DEFINE_TILE(tile, rows, vectors, TILE_PLAIN, FORMAT_FLOAT32)                                     \
+  DEFINE_TILE(pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)
+TILES(DEFINE_TILES)
+
+#define LIST_TILES(rows, vectors)                                                                  \
+  [(rows)-1][false][(vectors)-1] = tile_##rows##x##vectors,                                        \
+  [(rows)-1][true][(vectors)-1] = pairs_##rows##x##vectors,
+TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {TILES(LIST_TILES)};
+
+#if HAS_TWINS
+#define DEFINE_TWIN_TILES(rows, vectors)                                                           \
+  DEFINE_TILE(twin_tile, rows, vectors, TILE_PLAIN, FORMAT_TWINS)                                  \
+  DEFINE_TILE(twin_pairs, rows, vectors, TILE_PAIRED, FORMAT_TWINS)
+TILES(DEFINE_TWIN_TILES)
+
+#define LIST_TWIN_TILES(rows, vectors)                                                             \
+  [(rows)-1][false][(vectors)-1] = twin_tile_##rows##x##vectors,                                   \
+  [(rows)-1][true][(vectors)-1] = twin_pairs_##rows##x##vectors,
+TileKernel *const VECTOR_SYMBOL(dense_twin_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {
+    TILES(LIST_TWIN_TILES)};
+#endif
+
+#define DEFINE_PACKING_TILE(rows, vectors)                                                         \
+  DEFINE_TILE(packing_tile, rows, vectors, TILE_PACKING, FORMAT_FLOAT32)
+TILES_OF_HEIGHT(DEFINE_PACKING_TILE, TILE_ROWS)
+
+#define PACKING_TILE(rows, vectors) packing_tile_##rows##x##vectors,
+#define LIST_PACKING_TILE(rows, vectors) PACKING_TILE(rows, vectors)
+TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS] = {
+    TILES_OF_HEIGHT(LIST_PACKING_TILE, TILE_ROWS)};
