@@ -1,6 +1,6 @@
 /* Times the dense kernels on the layers of well-known models, against the measured limits.
  *
- *   bench_dense [threads [part of a layer's name]...]
+ *   bench_dense [threads [frozen | dtype of the matmuls] [part of a layer's name or kind]...]
  *
  * As in a real model, each call's weights come from memory and its activations from the caches.
  * Calls are timed one by one, and the fastest is set against the limits: on a shared machine it is
@@ -17,7 +17,7 @@
 #include <immintrin.h>
 #endif
 
-enum { WEIGHT_POOL_FLOATS = 40 << 20, ACTIVATION_FLOATS = 4 << 20, CHAINS = 12 };
+enum { WEIGHT_POOL_FLOATS = 80 << 20, ACTIVATION_FLOATS = 8 << 20, CHAINS = 12 };
 enum { MAX_SAMPLES = 512, LEAST_SAMPLES = 3, CHAIN_STEPS = 1 << 14 };
 static const double LAYER_SECONDS = 0.06, SAMPLE_SECONDS = 5e-6;
 
@@ -116,6 +116,8 @@ static const char *const kind_names[] = {"linear", "linear",    "matmul",  "atte
 
 typedef struct Bench {
   int threads;
+  bool is_frozen;
+  DType dtype;
   float *weights;
   DenseCall call;
   double peak_flops, peak_bytes; /* per second */
@@ -254,7 +256,7 @@ static void call_repeatedly(const Worker *worker, void *context) {
   int64_t weight = bench->next_weight;
   for (int64_t i = 0; i < bench->calls; i++) {
     if (weight + bench->weight_floats > WEIGHT_POOL_FLOATS) weight = 0;
-    call.data[DENSE_SECOND] = bench->weights + weight;
+    call.packed = call.data[DENSE_SECOND] = bench->weights + weight;
     weight += (bench->weight_floats + 15) / 16 * 16;
     dense_run(bench->plan, &call, worker);
     team_barrier(worker);
@@ -272,12 +274,19 @@ static void print_layer(const Layer *layer) {
 
 static bool time_layer(Bench *bench, const Layer *layer, Arena *arena) {
   DenseProblem problem = describe(layer);
+  problem.is_frozen[DENSE_SECOND] = bench->is_frozen;
+  if (layer->kind < ATTENTION) dense_set_dtype(&problem, bench->dtype);
+  if (bench->dtype == DTYPE_FLOAT64) problem.tensors[DENSE_SHIFT].rank = 0;
   Error error;
   if (dense_prepare(&problem, bench->threads, arena, &bench->plan, &error)) return false;
   bench->call.scratch = memory_allocate_aligned(dense_scratch_bytes(bench->plan) + 1);
   if (!bench->call.scratch) return false;
   bool is_cold = layer->kind != ATTENTION && layer->kind != WARM_LINEAR;
-  bench->weight_floats = is_cold ? dense_element_count(&problem.tensors[DENSE_SECOND]) : 0;
+  const DenseTensor *weight = &problem.tensors[DENSE_SECOND];
+  size_t packed = dense_packed_bytes(bench->plan),
+         plain = (size_t)dense_element_count(weight) * dtype_bytes(weight->dtype);
+  bench->weight_floats = is_cold ? (int64_t)((packed ? packed : plain) / sizeof(float)) : 0;
+
   double flops = count_flops(layer, &problem), bytes = 4.0 * (double)bench->weight_floats;
   double least = flops / bench->peak_flops + bytes / bench->peak_bytes + 1e-7;
   bench->calls = 1 + (int64_t)(SAMPLE_SECONDS / least);
@@ -309,6 +318,9 @@ static bool is_chosen(const Layer *layer, int count, char **patterns) {
 
 int main(int argc, char **argv) {
   Bench bench = {.threads = argc > 1 ? (int)strtol(argv[1], NULL, 10) : omp_get_max_threads()};
+  bench.dtype = DTYPE_FLOAT32;
+  bench.is_frozen = argc > 2 && strcmp(argv[2], "frozen") == 0;
+  int names = 2 + (bench.is_frozen || (argc > 2 && dtype_find(argv[2], &bench.dtype)));
   bench.weights = create_floats(WEIGHT_POOL_FLOATS);
   bool succeeded = bench.weights && bench.threads > 0;
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
@@ -321,7 +333,7 @@ int main(int argc, char **argv) {
   }
   Arena arena = {0};
   for (size_t i = 0; succeeded && i < sizeof layers / sizeof *layers; i++) {
-    if (is_chosen(&layers[i], argc - 2, argv + 2))
+    if (is_chosen(&layers[i], argc - names, argv + names))
       succeeded = time_layer(&bench, &layers[i], &arena);
   }
   arena_release(&arena);

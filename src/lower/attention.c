@@ -19,6 +19,30 @@ static Shape batch_of(Builder *b, ValueId x) {
   return shape_part(b, shape_of(b, x), 0, rank_of(b, x) > 3 ? rank_of(b, x) - 3 : 0);
 }
 
+/* The attention primitive as two products, for float64, which has no streaming kernel. The heads
+ * that share their keys are one taller matrix. */
+static ValueId attend_in_steps(Builder *b, Attention given, Shape shape) {
+  Shape scored = shape_with(b, shape, 3, size_of(b, given.key, 2));
+  Size groups = size_of(b, given.key, 1);
+  Size rows = times(b, over(b, size_of(b, given.query, 1), groups), size_of(b, given.query, 2));
+  Shape grouped = SHAPE(size_of(b, given.query, 0), groups, rows, size_of(b, given.query, 3));
+  ValueId scores =
+      build_matmul(b, build_reshape(b, given.query, grouped), transposed(b, given.key));
+  grouped = shape_of(b, scores);
+  scores = scale(b, build_reshape(b, scores, scored), given.scale);
+  ValueId hidden = like(b, scores, -INFINITY);
+  if (given.mask != NO_VALUE) {
+    scores = is_floating(b, given.mask) ? add(b, scores, given.mask)
+                                        : choose(b, given.mask, scores, hidden);
+  }
+  if (given.is_causal) {
+    scores =
+        choose(b, at_most(b, build_iota(b, scored, 3), build_iota(b, scored, 2)), scores, hidden);
+  }
+  ValueId weights = build_reshape(b, rule_safe_softmax(b, scores, 3), grouped);
+  return build_reshape(b, build_matmul(b, weights, given.value), shape);
+}
+
 /* The result is [batch, heads, length, width], with the batch flattened. */
 static ValueId attend(Builder *b, Attention given) {
   DType dtype = dtype_of(b, given.query);
@@ -35,18 +59,21 @@ static ValueId attend(Builder *b, Attention given) {
   if (is_zero(b, columns)) return zeros(b, dtype, shape);
   if (is_zero(b, depth) || !divides(b, groups, heads)) return decline(b);
 
-  Argument arguments[] = {
-      argument_value(with_one_batch(b, given.query, batch, SHAPE(heads, rows, depth))),
-      argument_value(with_one_batch(b, given.key, batch, SHAPE(groups, columns, depth))),
-      argument_value(with_one_batch(b, given.value, batch, SHAPE(groups, columns, width))),
-      argument_none(),
-      argument_boolean(given.is_causal),
-      argument_float(given.scale)};
+  given.query = with_one_batch(b, widen(b, given.query), batch, SHAPE(heads, rows, depth));
+  given.key = with_one_batch(b, widen(b, given.key), batch, SHAPE(groups, columns, depth));
+  given.value = with_one_batch(b, widen(b, given.value), batch, SHAPE(groups, columns, width));
   if (given.mask != NO_VALUE) {
-    ValueId mask = given.mask;
-    if (dtype_of(b, mask) != DTYPE_BOOL) mask = build_convert(b, mask, opmath(dtype));
-    arguments[3] = argument_value(with_one_batch(b, mask, batch, SHAPE(heads, rows, columns)));
+    if (dtype_of(b, given.mask) != DTYPE_BOOL)
+      given.mask = convert_like(b, given.mask, given.query);
+    given.mask = with_one_batch(b, given.mask, batch, SHAPE(heads, rows, columns));
   }
+  if (dtype == DTYPE_FLOAT64) return attend_in_steps(b, given, shape);
+  Argument arguments[] = {argument_value(given.query),
+                          argument_value(given.key),
+                          argument_value(given.value),
+                          given.mask == NO_VALUE ? argument_none() : argument_value(given.mask),
+                          argument_boolean(given.is_causal),
+                          argument_float(given.scale)};
   return build_node(b, OP_ATTENTION, arguments, COUNT_OF(arguments), opmath(dtype), shape);
 }
 

@@ -14,12 +14,9 @@ static ValueId convolve(Builder *b, ValueId x, ValueId weight, const Convolution
   if (dtype != dtype_of(b, weight) || rank_of(b, x) != rank_of(b, weight)) return decline(b);
   if (shape_is_empty(b, shape_of(b, x))) return decline(b);
   Argument items[3][MAX_RANK];
-  Argument arguments[] = {argument_value(x),
-                          argument_value(weight),
-                          build_list(how->stride, items[0]),
-                          build_list(how->padding, items[1]),
-                          build_list(how->dilation, items[2]),
-                          argument_size(how->groups)};
+  Argument arguments[] = {argument_value(widen(b, x)),         argument_value(widen(b, weight)),
+                          build_list(how->stride, items[0]),   build_list(how->padding, items[1]),
+                          build_list(how->dilation, items[2]), argument_size(how->groups)};
   return build_node(b, OP_CONVOLUTION, arguments, COUNT_OF(arguments), opmath(dtype), shape);
 }
 

@@ -20,11 +20,14 @@ ValueId lower_softmax(Builder *b) {
   return rule_softmax(b, x, argument_axis(b, 1, rank_of(b, x)));
 }
 
-ValueId lower_safe_softmax(Builder *b) {
-  ValueId x = argument_operand(b, 0);
-  int axis = argument_axis(b, 1, rank_of(b, x));
+ValueId rule_safe_softmax(Builder *b, ValueId x, int axis) {
   ValueId peak = largest(b, x, axis_bit(axis));
   return zero_where(b, equals(b, peak, -INFINITY), softmax_below(b, x, peak, axis));
+}
+
+ValueId lower_safe_softmax(Builder *b) {
+  ValueId x = argument_operand(b, 0);
+  return rule_safe_softmax(b, x, argument_axis(b, 1, rank_of(b, x)));
 }
 
 ValueId lower_log_softmax(Builder *b) {

@@ -78,7 +78,7 @@ static ValueId sliding_windows(Builder *b, ValueId x, const Pooling *how, Argume
 }
 
 static ValueId sliding_maximum(Builder *b, ValueId x, const Pooling *how) {
-  ValueId peak = pool(b, x, how, "maximum");
+  ValueId peak = convert_like(b, pool(b, widen(b, x), how, "maximum"), x);
   if (!result_is_used(b, 1)) return peak;
   ValueId windows = sliding_windows(b, x, how, build_lowest(dtype_of(b, x)));
   ValueId places = sliding_windows(b, plane_places(b, how), how, argument_integer(-1));

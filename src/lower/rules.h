@@ -28,6 +28,7 @@ ValueId rule_log_add_exp(Builder *b, ValueId x, ValueId y);
 ValueId rule_gelu(Builder *b, ValueId x);
 ValueId rule_log_sigmoid(Builder *b, ValueId x);
 ValueId rule_softmax(Builder *b, ValueId x, int axis);
+ValueId rule_safe_softmax(Builder *b, ValueId x, int axis); /* zeros where all is minus infinity */
 ValueId rule_norm(Builder *b, ValueId x, double order, Axes axes);
 /* `weight` and `bias` may be NO_VALUE. */
 ValueId rule_layer_norm(Builder *b, ValueId x, Axes axes, ValueId weight, ValueId bias,

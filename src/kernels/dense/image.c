@@ -176,42 +176,96 @@ static void clip_runs(const Axis *axes, const LineRun *lines, int line_count, co
   }
 }
 
-static void shift_to_next_tap(const Axis *axes, int64_t *shifts) {
-  for (int i = AXIS_WIDTH; i >= 0; i--) {
-    shifts[i] += axes[i].dilation;
-    if (shifts[i] < axes[i].window * axes[i].dilation) return;
-    shifts[i] = 0;
+/* One vector of pixels on its way into a panel. */
+typedef struct Unfolder {
+  const MicroKernels *micro;
+  const Unfolding *unfolding;
+  const float *input;
+  Span rows;
+  float *target; /* of row 0 */
+  int64_t target_stride;
+  LineRun lines[MAX_LANES];
+  int line_count;
+} Unfolder;
+
+/* The taps along an axis that lie inside the input for every lane. */
+static Span taps_inside(const Unfolder *unfolder, int index) {
+  const Axis *axis = &unfolder->unfolding->image.axes[index];
+  int64_t lowest = INT64_MAX, highest = INT64_MIN;
+  for (int i = 0; i < unfolder->line_count; i++) {
+    const LineRun *line = &unfolder->lines[i];
+    int64_t along = index == AXIS_WIDTH ? (line->end - line->begin - 1) * axis->stride : 0;
+    lowest = lesser(lowest, line->positions[index]);
+    highest = greater(highest, line->positions[index] + along);
+  }
+  Span taps = {0, axis->window};
+  while (taps.begin < taps.end && lowest + taps.begin * axis->dilation < 0) taps.begin++;
+  while (taps.begin < taps.end && highest + (taps.end - 1) * axis->dilation >= axis->input_size)
+    taps.end--;
+  return taps;
+}
+
+/* Gathers some lines of taps in one plane of the window, in which the same lanes exist. A long
+ * stride is crossed by transposing whatever is contiguous: the channels, or else a line's taps. */
+static void unfold_lines(const Unfolder *unfolder, int64_t plane, Span lines, bool along_taps) {
+  const Image *image = &unfolder->unfolding->image;
+  const Axis *axes = image->axes, *down = &axes[AXIS_HEIGHT], *across = &axes[AXIS_WIDTH];
+  bool taps_first = unfolder->unfolding->taps_first;
+  int64_t channel_step = (taps_first ? 1 : image->taps) * unfolder->target_stride;
+  int64_t tap_step = (taps_first ? image->channels : 1) * unfolder->target_stride;
+  int64_t first_tap = (plane * down->window + lines.begin) * across->window;
+  Span rows = unfolder->rows, channels = {0};
+  if (!taps_first) channels = (Span){rows.begin / image->taps, rows.end / image->taps};
+  PixelGather gather;
+  gather.channel_stride = along_taps ? 1 : image->channel_stride;
+  gather.target_stride = along_taps ? tap_step : channel_step;
+  gather.lane_stride = across->stride * across->input_stride;
+  gather.lines = span_length(lines);
+  gather.line_stride = down->dilation * down->input_stride;
+  gather.target_line_stride = across->window * tap_step;
+
+  for (int64_t x = 0; x < (along_taps ? 1 : across->window); x++) {
+    int64_t tap = first_tap + x, above = tap * image->channels;
+    if (taps_first)
+      channels = (Span){greater(rows.begin - above, 0), lesser(rows.end - above, image->channels)};
+    int64_t shifts[] = {plane * axes[AXIS_DEPTH].dilation, lines.begin * down->dilation,
+                        x * across->dilation};
+    clip_runs(axes, unfolder->lines, unfolder->line_count, shifts, &gather);
+    gather.channels = along_taps ? across->window : span_length(channels);
+    for (int64_t channel = channels.begin; channel < channels.end;
+         channel += along_taps ? 1 : gather.channels) {
+      gather.source = unfolder->input + channel * image->channel_stride;
+      gather.target = unfolder->target + (channel * channel_step + tap * tap_step);
+      unfolder->micro->gather_pixels(&gather);
+    }
+  }
+}
+
+static void unfold_vector(const Unfolder *unfolder) {
+  const Image *image = &unfolder->unfolding->image;
+  const Axis *across = &image->axes[AXIS_WIDTH];
+  bool has_all_taps = !unfolder->unfolding->taps_first ||
+                      span_length(unfolder->rows) == image->channels * image->taps;
+  bool along_taps = has_all_taps && across->stride > 2 &&
+                    across->input_stride * across->dilation == 1 &&
+                    span_length(taps_inside(unfolder, AXIS_WIDTH)) == across->window;
+  Span inner = has_all_taps ? taps_inside(unfolder, AXIS_HEIGHT) : (Span){0};
+  for (int64_t plane = 0; plane < image->axes[AXIS_DEPTH].window; plane++) {
+    for (Span lines = {0}; lines.end < image->axes[AXIS_HEIGHT].window;) {
+      lines.begin = lines.end;
+      lines.end = greater(lines.begin == inner.begin ? inner.end : 0, lines.begin + 1);
+      unfold_lines(unfolder, plane, lines, along_taps);
+    }
   }
 }
 
 void image_unfold(const MicroKernels *micro, const Unfolding *unfolding, const float *input,
                   Span rows, Span pixels, float *target, int64_t target_stride) {
-  const Image *image = &unfolding->image;
-  int64_t channel_step = unfolding->taps_first ? 1 : image->taps;
-  int64_t tap_step = unfolding->taps_first ? image->channels : 1;
-  Span channels = {rows.begin / channel_step, rows.end / channel_step};
-  PixelGather gather;
-  gather.channel_stride = image->channel_stride;
-  gather.lane_stride = image->axes[AXIS_WIDTH].stride * image->axes[AXIS_WIDTH].input_stride;
-  gather.target_stride = channel_step * target_stride;
-
+  Unfolder unfolder = {micro, unfolding, input, rows, .target_stride = target_stride};
   for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += micro->lanes) {
-    LineRun lines[MAX_LANES];
     int lanes = (int)lesser(pixels.end - pixel, micro->lanes);
-    int line_count = split_into_lines(image, pixel, lanes, lines);
-    int64_t shifts[AXIS_COUNT] = {0};
-    for (int64_t tap = 0; tap < image->taps; tap++, shift_to_next_tap(image->axes, shifts)) {
-      if (unfolding->taps_first) {
-        channels = (Span){greater(rows.begin - tap * tap_step, 0),
-                          lesser(rows.end - tap * tap_step, image->channels)};
-      }
-      gather.channels = span_length(channels);
-      if (gather.channels <= 0) continue;
-      int64_t row = channels.begin * channel_step + tap * tap_step - rows.begin;
-      gather.source = input + channels.begin * image->channel_stride;
-      gather.target = target + row * target_stride + (pixel - pixels.begin);
-      clip_runs(image->axes, lines, line_count, shifts, &gather);
-      micro->gather_pixels(&gather);
-    }
+    unfolder.line_count = split_into_lines(&unfolding->image, pixel, lanes, unfolder.lines);
+    unfolder.target = target + (pixel - pixels.begin - rows.begin * target_stride);
+    unfold_vector(&unfolder);
   }
 }

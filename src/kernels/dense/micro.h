@@ -136,7 +136,8 @@ typedef struct PixelRun {
   int begin, end;
 } PixelRun;
 
-/* One vector of pixels from each of several channels. Lanes in no run become zero. */
+/* One vector of pixels from each of several channels, on each of several lines. Lanes in no run
+ * become zero. */
 typedef struct PixelGather {
   const float *source;
   int64_t channels, channel_stride, lane_stride;
@@ -144,6 +145,7 @@ typedef struct PixelGather {
   int run_count;
   float *target;
   int64_t target_stride; /* between channels */
+  int64_t lines, line_stride, target_line_stride;
 } PixelGather;
 
 /* A line of the input that a row of windows covers. Channels are contiguous and can be read in

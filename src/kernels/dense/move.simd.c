@@ -207,28 +207,44 @@ VECTOR_INLINE Vector load_lanes(const float *source, const MaskedLoad *load, int
   return vector_evens(low, vector_load_masked(source + load->offset + VECTOR_LANES, load->high));
 }
 
-VECTOR_INLINE void gather_from_planes(const PixelGather *gather, int stride) {
-  MaskedLoad loads[VECTOR_LANES];
-  int count = plan_loads(loads, gather, stride);
-  const float *source = gather->source;
-  float *target = gather->target;
+VECTOR_INLINE void gather_loads(const PixelGather *gather, const MaskedLoad *loads, int count,
+                                int stride) {
   int64_t source_step = gather->channel_stride, target_step = gather->target_stride;
-  if (count == 1) {
-    MaskedLoad only = loads[0];
+  for (int64_t line = 0; line < gather->lines; line++) {
+    const float *source = gather->source + line * gather->line_stride;
+    float *target = gather->target + line * gather->target_line_stride;
     for (int64_t left = gather->channels; left > 0; left--) {
-      vector_store(target, load_lanes(source, &only, stride));
+      VectorBits bits = {0};
+      for (int i = 0; i < count; i++) bits |= (VectorBits)load_lanes(source, &loads[i], stride);
+      vector_store(target, (Vector)bits);
       source += source_step;
       target += target_step;
     }
-    return;
   }
-  for (int64_t left = gather->channels; left > 0; left--) {
-    VectorBits bits = {0};
-    for (int i = 0; i < count; i++) bits |= (VectorBits)load_lanes(source, &loads[i], stride);
-    vector_store(target, (Vector)bits);
-    source += source_step;
-    target += target_step;
+}
+
+VECTOR_INLINE void gather_from_planes(const PixelGather *gather, int stride) {
+  MaskedLoad loads[VECTOR_LANES];
+  int count = plan_loads(loads, gather, stride);
+  if (count == 1) {
+    gather_loads(gather, (MaskedLoad[]){loads[0]}, 1, stride);
+  } else if (count == 2) {
+    gather_loads(gather, (MaskedLoad[]){loads[0], loads[1]}, 2, stride);
+  } else {
+    gather_loads(gather, loads, count, stride);
   }
+}
+
+VECTOR_INLINE void gather_square(const float *const *pixels, int64_t offset, int channels,
+                                 float *target, int64_t stride) {
+  Vector square[VECTOR_LANES];
+  VECTOR_UNROLL
+  for (int lane = 0; lane < VECTOR_LANES; lane++) {
+    square[lane] =
+        pixels[lane] ? vector_load_partial(pixels[lane] + offset, channels) : vector_zero();
+  }
+  vector_transpose(square);
+  store_rows(target, stride, square, channels);
 }
 
 static void gather_from_pixels(const PixelGather *gather) {
@@ -239,24 +255,22 @@ static void gather_from_pixels(const PixelGather *gather) {
       pixels[lane] = gather->source + (run.offset + lane * gather->lane_stride);
     }
   }
-  for (int64_t channel = 0; channel < gather->channels; channel += VECTOR_LANES) {
-    int channels = lanes_within(gather->channels - channel);
-    Vector square[VECTOR_LANES];
-    VECTOR_UNROLL
-    for (int lane = 0; lane < VECTOR_LANES; lane++) {
-      square[lane] =
-          pixels[lane] ? vector_load_partial(pixels[lane] + channel, channels) : vector_zero();
+  for (int64_t line = 0; line < gather->lines; line++) {
+    float *target = gather->target + line * gather->target_line_stride;
+    for (int64_t channel = 0; channel < gather->channels; channel += VECTOR_LANES) {
+      gather_square(pixels, line * gather->line_stride + channel,
+                    lanes_within(gather->channels - channel),
+                    target + channel * gather->target_stride, gather->target_stride);
     }
-    vector_transpose(square);
-    store_rows(gather->target + channel * gather->target_stride, gather->target_stride, square,
-               channels);
   }
 }
 
-static void gather_elements(const PixelGather *gather) {
+static void gather_elements(const PixelGather *gather, int64_t line) {
   for (int64_t channel = 0; channel < gather->channels; channel++) {
-    const float *source = gather->source + channel * gather->channel_stride;
-    float *target = gather->target + channel * gather->target_stride;
+    const float *source =
+        gather->source + (line * gather->line_stride + channel * gather->channel_stride);
+    float *target =
+        gather->target + line * gather->target_line_stride + channel * gather->target_stride;
     vector_store(target, vector_zero());
     for (int i = 0; i < gather->run_count; i++) {
       PixelRun run = gather->runs[i];
@@ -272,9 +286,9 @@ void VECTOR_SYMBOL(dense_gather_pixels)(const PixelGather *gather) {
     gather_from_planes(gather, 1);
   } else if (gather->lane_stride == 2) {
     gather_from_planes(gather, 2);
-  } else if (gather->channel_stride == 1 && gather->channels >= VECTOR_LANES / 4) {
+  } else if (gather->channel_stride == 1 && gather->channels >= VECTOR_LANES / 6) {
     gather_from_pixels(gather);
   } else {
-    gather_elements(gather);
+    for (int64_t line = 0; line < gather->lines; line++) gather_elements(gather, line);
   }
 }
