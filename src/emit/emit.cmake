@@ -2,9 +2,9 @@
 # the text of the headers that it includes, and the flags of each instruction set.
 file(GLOB emit_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
 set(embedded_headers
-  base/dtype.h kernels/block.h kernels/coefficients.h kernels/scalar_ops.h kernels/vector.h
-  kernels/vector_fold.h kernels/vector_math.h kernels/vector_ops.h kernels/vector_symbol.h
-  emit/interface.h emit/prelude.h)
+  base/dtype.h kernels/block.h kernels/coefficients.h kernels/scalar_fold.h kernels/scalar_ops.h
+  kernels/vector.h kernels/vector_fold.h kernels/vector_math.h kernels/vector_ops.h
+  kernels/vector_steps.h kernels/vector_symbol.h emit/interface.h emit/prelude.h)
 
 set(flag_rows "")
 foreach(name IN LISTS instruction_sets)

@@ -23,7 +23,8 @@ typedef struct NativeCall {
 } NativeCall;
 
 typedef struct NativeNest {
-  void (*run)(const NativeCall *call, const NativeStart *starts); /* NULL if it was not emitted */
+  /* NULL if it was not emitted. Gives false if an index is out of range. */
+  bool (*run)(const NativeCall *call, const NativeStart *starts);
   const NativeStart *starts;
 } NativeNest;
 

@@ -10,6 +10,7 @@
 enum {
   MAX_EXPRESSIONS = 512,
   MAX_BUFFER_BYTES = 96 << 10, /* on the stack of a thread that is not ours */
+  CACHED_ELEMENTS = 1 << 17,   /* fewer are likely to be in L2 already */
   EPILOGUE_ROWS = 256,         /* of a tile that is not held in a buffer */
   EPILOGUE_COLUMNS = 1024,
 };
@@ -42,76 +43,6 @@ static int64_t step_count(const Writer *writer, int loop) {
   return (writer->nest->loops.sizes[loop] + tile_size(writer, loop) - 1) / tile_size(writer, loop);
 }
 
-/* ---- Reductions ---- */
-
-static const char *reduction_of(const Writer *writer, ExpressionId id) {
-  switch (writer_expression(writer, id)->op) {
-#define X(identifier, name)                                                                        \
-  case OP_REDUCE_##identifier: return "BLOCK_REDUCE_" #identifier;
-    STATOR_BLOCK_REDUCTIONS(X)
-#undef X
-  default: return NULL;
-  }
-}
-
-static bool reduces_along(const Writer *writer) {
-  return writer_has_columns(writer, writer->nest->reduced);
-}
-
-/* Then each row gets a total of its own, and those are folded in their turn. */
-static bool reduces_both_ways(const Writer *writer) {
-  return reduces_along(writer) && writer_has_rows(writer, writer->nest->reduced);
-}
-
-static void clear_totals(Writer *writer, ExpressionId id) {
-  writer_line(writer, "for (int i = 0; i < %" PRId64 "; i++) b%d[i] = fold_identity(%s);",
-              value_buffer_elements(writer, id), id, reduction_of(writer, id));
-}
-
-static void begin_rows(Writer *writer, ExpressionId id) {
-  if (reduces_both_ways(writer))
-    writer_line(writer, "float rows%d[%" PRId64 "];", id, writer->tile_rows);
-}
-
-static void begin_row(Writer *writer, ExpressionId id) {
-  if (reduces_both_ways(writer))
-    writer_line(writer, "double total%d = fold_identity(%s);", id, reduction_of(writer, id));
-}
-
-static void begin_segment(Writer *writer, ExpressionId id) {
-  if (reduces_along(writer))
-    writer_line(writer, "Fold fold%d = fold_start(%s);", id, reduction_of(writer, id));
-}
-
-static void fold_vector(Writer *writer, ExpressionId id) {
-  ExpressionId operand = writer_expression(writer, id)->operands[0];
-  const char *reduction = reduction_of(writer, id);
-  if (reduces_along(writer)) {
-    writer_line(writer, "fold%d = fold_push(%s, fold%d, v%d, count);", id, reduction, id, operand);
-  } else {
-    writer_line(writer, "fold_across(%s, %s, v%d, count);", reduction,
-                value_buffer_address(writer, id).text, operand);
-  }
-}
-
-static void end_segment(Writer *writer, ExpressionId id) {
-  if (!reduces_along(writer)) return;
-  Phrase total = reduces_both_ways(writer) ? phrase("total%d", id)
-                                           : phrase("*(%s)", value_buffer_address(writer, id).text);
-  writer_line(writer, "%s = fold_finish(%s, fold%d, %s);", total.text, reduction_of(writer, id), id,
-              total.text);
-}
-
-static void end_row(Writer *writer, ExpressionId id) {
-  if (reduces_both_ways(writer)) writer_line(writer, "rows%d[row - top] = (float)total%d;", id, id);
-}
-
-static void end_rows(Writer *writer, ExpressionId id) {
-  if (!reduces_both_ways(writer)) return;
-  writer_line(writer, "*b%d = fold_along(%s, *b%d, rows%d, 1, bottom - top);", id,
-              reduction_of(writer, id), id, id);
-}
-
 /* ---- Groups ---- */
 
 static bool is_member(const Writer *writer, ExpressionId id) {
@@ -142,7 +73,28 @@ static void fetch_operands(Writer *writer, bool varying) {
   }
 }
 
+/* A tile that is reduced across its rows touches many short runs of memory, which the CPU does not
+ * foresee. So its second pass asks for the next tile: a softmax over channels gains a third. */
+static void prefetch_next_tile(Writer *writer) {
+  int loop = writer->column;
+  while (!(writer->tiled & loop_bit(loop))) loop--;
+  for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
+    const Expression *expression = writer_expression(writer, id);
+    if (expression->kind != EXPRESSION_LOAD && !is_store(writer, id)) continue;
+    const int64_t *steps = expression->place.at.steps;
+    if (steps[writer->column] != 1 || steps[loop] == 0) continue;
+    if (extents_volume(&writer->nest->loops, expression->moving) < CACHED_ELEMENTS) continue;
+    writer_line(writer, "__builtin_prefetch(%s + %" PRId64 ", %d);",
+                value_tensor_address(writer, id).text, steps[loop] * tile_size(writer, loop),
+                is_store(writer, id));
+  }
+}
+
 static void write_statements(Writer *writer) {
+  if (writer->prefetches && writer->is_two_dimensional) {
+    prefetch_next_tile(writer);
+    writer->prefetches = false;
+  }
   fetch_operands(writer, true);
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
     if (is_member(writer, id)) (is_reduction(writer, id) ? fold_vector : value_compute)(writer, id);
@@ -153,21 +105,22 @@ static void write_vector_loop(Writer *writer, const char *range) {
   int loop = writer->lane_loop;
   bool is_whole = !writer->is_epilogue && writer->nest->loops.sizes[loop] % writer->lanes == 0 &&
                   tile_size(writer, loop) % writer->lanes == 0;
-  for_reductions(writer, begin_segment);
+  for_reductions(writer, fold_begin_segment);
   writer_line(writer, "%s(%s, {", is_whole ? "EACH_WHOLE_VECTOR" : "EACH_VECTOR", range);
   write_statements(writer);
   writer_line(writer, "})");
-  for_reductions(writer, end_segment);
+  for_reductions(writer, fold_end_segment);
 }
 
 static void write_row(Writer *writer, bool has_reduction) {
   fetch_operands(writer, false);
-  for_reductions(writer, begin_row);
+  for_reductions(writer, fold_begin_row);
   if (writer->lane_loop == NO_LOOP) {
     write_statements(writer);
   } else if (writer->lane_loop == writer->row) {
     write_vector_loop(writer, "row, top, bottom");
-  } else if (has_reduction && reduces_along(writer) && writer->tile_columns > BLOCK_SEGMENT) {
+  } else if (has_reduction && writer_reduces_along(writer) &&
+             writer->tile_columns > BLOCK_SEGMENT) {
     writer_line(writer,
                 "for (int64_t segment = left; segment < right; segment += BLOCK_SEGMENT) {");
     write_vector_loop(writer, "column, segment, smaller(segment + BLOCK_SEGMENT, right)");
@@ -175,7 +128,7 @@ static void write_row(Writer *writer, bool has_reduction) {
   } else {
     write_vector_loop(writer, "column, left, right");
   }
-  for_reductions(writer, end_row);
+  for_reductions(writer, fold_end_row);
 }
 
 /* Of the wanted expressions that have this shape, and move with the repeats or not. */
@@ -187,7 +140,7 @@ static void write_group(Writer *writer, LoopSet shape, bool repeats) {
     ValueNotes *value = &writer->values[id];
     if (!value->is_wanted || shape_of(writer, id) != shape) continue;
     if (((loops_of(writer, id) & writer->repeated) != 0) != repeats) continue;
-    bool is_copied = writer_expression(writer, id)->kind == EXPRESSION_LOAD;
+    bool is_copied = value_is_staged(writer, id) && !is_store(writer, id);
     value->is_wanted = false;
     value->group = is_copied ? copying_group : writer->group;
     if (is_copied) value_copy_tile(writer, id);
@@ -197,12 +150,13 @@ static void write_group(Writer *writer, LoopSet shape, bool repeats) {
   if (!has_members) return;
 
   writer->lane_loop = writer_lane_loop(writer, shape);
-  bool is_two_dimensional = writer_has_rows(writer, shape) && writer_has_columns(writer, shape);
-  for_reductions(writer, begin_rows);
-  writer_line(writer, is_two_dimensional ? "for (int64_t row = top; row < bottom; row++) {" : "{");
+  writer->is_two_dimensional = writer_has_rows(writer, shape) && writer_has_columns(writer, shape);
+  for_reductions(writer, fold_begin_rows);
+  writer_line(writer,
+              writer->is_two_dimensional ? "for (int64_t row = top; row < bottom; row++) {" : "{");
   write_row(writer, has_reduction);
   writer_line(writer, "}");
-  for_reductions(writer, end_rows);
+  for_reductions(writer, fold_end_rows);
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
     if (is_member(writer, id) && value_is_staged(writer, id)) value_copy_tile(writer, id);
   }
@@ -286,8 +240,10 @@ static void close_loops(Writer *writer, int depth) {
 
 static void write_section(Writer *writer, int32_t level) {
   want_level(writer, level);
+  writer->prefetches =
+      level == 1 && writer->tiled && !writer->repeated && !writer_reduces_along(writer);
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++) {
-    if (writer->values[id].is_wanted && is_reduction(writer, id)) clear_totals(writer, id);
+    if (writer->values[id].is_wanted && is_reduction(writer, id)) fold_clear_totals(writer, id);
   }
   write_groups(writer, false);
   bool repeats = false;
@@ -397,6 +353,8 @@ static bool write_function(Writer *writer) {
   write_groups(writer, false);
   (writer->is_epilogue ? open_epilogue_tiles : open_tiles)(writer);
   for (int32_t level = 0; level <= highest; level++) write_section(writer, level);
+  close_loops(writer, 1);
+  writer_line(writer, "return true;");
   close_loops(writer, 0);
   return fits;
 }
@@ -416,14 +374,13 @@ static bool may_overlap(const Plan *plan, const Nest *nest, const Expression *a,
   return first.lowest <= second.highest && second.lowest <= first.highest;
 }
 
-/* The groups run in another order than the expressions, which a nest that works in place may mind.
- */
+/* The groups run in another order than the expressions, which matters when working in place. */
 static bool reads_after_overwriting(const Writer *writer, const Plan *plan) {
   const Nest *nest = writer->nest;
   for (ExpressionId store = 0; store < nest->expression_count; store++) {
     for (ExpressionId load = 0; is_store(writer, store) && load < nest->expression_count; load++) {
       const ValueNotes *value = &writer->values[load];
-      int32_t last_read = value_is_staged(writer, load) ? value->group : value->fetched_in;
+      int32_t last_read = value_is_leaf(writer, load) ? value->fetched_in : value->group;
       if (nest->expressions[load].kind == EXPRESSION_LOAD &&
           last_read > writer->values[store].group &&
           may_overlap(plan, nest, &nest->expressions[load], &nest->expressions[store])) {

@@ -3,9 +3,10 @@
 #define STATOR_EMIT_PRELUDE_H
 
 #include "emit/interface.h"
-#include "kernels/scalar_ops.h"
+#include "kernels/scalar_fold.h"
 #include "kernels/vector_fold.h"
 #include "kernels/vector_ops.h"
+#include "kernels/vector_steps.h"
 
 #define START(type, index)                                                                         \
   ((type *)(call->tensors[starts[index].tensor].data + starts[index].offset))
@@ -29,10 +30,29 @@
   type name[VECTOR_LANES];                                                                         \
   for (int lane = 0; lane < VECTOR_LANES; lane++) (name)[lane] = (type)(__VA_ARGS__)
 
+#define LOAD_LANES(type, name, source)                                                             \
+  type name[VECTOR_LANES] = {0};                                                                   \
+  memcpy(name, source, lane_count(count) * sizeof(type))
+
+/* For elements of 4 or 8 bytes. Compilers do not vectorise a choice by the bits of a mask. */
+#define SELECT_LANES(type, name, mask, a, b)                                                       \
+  type name[VECTOR_LANES];                                                                         \
+  select_lanes(name, mask, a, b, sizeof(type) / sizeof(float))
+
+VECTOR_INLINE void select_lanes(void *result, Mask mask, const void *a, const void *b, int words) {
+  Vector chosen = vector_select(mask, (Vector) ~(VectorInt){0}, vector_zero());
+  VECTOR_UNROLL
+  for (int first = 0; first < words * VECTOR_LANES; first += VECTOR_LANES) {
+    VectorInt bits = (VectorInt)vector_permute(chosen, (vector_lane_numbers() + first) / words);
+    VectorInt x = (VectorInt)vector_load((const float *)a + first);
+    VectorInt y = (VectorInt)vector_load((const float *)b + first);
+    vector_store((float *)result + first, (Vector)((bits & x) | (~bits & y)));
+  }
+}
+
 VECTOR_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-/* Where one of `parts` even shares of `count` tiles begins. Small kernels are spared the division.
- */
+/* Where one of `parts` even shares of `count` tiles begins. One part needs no division. */
 VECTOR_INLINE int64_t share(int64_t count, int64_t part, int64_t parts) {
   return parts == 1 ? count * part : count * part / parts;
 }
@@ -43,6 +63,19 @@ VECTOR_INLINE uint8_t mask_lane(Mask mask, int lane) {
 #else
   return mask[lane] & 1;
 #endif
+}
+
+/* Each lane is 0 or has every bit set, which is a NaN. */
+VECTOR_INLINE Mask mask_from_lanes(const int32_t *lanes) {
+  Vector bits = vector_load((const float *)lanes);
+  return vector_unordered(bits, bits);
+}
+
+VECTOR_INLINE bool indices_fit(const int64_t *indices, int64_t size, int count) {
+  uint64_t greatest = 0;
+  for (int lane = 0; lane < count; lane++)
+    greatest = (uint64_t)indices[lane] > greatest ? (uint64_t)indices[lane] : greatest;
+  return greatest < (uint64_t)size;
 }
 
 /* Numbers are written as bits, which no locale can misprint. */

@@ -38,7 +38,7 @@ static int add_function(Unit *unit, const Step *step, const Text *body) {
   int number = (int)unit->functions.count;
   Text description = {0};
   plan_print_step(unit->plan, step, &description);
-  text_append(&unit->source, "\n/* %s */\nstatic void kernel%d", text_string(&description), number);
+  text_append(&unit->source, "\n/* %s */\nstatic bool kernel%d", text_string(&description), number);
   Function function = {unit->source.length, body->length};
   text_append_bytes(&unit->source, body->characters, body->length);
   unit->source.failed |= description.failed || !ARRAY_PUSH(&unit->functions, function) ||

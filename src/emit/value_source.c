@@ -75,10 +75,12 @@ bool value_is_supported(const Writer *writer, ExpressionId id) {
   case EXPRESSION_NUMBER:
   case EXPRESSION_IOTA:
   case EXPRESSION_LOAD:
+  case EXPRESSION_INDEX:
+  case EXPRESSION_GATHER:
   case EXPRESSION_STORE: return true;
   case EXPRESSION_REDUCE: {
     LoopSet reduced = writer->nest->reduced;
-    return expression->dtype == DTYPE_FLOAT32 && writer_lane_loop(writer, reduced) != NO_LOOP &&
+    return !is_half(expression->dtype) && writer_lane_loop(writer, reduced) != NO_LOOP &&
            writer_has_columns(writer, reduced | expression->moving);
   }
   case EXPRESSION_POINTWISE: {
@@ -93,20 +95,35 @@ bool value_is_supported(const Writer *writer, ExpressionId id) {
 
 /* ---- Addresses ---- */
 
-bool value_is_staged(const Writer *writer, ExpressionId id) {
+/* Between the lanes of an access. A scalar counts as lying along memory. */
+static int64_t lane_step(const Writer *writer, ExpressionId id) {
   const Expression *expression = writer_expression(writer, id);
   int loop = writer_lane_loop(writer, expression->moving);
-  return expression_has_buffer(expression) && loop != NO_LOOP &&
-         expression->place.at.steps[loop] != 1;
+  return loop == NO_LOOP ? 1 : expression->place.at.steps[loop];
+}
+
+static bool is_strided(const Writer *writer, ExpressionId id) {
+  ExpressionKind kind = writer_expression(writer, id)->kind;
+  return (kind == EXPRESSION_LOAD || kind == EXPRESSION_STORE) && lane_step(writer, id) != 1;
+}
+
+/* Strided, but moved in registers. Such a load is computed, as a pointwise expression is. */
+static bool is_stepping(const Writer *writer, ExpressionId id) {
+  return is_strided(writer, id) && writer_expression(writer, id)->dtype == DTYPE_FLOAT32 &&
+         block_step_is_short(lane_step(writer, id));
+}
+
+bool value_is_staged(const Writer *writer, ExpressionId id) {
+  return is_strided(writer, id) && !is_stepping(writer, id);
 }
 
 bool value_is_leaf(const Writer *writer, ExpressionId id) {
-  return writer_expression(writer, id)->operand_count == 0 && !value_is_staged(writer, id);
+  return writer_expression(writer, id)->operand_count == 0 && !is_strided(writer, id);
 }
 
 bool value_has_wide_totals(const Writer *writer, ExpressionId id) {
   const Expression *expression = writer_expression(writer, id);
-  return expression->kind == EXPRESSION_REDUCE &&
+  return expression->kind == EXPRESSION_REDUCE && expression->dtype == DTYPE_FLOAT32 &&
          (expression->op == OP_REDUCE_SUM || writer_has_columns(writer, writer->nest->reduced));
 }
 
@@ -146,12 +163,16 @@ static Phrase tensor_address(const Writer *writer, ExpressionId id, const char *
                     column);
 }
 
+Phrase value_tensor_address(const Writer *writer, ExpressionId id) {
+  return tensor_address(writer, id, "row", "column");
+}
+
 /* Where a group reads or writes the value. */
 static Phrase address_of(const Writer *writer, ExpressionId id) {
-  bool is_in_tensor =
-      expression_has_buffer(writer_expression(writer, id)) && !value_is_staged(writer, id);
-  return is_in_tensor ? tensor_address(writer, id, "row", "column")
-                      : value_buffer_address(writer, id);
+  bool is_in_tensor = writer_expression(writer, id)->kind == EXPRESSION_STORE
+                          ? !value_is_staged(writer, id)
+                          : value_is_leaf(writer, id);
+  return is_in_tensor ? value_tensor_address(writer, id) : value_buffer_address(writer, id);
 }
 
 void value_copy_tile(Writer *writer, ExpressionId id) {
@@ -200,8 +221,9 @@ static bool is_in_register(DType dtype) { return dtype == DTYPE_FLOAT32 || dtype
 static void define_by_lane(Writer *writer, ExpressionId id, const char *value) {
   DType dtype = writer_expression(writer, id)->dtype;
   if (dtype == DTYPE_BOOL) {
-    writer_line(writer, "LANES(uint8_t, lanes%d, (%s) != 0);", id, value);
-    define(writer, id, phrase("mask_load(lanes%d, VECTOR_LANES)", id).text);
+    /* With bytes here, a compiler would narrow the vectors of the whole loop. */
+    writer_line(writer, "LANES(int32_t, lanes%d, (%s) != 0 ? -1 : 0);", id, value);
+    define(writer, id, phrase("mask_from_lanes(lanes%d)", id).text);
   } else if (dtype == DTYPE_FLOAT32) {
     writer_line(writer, "LANES(float, lanes%d, %s);", id, value);
     define(writer, id, phrase("vector_load(lanes%d)", id).text);
@@ -227,23 +249,26 @@ static void define_loaded(Writer *writer, ExpressionId id, const char *address) 
     const char *load = dtype == DTYPE_BOOL ? "mask_load" : "vector_load_partial";
     define(writer, id, phrase("%s(%s, count)", load, address).text);
   } else {
-    define_by_lane(writer, id, phrase("lane < count ? (%s)[lane] : 0", address).text);
+    writer_line(writer, "LOAD_LANES(%s, v%d, %s);", value_c_type(dtype), id, address);
   }
+}
+
+static bool varies(const Writer *writer, ExpressionId id) {
+  return writer->lane_loop != NO_LOOP &&
+         (writer_expression(writer, id)->moving & loop_bit(writer->lane_loop));
 }
 
 void value_fetch(Writer *writer, ExpressionId id) {
   const Expression *expression = writer_expression(writer, id);
-  bool varies = writer->lane_loop != NO_LOOP && (expression->moving & loop_bit(writer->lane_loop));
   if (expression->kind == EXPRESSION_NUMBER) {
     define_splat(writer, id, number_literal(expression).text);
   } else if (expression->kind == EXPRESSION_IOTA) {
     const Affine *at = &expression->place.at;
     Phrase first =
         add_affine(writer, phrase("INT64_C(%" PRId64 ")", at->offset), at, "row", "column");
-    define_by_lane(
-        writer, id,
-        add_term(first, varies ? at->steps[writer->lane_loop] : 0, "(int64_t)lane").text);
-  } else if (varies) {
+    int64_t step = varies(writer, id) ? at->steps[writer->lane_loop] : 0;
+    define_by_lane(writer, id, add_term(first, step, "(int64_t)lane").text);
+  } else if (varies(writer, id)) {
     define_loaded(writer, id, address_of(writer, id).text);
   } else {
     define_splat(writer, id, phrase("*(%s)", address_of(writer, id).text).text);
@@ -277,6 +302,16 @@ static void convert(Writer *writer, ExpressionId id, ExpressionId source) {
     writer_line(writer, "vector_store_%s(v%d, v%d, VECTOR_LANES);", dtype_name(to), id, source);
   } else if (from == DTYPE_BOOL && to == DTYPE_FLOAT32) {
     define(writer, id, phrase("vector_from_mask(v%d)", source).text);
+  } else if (from == DTYPE_BOOL && dtype_bytes(to) >= sizeof(float)) {
+    const char *type = value_c_type(to);
+    writer_line(writer, "LANES(%s, ones%d, 1);", type, id);
+    writer_line(writer, "SELECT_LANES(%s, v%d, v%d, ones%d, (%s[VECTOR_LANES]){0});", type, id,
+                source, id, type);
+  } else if (from == DTYPE_FLOAT32 && to == DTYPE_FLOAT64) {
+    writer_line(writer, "double v%d[VECTOR_LANES];", id);
+    writer_line(writer, "vector_store_wide(v%d, vector_widen(v%d), VECTOR_LANES);", id, source);
+  } else if (from == DTYPE_FLOAT64 && to == DTYPE_FLOAT32) {
+    define(writer, id, phrase("vector_narrow(vector_load_wide(v%d, VECTOR_LANES))", source).text);
   } else if (from == DTYPE_FLOAT32 && to == DTYPE_BOOL) {
     define(writer, id, phrase("vector_not_equal(v%d, vector_zero())", source).text);
   } else if (dtype_is_floating(from) && dtype_category(to) == DTYPE_INTEGRAL) {
@@ -305,6 +340,14 @@ static void apply(Writer *writer, ExpressionId id) {
     define(writer, id, phrase("mask_not(v%d)", operands[0]).text);
   } else if (dtype == DTYPE_BOOL && MASK_OPERATORS[op]) {
     define(writer, id, phrase("v%d %s v%d", operands[0], MASK_OPERATORS[op], operands[1]).text);
+  } else if (op == OP_SELECT && dtype == DTYPE_BOOL) {
+    define(writer, id,
+           phrase("(v%d & v%d) | (mask_not(v%d) & v%d)", operands[0], operands[1], operands[0],
+                  operands[2])
+               .text);
+  } else if (op == OP_SELECT && dtype_bytes(dtype) >= sizeof(float)) {
+    writer_line(writer, "SELECT_LANES(%s, v%d, %s);", value_c_type(dtype), id,
+                list_operands(writer, expression, false).text);
   } else if (op == OP_SELECT) {
     define_by_lane(writer, id,
                    phrase("%s ? %s : %s", lane_of(writer, operands[0]).text,
@@ -318,6 +361,35 @@ static void apply(Writer *writer, ExpressionId id) {
   }
 }
 
+static const char *lane_count_of(const Writer *writer) {
+  return writer->lane_loop == NO_LOOP ? "1" : "count";
+}
+
+static void check_index(Writer *writer, ExpressionId id) {
+  const Expression *expression = writer_expression(writer, id);
+  const ExpressionId *operands = expression->operands;
+  writer_line(writer, "if (!indices_fit(v%d, %" PRId64 ", %s)) return false;", operands[1],
+              expression->index.size, lane_count_of(writer));
+  define_by_lane(writer, id,
+                 phrase("integer_add(v%d[lane], integer_multiply(v%d[lane], %" PRId64 "))",
+                        operands[0], operands[1], expression->index.stride)
+                     .text);
+}
+
+static void gather(Writer *writer, ExpressionId id) {
+  ExpressionId distance = writer_expression(writer, id)->operands[0];
+  Phrase address = value_tensor_address(writer, id);
+  int64_t step = lane_step(writer, id);
+  if (writer->lane_loop != NO_LOOP && step == 1 && !varies(writer, distance)) {
+    define_loaded(writer, id, phrase("%s + v%d[0]", address.text, distance).text);
+    return;
+  }
+  define_by_lane(writer, id,
+                 phrase("lane < %s ? (%s)[INT64_C(%" PRId64 ") * lane + v%d[lane]] : 0",
+                        lane_count_of(writer), address.text, step, distance)
+                     .text);
+}
+
 /* Writes `source` where `id` lies. */
 static void put(Writer *writer, ExpressionId id, ExpressionId source) {
   DType dtype = writer_expression(writer, id)->dtype;
@@ -325,6 +397,9 @@ static void put(Writer *writer, ExpressionId id, ExpressionId source) {
   if (writer->lane_loop == NO_LOOP) {
     writer_line(writer, dtype == DTYPE_BOOL ? "*(%s) = mask_lane(v%d, 0);" : "*(%s) = v%d[0];",
                 address.text, source);
+  } else if (is_stepping(writer, id) && id != source) {
+    writer_line(writer, "vector_store_stepping(%s, %" PRId64 ", v%d, count);", address.text,
+                lane_step(writer, id), source);
   } else if (is_in_register(dtype)) {
     const char *store = dtype == DTYPE_BOOL ? "mask_store" : "vector_store_partial";
     writer_line(writer, "%s(%s, v%d, count);", store, address.text, source);
@@ -335,10 +410,17 @@ static void put(Writer *writer, ExpressionId id, ExpressionId source) {
 
 void value_compute(Writer *writer, ExpressionId id) {
   const Expression *expression = writer_expression(writer, id);
-  if (expression->kind == EXPRESSION_STORE) {
-    put(writer, id, expression->operands[0]);
-    return;
+  switch (expression->kind) {
+  case EXPRESSION_STORE: put(writer, id, expression->operands[0]); return;
+  case EXPRESSION_LOAD:
+    define(writer, id,
+           phrase("vector_load_stepping(%s, %" PRId64 ", count)",
+                  value_tensor_address(writer, id).text, lane_step(writer, id))
+               .text);
+    break;
+  case EXPRESSION_INDEX: check_index(writer, id); break;
+  case EXPRESSION_GATHER: gather(writer, id); break;
+  default: apply(writer, id);
   }
-  apply(writer, id);
   if (writer->values[id].is_buffered) put(writer, id, id);
 }

@@ -1,5 +1,5 @@
 /* The state of writing one nest as a C function, shared by nest_source.c, which writes the loops,
- * and value_source.c, which writes what is inside them.
+ * and value_source.c and fold_source.c, which write what is inside them.
  *
  * The function walks the nest's tiles. For each it runs a few groups: loops over the tile's rows,
  * its columns, both or neither, in which the values stay in registers. A value that a later group
@@ -31,7 +31,9 @@ typedef struct Writer {
   LoopSet tiled, repeated; /* the kept and the reduced loops that take more than one step */
   int lanes;
   int32_t group;
-  int lane_loop; /* along which the group's vectors lie, or NO_LOOP */
+  bool prefetches;         /* the next group that has rows and columns */
+  bool is_two_dimensional; /* the group */
+  int lane_loop;           /* along which the group's vectors lie, or NO_LOOP */
   Text *text;
   int depth; /* of indentation */
 } Writer;
@@ -58,6 +60,10 @@ static inline bool writer_has_columns(const Writer *writer, LoopSet loops) {
   return loops & loop_bit(writer->column);
 }
 
+static inline bool writer_reduces_along(const Writer *writer) {
+  return writer_has_columns(writer, writer->nest->reduced);
+}
+
 /* The loop along which the vectors of a value that moves with `loops` lie, or NO_LOOP. */
 static inline int writer_lane_loop(const Writer *writer, LoopSet loops) {
   if (writer_has_columns(writer, loops)) return writer->column;
@@ -75,13 +81,24 @@ bool value_is_leaf(const Writer *writer, ExpressionId id);
 /* A reduction's buffer holds its running totals, which may be doubles. */
 bool value_has_wide_totals(const Writer *writer, ExpressionId id);
 int64_t value_buffer_elements(const Writer *writer, ExpressionId id);
-/* The address, at the loops' present counters, of an element in the buffer. */
+/* The address, at the loops' present counters, of an element in the tensor or in the buffer. */
+Phrase value_tensor_address(const Writer *writer, ExpressionId id);
 Phrase value_buffer_address(const Writer *writer, ExpressionId id);
 
 /* Each of these writes statements. */
 void value_fetch(Writer *writer, ExpressionId id);
-void value_compute(Writer *writer, ExpressionId id);   /* a pointwise expression or a store */
+void value_compute(Writer *writer, ExpressionId id);   /* all but a leaf, a copy or a reduction */
 void value_copy_tile(Writer *writer, ExpressionId id); /* of a staged load or store */
+
+/* The statements of a reduction, from the outermost to the innermost and out again. */
+void fold_clear_totals(Writer *writer, ExpressionId id);
+void fold_begin_rows(Writer *writer, ExpressionId id);
+void fold_begin_row(Writer *writer, ExpressionId id);
+void fold_begin_segment(Writer *writer, ExpressionId id);
+void fold_vector(Writer *writer, ExpressionId id);
+void fold_end_segment(Writer *writer, ExpressionId id);
+void fold_end_row(Writer *writer, ExpressionId id);
+void fold_end_rows(Writer *writer, ExpressionId id);
 
 /* Appends a function's parameters and body. False, with nothing appended, if the nest is left to
  * the block executor; running out of memory marks the text as failed. */

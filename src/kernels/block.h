@@ -109,6 +109,12 @@ BlockPointwise *block_convert(DType to, DType from);
  * one side has step 1 and the other row stride 1. The two must not overlap. Takes every dtype. */
 BlockPointwise *block_copy(DType dtype);
 
+/* The steps, besides 0 and 1, at which 4-byte elements move nearly as fast as adjacent ones. */
+#define BLOCK_SHORT_STEPS(X) X(-1) X(2) X(3) X(4)
+static inline bool block_step_is_short(int64_t step) {
+  return step == -1 || (step >= 2 && step <= 4);
+}
+
 /* int64: result(row, column) = start + row * per_row + column * per_column, with step 1. */
 void block_iota(const Block *result, int64_t start, int64_t per_row, int64_t per_column,
                 int64_t rows, int64_t columns);
@@ -144,8 +150,8 @@ typedef void BlockReduce(void *result, void *totals, bool first, const Block *so
 /* float64 for a float32 sum, which therefore does not drift; otherwise the dtype itself. */
 DType block_total_dtype(BlockReduction reduction, DType dtype);
 
-/* One total per row. A float32 row is folded in vectors, BLOCK_SEGMENT columns at a time, in the
- * order of kernels/vector_fold.h; each segment then joins the total. Others go left to right. */
+/* One total per row. A row is folded in vectors, BLOCK_SEGMENT columns at a time, in the order of
+ * kernels/vector_fold.h or kernels/scalar_fold.h; each segment then joins the total. */
 enum { BLOCK_SEGMENT = 1024 };
 BlockReduce *block_reduce_along(BlockReduction reduction, DType dtype);
 

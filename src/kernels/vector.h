@@ -100,6 +100,8 @@ VECTOR_INLINE void mask_store(uint8_t *target, Mask mask, int count);
 
 /* Lane i gets lane i ^ distance, for a constant power of two below VECTOR_LANES. */
 VECTOR_INLINE Vector vector_swap(Vector x, int distance);
+/* Lane i gets lane indices[i]; the higher bits of an index are ignored. */
+VECTOR_INLINE Vector vector_permute(Vector x, VectorInt indices);
 /* The even-numbered, or odd-numbered, lanes of a followed by those of b. */
 VECTOR_INLINE Vector vector_evens(Vector a, Vector b);
 VECTOR_INLINE Vector vector_odds(Vector a, Vector b);

@@ -386,11 +386,8 @@ static Argument reduction_identity(Op op, DType dtype) {
   return argument_integer(op == OP_REDUCE_PRODUCT);
 }
 
-ValueId build_reduce(Builder *b, Op op, ValueId x, Axes axes) {
-  x = widen(b, x);
+static ValueId reduce_at_once(Builder *b, Op op, ValueId x, Axes axes) {
   DType dtype = dtype_of(b, x);
-  if (dtype == DTYPE_BOOL && op == OP_REDUCE_SUM) op = OP_REDUCE_MAXIMUM;
-  if (dtype == DTYPE_BOOL && op == OP_REDUCE_PRODUCT) op = OP_REDUCE_MINIMUM;
   Shape shape = shape_of(b, x);
   Argument items[MAX_RANK];
   uint32_t count = 0;
@@ -404,6 +401,46 @@ ValueId build_reduce(Builder *b, Op op, ValueId x, Axes axes) {
     return build_fill(b, dtype, shape, reduction_identity(op, dtype));
   Argument arguments[] = {argument_value(x), argument_list(items, count)};
   return build_node(b, op, arguments, 2, dtype, shape);
+}
+
+/* Threads share out a reduction's results, never its terms. So a large one whose results are few,
+ * or lie side by side, is first made on parts of one axis. The sizes alone decide, so that the
+ * order does not depend on the machine. Gives the number of parts, or 1. */
+static int64_t count_parts(Shape shape, Axes axes, int *axis) {
+  enum { LARGE = 1 << 17, MOST_PARTS = 32, FEW_RESULTS = 8, NARROW = 1024, LEAST_TERMS = 128 };
+  int64_t results = 1, terms = 1;
+  bool keeps_innermost = false;
+  *axis = -1;
+  for (int d = 0; d < shape.rank; d++) {
+    int64_t size = shape.sizes[d].hint;
+    if (!size_is_constant(shape.sizes[d])) return 1;
+    *(axes & axis_bit(d) ? &terms : &results) *= size;
+    if (size > 1) keeps_innermost = !(axes & axis_bit(d));
+    if (axes & axis_bit(d) && size >= FEW_RESULTS && *axis < 0) *axis = d;
+  }
+  if (*axis < 0 || shape.rank == MAX_RANK || results * terms < LARGE) return 1;
+  if (results >= (keeps_innermost ? FEW_RESULTS * NARROW : FEW_RESULTS)) return 1;
+  int64_t parts = terms / LEAST_TERMS < MOST_PARTS ? terms / LEAST_TERMS : MOST_PARTS;
+  while (parts > 1 && shape.sizes[*axis].hint % parts != 0) parts--;
+  return parts > 4 ? parts : 1; /* the scheduler would write fewer out in one kernel again */
+}
+
+ValueId build_reduce(Builder *b, Op op, ValueId x, Axes axes) {
+  x = widen(b, x);
+  if (dtype_of(b, x) == DTYPE_BOOL && op == OP_REDUCE_SUM) op = OP_REDUCE_MAXIMUM;
+  if (dtype_of(b, x) == DTYPE_BOOL && op == OP_REDUCE_PRODUCT) op = OP_REDUCE_MINIMUM;
+  Shape shape = shape_of(b, x);
+  int axis = 0;
+  int64_t parts = op == OP_REDUCE_PRODUCT ? 1 : count_parts(shape, axes, &axis);
+  if (parts == 1) return reduce_at_once(b, op, x, axes);
+  Axes before = axis_bit(axis) - 1;
+  Shape sizes = SHAPE(fixed(parts), fixed(shape.sizes[axis].hint / parts));
+  x = build_reshape(b, x, shape_splice(b, shape, axis, sizes));
+  x = reduce_at_once(b, op, x, (axes & before) | (axes & ~before) << 1U);
+  for (int d = 0; d < shape.rank; d++) {
+    if (axes & axis_bit(d)) shape.sizes[d] = fixed(1);
+  }
+  return build_reshape(b, reduce_at_once(b, op, x, axis_bit(axis)), shape);
 }
 
 ValueId build_mean(Builder *b, ValueId x, Axes axes) {

@@ -109,11 +109,11 @@ static const NativeNest *find_native(const Task *task, const TaskMemory *memory,
   return step && step[nest].run ? &step[nest] : NULL;
 }
 
-static void run_native(const NativeNest *nest, const TaskMemory *memory, NativeCall call) {
+static bool run_native(const NativeNest *nest, const TaskMemory *memory, NativeCall call) {
   _Static_assert(sizeof(NativeTensor) == sizeof(HostTensor), "native code reads the run's table");
   call.tensors = (const NativeTensor *)memory->tensors;
   call.find_copy = block_copy;
-  nest->run(&call, nest->starts);
+  return nest->run(&call, nest->starts);
 }
 
 /* The pieces of a kernel often share cache lines, so a worker takes them in turn, a few tiles at a
@@ -131,7 +131,7 @@ static bool run_pieces(const Task *task, const TaskMemory *memory, const Worker 
     for (int n = 0; n < count; n++) {
       const NativeNest *native = find_native(task, memory, n);
       if (native) {
-        run_native(native, memory, (NativeCall){.part = part, .parts = parts});
+        if (!run_native(native, memory, (NativeCall){.part = part, .parts = parts})) return false;
         continue;
       }
       const BlockProgram *program = &task->programs[n];

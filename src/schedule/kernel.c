@@ -10,9 +10,13 @@ enum {
   RESIDENT_ELEMENTS = 8192, /* a reduction this long is held whole, and so computed in one pass */
   NARROW_COLUMNS = 64,
   WIDE_COLUMNS = 512,
+  SHORT_STEP = 4,
+  FEW_ROWS = 8,
+  SHARED_TILES = 8,
   COSTLY = 8,
   STRIDED_COST = 16,   /* of moving elements one at a time */
   TRANSPOSED_COST = 4, /* of moving them through a transposition in registers */
+  SHORT_STEP_COST = 2, /* or through a permutation */
   ROW_OVERHEAD = 24,   /* of starting a row, in elements */
 };
 
@@ -157,32 +161,105 @@ static int64_t round_up(int64_t size, int64_t multiple) {
 
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
-/* The cost per element of moving an access whose columns are not adjacent. */
-static int access_cost(const Affine *at, int row, int column) {
-  if (at->steps[column] == 0 || at->steps[column] == 1) return 1;
-  return row != NO_LOOP && at->steps[row] == 1 ? TRANSPOSED_COST : STRIDED_COST;
+/* The cost per element of moving an access. */
+static int access_cost(const Expression *access, int row, int column) {
+  const int64_t *steps = access->place.at.steps;
+  if (steps[column] == 0 || steps[column] == 1) return 1;
+  if (dtype_bytes(access->dtype) != sizeof(float)) return STRIDED_COST;
+  if (steps[column] >= -1 && steps[column] <= SHORT_STEP) return SHORT_STEP_COST;
+  return row != NO_LOOP && steps[row] == 1 ? TRANSPOSED_COST : STRIDED_COST;
+}
+
+/* The largest part of at most `limit` that divides `size` about evenly, in whole `multiple`s. */
+static int64_t even_part(int64_t size, int64_t limit, int64_t multiple) {
+  if (size <= limit) return size;
+  if (limit <= multiple) return limit < 1 ? 1 : limit;
+  int64_t parts = (size + limit - 1) / limit;
+  return round_up((size + parts - 1) / parts, multiple);
+}
+
+/* How many rows should be taken together: those that share cache lines, or a few that share work.
+ */
+static int64_t rows_together(const Nest *nest, int row, int column) {
+  int64_t rows = row == NO_LOOP ? 1 : nest->loops.sizes[row];
+  for (ExpressionId id = 0; rows > 1 && id < nest->expression_count; id++) {
+    const Expression *expression = &nest->expressions[id];
+    if (!(expression->moving & loop_bit(column))) continue;
+    if (expression_has_buffer(expression)) {
+      const int64_t *steps = expression->place.at.steps;
+      if (steps[row] == 1 && llabs(steps[column]) > 1) return smaller(rows, LANES);
+    } else if (rows <= FEW_ROWS && expression->kind == EXPRESSION_POINTWISE &&
+               !(expression->moving & loop_bit(row))) {
+      return rows;
+    }
+  }
+  return 1;
+}
+
+typedef struct Tile {
+  int64_t rows, columns;
+} Tile;
+
+/* Judged by whether anything is stored along the reduced loops, as a softmax or a norm is. */
+static bool takes_several_passes(const Nest *nest) {
+  for (ExpressionId id = 0; id < nest->expression_count; id++) {
+    const Expression *expression = &nest->expressions[id];
+    if (expression->kind == EXPRESSION_STORE && (expression->moving & nest->reduced)) return true;
+  }
+  return false;
+}
+
+/* A reduction across rows wants long runs of memory and several tiles to share between threads.
+ * One that takes several passes wants all its rows in one tile too. */
+static int64_t columns_across(const Nest *nest, int64_t rows) {
+  int64_t results = extents_volume(&nest->loops, ~nest->reduced);
+  int64_t limit = takes_several_passes(nest) && rows * NARROW_COLUMNS <= RESIDENT_ELEMENTS
+                      ? smaller(RESIDENT_ELEMENTS / rows / LANES * LANES, WIDE_COLUMNS)
+                      : TILE_ELEMENTS;
+  return smaller(round_up(results / SHARED_TILES + 1, NARROW_COLUMNS), limit);
+}
+
+static Tile choose_tile(const Nest *nest, int row, int column) {
+  int64_t rows = row == NO_LOOP ? 1 : nest->loops.sizes[row];
+  int64_t columns = nest->loops.sizes[column];
+  bool reduces_rows = row != NO_LOOP && is_reduced(nest, row);
+  int64_t together = rows_together(nest, row, column);
+  int64_t column_limit = TILE_ELEMENTS / together / LANES * LANES;
+  int64_t elements = TILE_ELEMENTS;
+  if (is_reduced(nest, column)) {
+    int64_t resident = (reduces_rows ? rows : together) * columns;
+    if (resident <= RESIDENT_ELEMENTS) {
+      column_limit = columns;
+      if (resident > elements) elements = resident;
+    }
+  } else if (reduces_rows) {
+    column_limit = columns_across(nest, rows);
+    elements = RESIDENT_ELEMENTS;
+  }
+  Tile tile = {.columns = even_part(columns, column_limit, LANES)};
+  tile.rows = even_part(rows, elements / tile.columns, together);
+  return tile;
 }
 
 /* The work of the whole nest with these rows and columns. An expression is computed once for a
  * tile's rows if it does not depend on them, and once in all if it depends on nothing else. */
 static double tile_cost(const Nest *nest, int row, int column) {
   const int64_t *sizes = nest->loops.sizes;
-  double columns = (double)smaller(sizes[column], TILE_ELEMENTS);
-  double rows = row == NO_LOOP ? 1 : (double)smaller(sizes[row], TILE_ELEMENTS / (int64_t)columns);
-  double padded = (double)round_up((int64_t)columns, LANES) + ROW_OVERHEAD;
-  double tiles = (double)extents_total(&nest->loops) / (rows * columns);
+  Tile tile = choose_tile(nest, row, column);
+  double padded = (double)round_up(tile.columns, LANES) + ROW_OVERHEAD;
+  double tiles = (double)extents_total(&nest->loops) / (double)(tile.rows * tile.columns);
   LoopSet whole = 0;
-  if ((double)sizes[column] == columns) whole |= loop_bit(column);
-  if (row != NO_LOOP && (double)sizes[row] == rows) whole |= loop_bit(row);
+  if (sizes[column] == tile.columns) whole |= loop_bit(column);
+  if (row != NO_LOOP && sizes[row] == tile.rows) whole |= loop_bit(row);
 
   double cost = 0;
   for (ExpressionId id = 0; id < nest->expression_count; id++) {
     const Expression *expression = &nest->expressions[id];
     LoopSet moving = expression->moving;
     if (expression->kind == EXPRESSION_REDUCE) moving |= nest->reduced;
-    int each = expression_has_buffer(expression) ? access_cost(&expression->place.at, row, column)
+    int each = expression_has_buffer(expression) ? access_cost(expression, row, column)
                                                  : expression_cost(expression);
-    double elements = row != NO_LOOP && (moving & loop_bit(row)) ? rows : 1;
+    double elements = row != NO_LOOP && (moving & loop_bit(row)) ? (double)tile.rows : 1;
     if (moving & loop_bit(column)) elements *= padded;
     cost += each * (elements + 4 * ROW_OVERHEAD) * (moving & ~whole ? tiles : 1);
   }
@@ -210,51 +287,10 @@ static void choose_tile_loops(const Nest *nest, int *best_row, int *best_column)
   }
 }
 
-/* The largest part of at most `limit` that divides `size` about evenly, in whole `multiple`s. */
-static int64_t even_part(int64_t size, int64_t limit, int64_t multiple) {
-  if (size <= limit) return size;
-  if (limit <= multiple) return limit < 1 ? 1 : limit;
-  int64_t parts = (size + limit - 1) / limit;
-  return round_up((size + parts - 1) / parts, multiple);
-}
-
-static bool transposes(const Nest *nest, int row, int column) {
-  for (ExpressionId id = 0; id < nest->expression_count; id++) {
-    const Expression *expression = &nest->expressions[id];
-    if (!expression_has_buffer(expression)) continue;
-    if (access_cost(&expression->place.at, row, column) == TRANSPOSED_COST) return true;
-  }
-  return false;
-}
-
 static void size_tile(Nest *nest) {
-  int row = nest->loops.count - 2;
-  int column = row + 1;
-  int64_t rows = nest->loops.sizes[row];
-  int64_t columns = nest->loops.sizes[column];
-  int64_t column_limit = TILE_ELEMENTS;
-  int64_t elements = TILE_ELEMENTS;
-  int64_t row_multiple = 1;
-  if (rows >= LANES && transposes(nest, row, column)) {
-    column_limit = TILE_ELEMENTS / LANES;
-    row_multiple = LANES;
-  }
-  if (is_reduced(nest, column)) {
-    int64_t resident = is_reduced(nest, row) ? rows * columns : row_multiple * columns;
-    if (resident <= RESIDENT_ELEMENTS) {
-      column_limit = columns;
-      if (resident > elements) elements = resident;
-    }
-  } else if (is_reduced(nest, row)) {
-    /* Only the columns can be shared between threads, so leave several tiles of them. */
-    column_limit = smaller(round_up(columns / 8, NARROW_COLUMNS), WIDE_COLUMNS);
-    if (column_limit < NARROW_COLUMNS || rows * NARROW_COLUMNS <= RESIDENT_ELEMENTS) {
-      column_limit = rows * WIDE_COLUMNS <= TILE_ELEMENTS ? WIDE_COLUMNS : NARROW_COLUMNS;
-      elements = RESIDENT_ELEMENTS;
-    }
-  }
-  nest->tile_columns = even_part(columns, column_limit, LANES);
-  nest->tile_rows = even_part(rows, elements / nest->tile_columns, row_multiple);
+  Tile tile = choose_tile(nest, nest->loops.count - 2, nest->loops.count - 1);
+  nest->tile_rows = tile.rows;
+  nest->tile_columns = tile.columns;
 }
 
 void nest_tile(Nest *nest) {

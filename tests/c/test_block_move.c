@@ -5,8 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const Extent extents[] = {{0, 3}, {3, 0}, {1, 1},  {1, 9},   {40, 1}, {33, 3},
-                                 {4, 4}, {8, 8}, {5, 15}, {16, 16}, {17, 35}};
+static const Extent extents[] = {{0, 3},  {3, 0}, {1, 1}, {1, 9},  {40, 1},  {33, 3},
+                                 {3, 37}, {4, 4}, {8, 8}, {5, 15}, {16, 16}, {17, 35}};
 static const DType dtypes[] = {DTYPE_BOOL, DTYPE_INT16, DTYPE_INT32, DTYPE_FLOAT32, DTYPE_INT64};
 
 /* A result has one of the layouts before LAYOUT_SCALAR. */
@@ -16,6 +16,8 @@ typedef enum Layout {
   LAYOUT_TRANSPOSED,
   LAYOUT_EVERY_OTHER,
   LAYOUT_EVERY_THIRD,
+  LAYOUT_INTERLEAVED,
+  LAYOUT_EVERY_FOURTH,
   LAYOUT_REVERSED,
   LAYOUT_SCALAR,
   LAYOUT_ONE_ROW,
@@ -30,6 +32,8 @@ static TestBlock create(int slot, DType dtype, Extent extent, Layout layout) {
                                             [LAYOUT_TRANSPOSED] = {1, rows + 1},
                                             [LAYOUT_EVERY_OTHER] = {2 * columns, 2},
                                             [LAYOUT_EVERY_THIRD] = {3 * columns, 3},
+                                            [LAYOUT_INTERLEAVED] = {1, rows},
+                                            [LAYOUT_EVERY_FOURTH] = {4 * columns, 4},
                                             [LAYOUT_REVERSED] = {-columns, -1},
                                             [LAYOUT_ONE_ROW] = {0, 1},
                                             [LAYOUT_ONE_COLUMN] = {1, 0}};

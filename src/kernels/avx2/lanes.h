@@ -126,6 +126,10 @@ VECTOR_INLINE Vector vector_swap(Vector x, int distance) {
   }
 }
 
+VECTOR_INLINE Vector vector_permute(Vector x, VectorInt indices) {
+  return _mm256_permutevar8x32_ps(x, (__m256i)indices);
+}
+
 VECTOR_INLINE Vector vector_evens(Vector a, Vector b) {
   __m256d pairs = (__m256d)_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0));
   return (Vector)_mm256_permute4x64_pd(pairs, _MM_SHUFFLE(3, 1, 2, 0));

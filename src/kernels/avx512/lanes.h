@@ -117,6 +117,10 @@ VECTOR_INLINE Vector vector_swap(Vector x, int distance) {
   }
 }
 
+VECTOR_INLINE Vector vector_permute(Vector x, VectorInt indices) {
+  return _mm512_permutexvar_ps((__m512i)indices, x);
+}
+
 VECTOR_INLINE Vector vector_evens(Vector a, Vector b) {
   VectorInt lanes = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
   return _mm512_permutex2var_ps(a, (__m512i)lanes, b);

@@ -1,6 +1,6 @@
 /* Copies of 4-byte elements, in vectors wherever the strides allow. */
 #include "kernels/block/internal.h"
-#include "kernels/vector.h"
+#include "kernels/vector_steps.h"
 
 /* With fewer rows or columns, a transposition in registers loses to scalar moves. */
 enum { LEAST_TRANSPOSED = VECTOR_LANES / 4 + 1 };
@@ -9,27 +9,20 @@ VECTOR_INLINE float *row_of(Block block, int64_t row) {
   return (float *)block.data + row * block.row_stride;
 }
 
-/* Reads `count` elements that are `step` apart, for a step of 0, 1 or 2. */
-VECTOR_INLINE Vector load_stepping(const float *source, int step, int count) {
-  if (step == 0) return vector_splat(*source);
-  if (step == 1) return vector_load_partial(source, count);
-  int span = 2 * count - 1;
-  if (span <= VECTOR_LANES) return vector_evens(vector_load_partial(source, span), vector_zero());
-  return vector_evens(vector_load(source),
-                      vector_load_partial(source + VECTOR_LANES, span - VECTOR_LANES));
-}
-
-VECTOR_INLINE void copy_rows(Block target, Block source, int step, int64_t rows, int64_t columns) {
+VECTOR_INLINE void copy_rows(Block target, int target_step, Block source, int source_step,
+                             int64_t rows, int64_t columns) {
   int64_t whole = columns & -VECTOR_LANES;
   int rest = (int)(columns - whole);
   for (int64_t row = 0; row < rows; row++) {
     float *to = row_of(target, row);
     const float *from = row_of(source, row);
     for (int64_t i = 0; i < whole; i += VECTOR_LANES) {
-      vector_store(to + i, load_stepping(from + i * step, step, VECTOR_LANES));
+      Vector value = vector_load_stepping(from + i * source_step, source_step, VECTOR_LANES);
+      vector_store_stepping(to + i * target_step, target_step, value, VECTOR_LANES);
     }
-    if (rest)
-      vector_store_partial(to + whole, load_stepping(from + whole * step, step, rest), rest);
+    if (!rest) continue;
+    Vector value = vector_load_stepping(from + whole * source_step, source_step, rest);
+    vector_store_stepping(to + whole * target_step, target_step, value, rest);
   }
 }
 
@@ -65,25 +58,38 @@ static void transpose(Block target, Block source, int64_t rows, int64_t columns)
   }
 }
 
-/* False if no vector path fits these strides. */
+/* Each of these is false if its paths do not fit the strides. */
+static bool read_in_vectors(Block target, Block source, int64_t rows, int64_t columns) {
+  switch (source.step) {
+#define X(step)                                                                                    \
+  case step: copy_rows(target, 1, source, step, rows, columns); return true;
+    X(0)
+    X(1) BLOCK_SHORT_STEPS(X)
+#undef X
+        default : if (source.row_stride != 1 || rows < LEAST_TRANSPOSED ||
+                      columns < LEAST_TRANSPOSED) return false;
+    transpose(target, source, rows, columns);
+    return true;
+  }
+}
+
+static bool write_in_vectors(Block target, Block source, int64_t rows, int64_t columns) {
+  switch (target.step) {
+#define X(step)                                                                                    \
+  case step: copy_rows(target, step, source, 1, rows, columns); return true;
+    BLOCK_SHORT_STEPS(X)
+#undef X
+  default: return false;
+  }
+}
+
 static bool copy_in_vectors(Block target, Block source, int64_t rows, int64_t columns) {
-  if (target.step != 1) return false;
   if (block_is_flat(&target, columns) && block_is_flat(&source, columns)) {
     columns *= rows;
     rows = 1;
   }
-  if (source.step == 1) {
-    copy_rows(target, source, 1, rows, columns);
-  } else if (source.step == 0) {
-    copy_rows(target, source, 0, rows, columns);
-  } else if (source.step == 2) {
-    copy_rows(target, source, 2, rows, columns);
-  } else if (source.row_stride == 1 && rows >= LEAST_TRANSPOSED && columns >= LEAST_TRANSPOSED) {
-    transpose(target, source, rows, columns);
-  } else {
-    return false;
-  }
-  return true;
+  if (target.step == 1) return read_in_vectors(target, source, rows, columns);
+  return source.step == 1 && write_in_vectors(target, source, rows, columns);
 }
 
 static Block transposed(const Block *block) {

@@ -9,14 +9,13 @@
 typedef BlockPointwise *FindPointwise(BlockOp op, DType dtype);
 typedef BlockPointwise *FindConvert(DType to, DType from);
 typedef BlockReduce *FindReduce(BlockReduction reduction, bool along);
+typedef BlockReduce *FindElementReduce(BlockReduction reduction, DType dtype, bool along);
 INSTRUCTION_SET_DECLARE(FindPointwise, block_find_float32);
 INSTRUCTION_SET_DECLARE(FindPointwise, block_find_elementwise);
 INSTRUCTION_SET_DECLARE(FindConvert, block_find_convert);
 INSTRUCTION_SET_DECLARE(FindReduce, block_find_reduce_float32);
+INSTRUCTION_SET_DECLARE(FindElementReduce, block_find_reduce_elements);
 INSTRUCTION_SET_DECLARE(BlockPointwise, block_copy_words);
-
-/* For every number but float32. */
-BlockReduce *block_find_reduce(BlockReduction reduction, DType dtype, bool along);
 
 /* A copy of 4-byte elements that takes them one at a time. */
 BlockPointwise block_copy_words_singly;

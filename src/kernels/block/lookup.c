@@ -18,7 +18,7 @@ DType block_total_dtype(BlockReduction reduction, DType dtype) {
 
 static BlockReduce *find_reduce(BlockReduction reduction, DType dtype, bool along) {
   if (dtype == DTYPE_FLOAT32) return CURRENT(block_find_reduce_float32)(reduction, along);
-  return block_find_reduce(reduction, dtype, along);
+  return CURRENT(block_find_reduce_elements)(reduction, dtype, along);
 }
 
 BlockReduce *block_reduce_along(BlockReduction reduction, DType dtype) {

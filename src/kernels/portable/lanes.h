@@ -149,6 +149,10 @@ VECTOR_INLINE Vector vector_swap(Vector x, int distance) {
   return distance == 2 ? (Vector){x[2], x[3], x[0], x[1]} : (Vector){x[1], x[0], x[3], x[2]};
 }
 
+VECTOR_INLINE Vector vector_permute(Vector x, VectorInt indices) {
+  return (Vector){x[indices[0] & 3], x[indices[1] & 3], x[indices[2] & 3], x[indices[3] & 3]};
+}
+
 VECTOR_INLINE Vector vector_evens(Vector a, Vector b) { return (Vector){a[0], a[2], b[0], b[2]}; }
 
 VECTOR_INLINE Vector vector_odds(Vector a, Vector b) { return (Vector){a[1], a[3], b[1], b[3]}; }
