@@ -24,6 +24,7 @@
   R(X, CONTIGUOUS, "contiguous.default", "T y", convert, 0) \
   R(X, LIFT_FRESH, "lift_fresh.default", "T", convert, 0) \
   R(X, LIFT_FRESH_COPY, "lift_fresh_copy.default", "T", convert, 0) \
+  R(X, _CONJ_PHYSICAL, "_conj_physical.default", "T", convert, 0) \
   R(X, _TO_COPY, "_to_copy.default", "T d? y? y? b? b y?", convert, 0) \
   R(X, TO_DTYPE, "to.dtype", "T d b b y?", convert, 0) \
   R(X, TO_DTYPE_LAYOUT, "to.dtype_layout", "T d? y? y? b? b b y?", convert, 0) \
@@ -339,6 +340,11 @@
   R(X, TAKE, "take.default", "T T", take, 0) \
   R(X, PUT, "put.default", "T T T b", put, 0) \
   R(X, MASKED_SCATTER, "masked_scatter.default", "T T T", masked_scatter, 0) \
+  R(X, NONZERO_STATIC, "nonzero_static.default", "T i i", nonzero_static, 0) \
+  R(X, REPEAT_INTERLEAVE_TENSOR, "repeat_interleave.Tensor", "T i?", repeat_positions, 0) \
+  R(X, ONE_HOT, "one_hot.default", "T i", one_hot, 0) \
+  R(X, TRIL_INDICES, "tril_indices.default", "i i i d? y? y? b?", triangle_indices, -1) \
+  R(X, TRIU_INDICES, "triu_indices.default", "i i i d? y? y? b?", triangle_indices, 1) \
   \
   /* Reductions */ \
   R(X, SUM, "sum.default", "T d?", reduce, OP_REDUCE_SUM) \
@@ -513,6 +519,7 @@
   R(X, NLL_LOSS_FORWARD, "nll_loss_forward.default", "T T T? i i", negative_log_likelihood, 0) \
   R(X, NLL_LOSS2D_FORWARD, "nll_loss2d_forward.default", "T T T? i i", negative_log_likelihood, 0) \
   R(X, MULTI_MARGIN_LOSS, "multi_margin_loss.default", "T T n n T? i", multi_margin_loss, 0) \
+  R(X, MULTILABEL_MARGIN_LOSS_FORWARD, "multilabel_margin_loss_forward.default", "T T i", multilabel_margin_loss, 0) \
   \
   /* Gradients */ \
   R(X, CONVOLUTION_BACKWARD, "convolution_backward.default", "T T T [i]? [i] [i] [i] b [i] i [b]", convolution_gradients, 0) \

@@ -108,3 +108,25 @@ ValueId lower_multi_margin_loss(Builder *b) {
   losses = keep_where(b, both(b, is_wrong, is_positive(b, excess)), losses);
   return reduce_loss(b, build_mean(b, losses, axis_bit(1)), 5);
 }
+
+/* Each row of the target lists classes up to its first negative entry. */
+ValueId lower_multilabel_margin_loss(Builder *b) {
+  ValueId x = class_scores(b);
+  Shape shape = shape_of(b, x);
+  if (shape_is_empty(b, shape) || result_drifts_in_eager(b)) return decline(b);
+  ValueId target = build_reshape(b, argument_tensor(b, 1), shape);
+  ValueId last = size_like(b, target, minus(b, shape.sizes[1], fixed(1)));
+  build_require(b, is_within(b, target, like(b, target, -1), last), "a class is out of range");
+  ValueId is_listed = invert(b, is_negative(b, build_scan(b, target, 1, "minimum")));
+  target = keep_where(b, is_listed, target);
+  ValueId is_target = build_scatter_along(b, like(b, x, 0), 1, target, is_listed, "maximum");
+  result_give_reshaped(b, 1, is_target);
+
+  ValueId wanted = build_unsqueeze(b, build_gather_along(b, x, 1, target), 2);
+  ValueId excess = add(b, complement(b, wanted), build_unsqueeze(b, x, 1));
+  ValueId is_pair =
+      both(b, build_unsqueeze(b, is_listed, 2), build_unsqueeze(b, equals(b, is_target, 0), 1));
+  excess = keep_where(b, both(b, is_pair, is_positive(b, excess)), excess);
+  ValueId total = sum(b, excess, axes_between(1, 3));
+  return reduce_loss(b, divide(b, total, size_like(b, total, shape.sizes[1])), 2);
+}

@@ -90,13 +90,25 @@ static bool has_only_empty_results(Builder *b) {
   return b->node->result_count > 0;
 }
 
+/* Eager checks some indices although they select nothing, and a rule would drop those checks. */
+static bool has_idle_indices(Builder *b) {
+  ValueId (*rule)(Builder *) = rules[b->node->op].build;
+  int position = rule == lower_embedding ? 1 : 2;
+  bool takes_slices = rule == lower_embedding || rule == lower_index_select ||
+                      rule == lower_index_add || rule == lower_index_copy ||
+                      rule == lower_index_fill || rule == lower_index_reduce;
+  return takes_slices && !shape_is_empty(b, shape_of(b, argument_tensor(b, position)));
+}
+
 static bool decompose(Builder *b) {
   const Node *node = b->node;
   uint32_t mark = b->graph->nodes.count;
   b->declined = false;
   node_visit_operands(node, decline_if_opaque, b);
   for (int i = 0; i < node->result_count; i++) decline_if_opaque(node->first_result + i, b);
-  if (!b->declined && !has_only_empty_results(b)) result_give(b, 0, rule_apply(b, node->op));
+  bool is_empty = has_only_empty_results(b);
+  if (is_empty && has_idle_indices(b)) decline(b);
+  if (!b->declined && !is_empty) result_give(b, 0, rule_apply(b, node->op));
   for (int i = 0; i < node->result_count; i++)
     if (result_is_used(b, i))
       result_give(b, i, fit_result(b, i, b->lowered[node->first_result + i]));

@@ -55,14 +55,17 @@ ValueId lower_roll(Builder *b) {
   return result_reshape(b, 0, x);
 }
 
+ValueId rule_triangle(Builder *b, Shape plane, Size offset, bool is_upper) {
+  ValueId diagonal = subtract(b, build_iota(b, plane, 1), build_iota(b, plane, 0));
+  ValueId edge = size_like(b, diagonal, offset);
+  return is_upper ? at_most(b, edge, diagonal) : at_most(b, diagonal, edge);
+}
+
 /* The variant is 1 to keep the upper triangle, or -1 for the lower. */
 ValueId lower_triangle(Builder *b) {
   ValueId x = argument_tensor(b, 0);
   Shape plane = SHAPE(size_of(b, x, -2), size_of(b, x, -1));
-  ValueId diagonal = subtract(b, build_iota(b, plane, 1), build_iota(b, plane, 0));
-  ValueId edge = size_like(b, diagonal, argument_length(b, 1));
-  ValueId kept = b->variant > 0 ? at_most(b, edge, diagonal) : at_most(b, diagonal, edge);
-  return keep_where(b, kept, x);
+  return keep_where(b, rule_triangle(b, plane, argument_length(b, 1), b->variant > 0), x);
 }
 
 /* Padding. PyTorch lists the amounts in pairs, from the last dimension backwards. */

@@ -30,6 +30,8 @@ ValueId rule_log_sigmoid(Builder *b, ValueId x);
 ValueId rule_softmax(Builder *b, ValueId x, int axis);
 ValueId rule_safe_softmax(Builder *b, ValueId x, int axis); /* zeros where all is minus infinity */
 ValueId rule_norm(Builder *b, ValueId x, double order, Axes axes);
+/* The mask of what lies on or beyond a diagonal. */
+ValueId rule_triangle(Builder *b, Shape plane, Size offset, bool is_upper);
 /* `weight` and `bias` may be NO_VALUE. */
 ValueId rule_layer_norm(Builder *b, ValueId x, Axes axes, ValueId weight, ValueId bias,
                         double epsilon);

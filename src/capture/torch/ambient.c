@@ -61,6 +61,10 @@ void ambient_read(Ambient *ambient, bool is_wide) {
   Py_XDECREF(depth);
 }
 
+PyObject *ambient_default_dtype(const Ambient *ambient) {
+  return ambient->values[COUNT_OF(modes) - 1];
+}
+
 /* The first value that differs, or the count. Equal first values imply equal counts. */
 static int first_difference(const Ambient *ambient, Ambient *now) {
   ambient_read(now, ambient->is_wide);

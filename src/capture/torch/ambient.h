@@ -17,7 +17,8 @@ typedef struct Ambient {
 int ambient_initialize(void);
 void ambient_read(Ambient *ambient, bool is_wide);
 bool ambient_holds(const Ambient *ambient);
-PyObject *ambient_describe(const Ambient *ambient); /* a str: what differs; may raise */
+PyObject *ambient_describe(const Ambient *ambient);      /* a str: what differs; may raise */
+PyObject *ambient_default_dtype(const Ambient *ambient); /* borrowed */
 
 bool ambient_grad_enabled(void);
 bool ambient_autocasts(void); /* on the CPU */

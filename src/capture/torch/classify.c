@@ -18,11 +18,10 @@ typedef struct RoleList {
 static const char residual_names[] =
     /* Memory that PyTorch shares with the outside. */
     "numpy from_numpy frombuffer from_file _from_blob *storage* apply_ map_ map2_ *pin_memory "
-    "_lazy_clone as_strided_copy as_strided_scatter _reshape_alias_copy record_stream "
+    "_lazy_clone _reshape_alias_copy record_stream "
     /* The identity, type or metadata of a tensor. */
     "__new__ __delitem__ as_subclass _make_* _dtensor* _fix_weakref *_view_func* _use_count _cdata "
-    "_version _base name volatile set_* resize_* _resize_* as_strided_ t_ transpose_ swapaxes_ "
-    "swapdims_ squeeze_ unsqueeze_ detach_ "
+    "_version _base name volatile set_* resize_* _resize_* as_strided_ detach_ "
     /* Autograd. */
     "backward requires_grad_ retain_grad _grad _grad_fn grad_dtype *_hooks *_dual *_dual_copy "
     "_fw_primal* *_batch_dim *functional_tensor* _functionalize* *_functionalization* _sync "

@@ -96,7 +96,9 @@ static bool add_inputs(Tape *tape, Program *program) {
   for (uint32_t i = 0; i < tape->writes.count; i++) {
     const Write *write = &tape->writes.items[i];
     int32_t input = tape->storages.items[write->storage].input;
-    if (input >= 0) program->inputs.items[input].bumps_version |= write->bumps_version;
+    if (input < 0 || !write->bumps_version) continue;
+    program->inputs.items[input].bumps_version = true;
+    program->restricts_inputs = true;
   }
   return true;
 }

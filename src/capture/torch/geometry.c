@@ -23,6 +23,11 @@ Type geometry_type(const Geometry *geometry, TypeBuffer *buffer) {
   return (Type){geometry->dtype, geometry->rank, buffer->sizes, buffer->strides, false};
 }
 
+Argument geometry_list(const int64_t *numbers, int count, Argument *items) {
+  for (int d = 0; d < count; d++) items[d] = argument_integer(numbers[d]);
+  return argument_list(items, (uint32_t)count);
+}
+
 int64_t geometry_count(const Geometry *geometry) {
   int64_t count = 1;
   for (int d = 0; d < geometry->rank; d++) count *= geometry->sizes[d];

@@ -18,9 +18,12 @@ typedef struct TypeBuffer {
 Geometry geometry_of_type(const Type *type);
 Type geometry_type(const Geometry *geometry, TypeBuffer *buffer);
 
+/* Sizes or strides as a list argument, which borrows `items`. */
+Argument geometry_list(const int64_t *numbers, int count, Argument *items);
+
 int64_t geometry_count(const Geometry *geometry);
-int64_t
-geometry_span(const Geometry *geometry); /* elements from the first to the last, inclusive */
+/* The elements from the first to the last, inclusive. */
+int64_t geometry_span(const Geometry *geometry);
 size_t geometry_span_bytes(const Geometry *geometry);
 
 bool geometry_same_sizes(const Geometry *a, const Geometry *b);

@@ -1,33 +1,12 @@
 /* Adds one operator to the graph after it has run. What it returned and wrote is compared with the
- * records of its operands, so aliasing is what eager did and not what a schema allows.
- *
- * A writing operator with no functional row is a host node, which the host runs on copies of the
- * tensors that it writes. Its results are the other tensors that it returns, then those copies. */
-#include "capture/torch/recording.h"
+ * records of its operands, so aliasing is what eager did and not what a schema allows. */
+#include "capture/torch/operation.h"
 
 #include <string.h>
 
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
-#include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
-
-typedef struct Operation {
-  Tape *tape;
-  Workspace *work;
-  const Invocation *invocation;
-  const Overload *overload;
-  bool bumps_version;
-  bool returns_data; /* the result holds something other than tensors */
-} Operation;
-
-static bool refuse(const Operation *operation, const char *reason) {
-  return tape_spoil(operation->tape, TAPE_RESIDUAL, reason);
-}
-
-static bool is_named(const Operation *operation, const char *names) {
-  return operation->overload->is_aten && is_listed(names, operation->overload->base_name);
-}
 
 /* The argument for the parameter of this name, or NULL. */
 static PyObject *argument_named(const Operation *operation, const char *name) {
@@ -47,7 +26,8 @@ static bool collect_operands(Operation *operation, const Parameter *parameter, P
   }
   if (!bridge_is_tensor(value)) return true;
   Operand operand = {tape_identify(operation->tape, value), parameter};
-  if (operand.id == TAPE_NONE) return refuse(operation, "it uses a tensor of unknown origin");
+  if (operand.id == TAPE_NONE)
+    return operation_refuse(operation, "it uses a tensor of unknown origin");
   tape_tensor(operation->tape, operand.id)->was_seen = true;
   return ARRAY_PUSH(&operation->work->operands, operand) || tape_out_of_memory(operation->tape);
 }
@@ -60,7 +40,7 @@ static bool is_written(const Operation *operation, TapeId id) {
   return false;
 }
 
-static Result *add_result(Operation *operation, PyObject *tensor, TapeId parent) {
+Result *operation_add_result(Operation *operation, PyObject *tensor, TapeId parent) {
   Workspace *work = operation->work;
   if (!ARRAY_RESERVE(&work->results, work->results.count + 1)) {
     tape_out_of_memory(operation->tape);
@@ -74,7 +54,7 @@ static Result *add_result(Operation *operation, PyObject *tensor, TapeId parent)
 /* Where several inputs share a storage, result i is most likely a view of operand i. */
 static TapeId find_parent(const Operation *operation, const Sighting *sighting, uint32_t index) {
   uint32_t count = operation->work->operands.count;
-  for (uint32_t i = 0; sighting->memory && i < count; i++) {
+  for (uint32_t i = 0; i < count; i++) {
     TapeId id = operation->work->operands.items[(index + i) % count].id;
     if (tape_storage(operation->tape, id)->memory == sighting->memory) return id;
   }
@@ -95,11 +75,11 @@ static bool collect_results(Operation *operation, PyObject *value) {
   TapeId known = tape_identify(operation->tape, value);
   if (known != TAPE_NONE && is_written(operation, known)) return true;
   uint32_t index = operation->work->results.count;
-  Result *result = add_result(operation, value, known);
+  Result *result = operation_add_result(operation, value, known);
   if (!result) return false;
   if (known == TAPE_NONE) result->parent = find_parent(operation, &result->sighting, index);
   if (result->parent != TAPE_NONE && !operation->overload->is_aten) {
-    return refuse(operation, "a custom operator returns an alias of its argument");
+    return operation_refuse(operation, "a custom operator returns an alias of its argument");
   }
   return true;
 }
@@ -114,18 +94,20 @@ static bool convert_item(Operation *operation, const Parameter *parameter, PyObj
     return argument->value != NO_VALUE;
   }
   if (value == Py_True && strcmp(parameter->name, "pin_memory") == 0) {
-    return refuse(operation, "it pins memory");
+    return operation_refuse(operation, "it pins memory");
   }
   return argument_from_constant(value, parameter->kind, argument) ||
-         refuse(operation, "it has an argument that a graph cannot hold, such as a generator, a "
-                           "complex number or another device");
+         operation_refuse(operation,
+                          "it has an argument that a graph cannot hold, such as a generator, a "
+                          "complex number or another device");
 }
 
 /* `work->items` has room for the items of a list. */
-static bool convert_argument(Operation *operation, int position, Argument *argument) {
-  const Parameter *parameter = &operation->overload->parameters[position];
-  PyObject *value = operation->invocation->values[position];
-  TapeId number = operation->invocation->numbers[position];
+static bool convert_argument(Operation *operation, const Invocation *invocation, int position,
+                             Argument *argument) {
+  const Parameter *parameter = &invocation->overload->parameters[position];
+  PyObject *value = invocation->values[position];
+  TapeId number = invocation->numbers[position];
   if (number != TAPE_NONE) {
     *argument = argument_value(storage_read(operation->tape, number));
     return true;
@@ -145,36 +127,50 @@ static bool convert_argument(Operation *operation, int position, Argument *argum
   return true;
 }
 
-static bool convert_arguments(Operation *operation, int count, Argument *arguments) {
+static bool convert_arguments(Operation *operation, const Invocation *invocation,
+                              Argument *arguments) {
+  int count = invocation->overload->parameter_count;
   size_t item_count = 1;
   for (int i = 0; i < count; i++) {
-    PyObject *value = operation->invocation->values[i];
+    PyObject *value = invocation->values[i];
     item_count += is_sequence(value) ? (size_t)PySequence_Fast_GET_SIZE(value)
-                                     : (size_t)operation->overload->parameters[i].length;
+                                     : (size_t)invocation->overload->parameters[i].length;
   }
   operation->work->items.count = 0;
   if (!ARRAY_RESERVE(&operation->work->items, item_count)) {
     return tape_out_of_memory(operation->tape);
   }
   for (int i = 0; i < count; i++) {
-    if (!convert_argument(operation, i, &arguments[i])) return false;
+    if (!convert_argument(operation, invocation, i, &arguments[i])) return false;
   }
   return true;
 }
 
-/* Adds the operation as `as`, which has the same leading parameters, with one value for each of
- * `work->results`. Sets `first` to the first of them. */
-static bool add_node(Operation *operation, const Overload *as, ValueId *first) {
+/* Lowering takes a Python float for a float32 where it promotes integers, as in `counts < 0.1`. */
+static bool depends_on_default_dtype(const Operation *operation, const Invocation *invocation) {
+  if (ambient_default_dtype(&operation->tape->ambient) == library.dtypes[DTYPE_FLOAT32] ||
+      !is_listed("eq ne lt le gt ge isin searchsorted bucketize",
+                 invocation->overload->base_name) ||
+      operation->work->operands.count == 0) {
+    return false;
+  }
+  const Tracked *tensor = tape_tensor(operation->tape, operation->work->operands.items[0].id);
+  return !dtype_is_floating(tensor->geometry.dtype) &&
+         (PyFloat_Check(invocation->values[0]) || PyFloat_Check(invocation->values[1]));
+}
+
+bool operation_add_node(Operation *operation, const Invocation *invocation, ValueId *first) {
+  const Overload *as = invocation->overload;
   Workspace *work = operation->work;
   Graph *graph = operation->tape->graph;
   Argument arguments[MAX_PARAMETERS];
-  if (!convert_arguments(operation, as->parameter_count, arguments)) return false;
+  if (!convert_arguments(operation, invocation, arguments)) return false;
   if (!ARRAY_RESERVE(&work->types, work->results.count)) return tape_out_of_memory(operation->tape);
   for (uint32_t i = 0; i < work->results.count; i++) {
     Result *result = &work->results.items[i];
     work->types.items[i] = geometry_type(&result->sighting.geometry, &result->buffer);
   }
-  Op op = as->writes ? OP_HOST : as->op;
+  Op op = as->writes || depends_on_default_dtype(operation, invocation) ? OP_HOST : as->op;
   NodeId node = graph_add_node(graph, op, op == OP_HOST ? as->name : NULL, arguments,
                                as->parameter_count, work->types.items, (int)work->results.count);
   if (node == NO_NODE) return tape_out_of_memory(operation->tape);
@@ -190,6 +186,22 @@ ValueId operation_add(Tape *tape, const char *name, const Argument *arguments, i
   return node == NO_NODE ? NO_VALUE : tape->graph->nodes.items[node].first_result;
 }
 
+ValueId operation_add_copy(Tape *tape, ValueId value, const Geometry *geometry) {
+  TypeBuffer buffer;
+  Type type = geometry_type(geometry, &buffer);
+  Argument sizes[MAX_RANK];
+  Argument strides[MAX_RANK];
+  Argument layout[] = {geometry_list(geometry->sizes, geometry->rank, sizes),
+                       geometry_list(geometry->strides, geometry->rank, strides),
+                       {.kind = ARGUMENT_DTYPE, .dtype = geometry->dtype},
+                       argument_none(),
+                       argument_none(),
+                       argument_none()};
+  ValueId blank = graph_add(tape->graph, OP_ATEN_EMPTY_STRIDED, layout, COUNT_OF(layout), type);
+  Argument arguments[] = {argument_value(blank), argument_value(value), argument_boolean(false)};
+  return graph_add(tape->graph, OP_ATEN_COPY, arguments, COUNT_OF(arguments), type);
+}
+
 static bool is_new_object(const Operation *operation, const Result *result) {
   return result->parent == TAPE_NONE ||
          tape_tensor(operation->tape, result->parent)->object != result->sighting.object;
@@ -198,19 +210,18 @@ static bool is_new_object(const Operation *operation, const Result *result) {
 static bool track_fresh(Operation *operation, uint32_t index, ValueId value) {
   const Result *results = operation->work->results.items;
   const Sighting *sighting = &results[index].sighting;
-  for (uint32_t i = 0; sighting->memory && i < index; i++) {
+  for (uint32_t i = 0; i < index; i++) {
     if (results[i].sighting.memory == sighting->memory) {
-      return refuse(operation, "its results share memory");
+      return operation_refuse(operation, "its results share memory");
     }
   }
   if (geometry_may_repeat(&sighting->geometry)) {
-    return refuse(operation, "the elements of its result overlap");
+    return operation_refuse(operation, "the elements of its result overlap");
   }
   return storage_add_root(operation->tape, sighting, value) != TAPE_NONE;
 }
 
-/* Tracks the first `count` results. `first` is NO_VALUE if no node was added. */
-static bool track_results(Operation *operation, uint32_t count, ValueId first) {
+bool operation_track_results(Operation *operation, uint32_t count, ValueId first) {
   for (uint32_t i = 0; i < count; i++) {
     const Result *result = &operation->work->results.items[i];
     ValueId value = first == NO_VALUE ? NO_VALUE : first + (ValueId)i;
@@ -220,7 +231,7 @@ static bool track_results(Operation *operation, uint32_t count, ValueId first) {
       TapeId id = storage_add_view(operation->tape, &result->sighting, result->parent, value);
       if (id == TAPE_NONE) return false;
       Tracked *view = tape_tensor(operation->tape, id);
-      if (view->linkage == LINKAGE_VIEW && is_named(operation, "detach")) {
+      if (view->linkage == LINKAGE_VIEW && operation_is_named(operation, "detach")) {
         view->linkage = LINKAGE_DETACHED;
       }
     }
@@ -230,18 +241,70 @@ static bool track_results(Operation *operation, uint32_t count, ValueId first) {
 
 /* Operators that write nothing. */
 
-/* Arbitrary strides can reach memory that the root does not cover, which no value holds. */
-static bool track_window(Operation *operation, const Sighting *sighting, TapeId parent) {
-  Storage *storage = tape_storage(operation->tape, parent);
-  const Tracked *root = tape_root(operation->tape, parent);
-  bool is_inside = sighting->memory == storage->memory && geometry_is_dense(&root->geometry) &&
-                   sighting->data >= root->data &&
-                   sighting->data + geometry_span_bytes(&sighting->geometry) <=
-                       root->data + geometry_span_bytes(&root->geometry);
-  if (!is_inside) return refuse(operation, "its strides reach outside the tensor");
+/* Arbitrary strides can reach memory that a tensor does not cover, which no value holds. */
+static bool admit_window(Operation *operation, const Sighting *window, TapeId owner) {
+  Storage *storage = tape_storage(operation->tape, owner);
+  const Tracked *whole = tape_tensor(operation->tape, owner);
+  bool is_inside = geometry_is_dense(&whole->geometry) && window->data >= whole->data &&
+                   window->data + geometry_span_bytes(&window->geometry) <=
+                       whole->data + geometry_span_bytes(&whole->geometry);
   PyObject *offset = argument_named(operation, "storage_offset");
   storage->pins_offset |= offset && offset != Py_None;
-  return storage_add_view(operation->tape, sighting, parent, NO_VALUE) != TAPE_NONE;
+  return (window->memory == storage->memory &&
+          (is_inside || geometry_count(&window->geometry) == 0)) ||
+         operation_refuse(operation, "its strides reach outside the tensor");
+}
+
+TapeId operation_track_window(Operation *operation, const Sighting *sighting, TapeId parent) {
+  if (!admit_window(operation, sighting, tape_storage(operation->tape, parent)->root)) {
+    return TAPE_NONE;
+  }
+  return storage_add_view(operation->tape, sighting, parent, NO_VALUE);
+}
+
+/* Sights the window that `as_strided_copy` has read, or `as_strided_scatter` has written. */
+static bool sight_window(Operation *operation, Sighting *window) {
+  Tape *tape = operation->tape;
+  PyObject *arguments[] = {operation->invocation->values[0], argument_named(operation, "size"),
+                           argument_named(operation, "stride"),
+                           argument_named(operation, "storage_offset")};
+  PyObject *view = PyObject_Vectorcall(library.as_strided, arguments, COUNT_OF(arguments), NULL);
+  bool is_sighted = view ? storage_sight(tape, view, window)
+                         : operation_refuse(operation, "its strides reach outside the tensor");
+  Py_XDECREF(view);
+  window->object = NULL;
+  return is_sighted;
+}
+
+static bool record_window_copy(Operation *operation) {
+  Sighting window;
+  if (!sight_window(operation, &window)) return false;
+  TapeId id = operation_track_window(operation, &window, operation->work->operands.items[0].id);
+  ValueId value = id == TAPE_NONE ? NO_VALUE : storage_read(operation->tape, id);
+  if (value == NO_VALUE) return false;
+  const Geometry *copy = &operation->work->results.items[0].sighting.geometry;
+  return operation_track_results(operation, 1, operation_add_copy(operation->tape, value, copy));
+}
+
+/* In a graph the offset counts from the operand's first element; in PyTorch, from its storage's. */
+static bool record_window_scatter(Operation *operation) {
+  TapeId id = operation->work->operands.items[0].id;
+  Sighting window;
+  if (!sight_window(operation, &window) || !admit_window(operation, &window, id)) return false;
+  if (geometry_may_repeat(&window.geometry)) {
+    return operation_refuse(operation, "a tensor whose elements overlap is written");
+  }
+  int64_t bytes = window.data - tape_tensor(operation->tape, id)->data;
+  bool is_empty = geometry_count(&window.geometry) == 0;
+  PyObject *offset =
+      PyLong_FromLongLong(is_empty ? 0 : bytes / (int64_t)dtype_bytes(window.geometry.dtype));
+  if (!offset) return tape_out_of_memory(operation->tape);
+  Invocation relative = *operation->invocation;
+  relative.values[operation->overload->parameter_count - 1] = offset;
+  ValueId value;
+  bool is_added = operation_add_node(operation, &relative, &value);
+  Py_DECREF(offset);
+  return is_added && operation_track_results(operation, 1, value);
 }
 
 /* A view without a row needs no node until it is read, unless it reinterprets its bytes. */
@@ -261,14 +324,18 @@ static bool record_pure(Operation *operation) {
   uint32_t count = operation->work->results.count;
   const Result *results = operation->work->results.items;
   if (count == 0 && !operation->overload->is_aten) {
-    return refuse(operation, "a custom operator with no result is called for its effect");
+    return operation_refuse(operation, "a custom operator with no result is called for its effect");
   }
-  if (is_named(operation, "as_strided _reshape_alias") && results[0].sighting.memory) {
-    return track_window(operation, &results[0].sighting, operation->work->operands.items[0].id);
+  if (operation_is_named(operation, "as_strided _reshape_alias")) {
+    TapeId parent = operation->work->operands.items[0].id;
+    return operation_track_window(operation, &results[0].sighting, parent) != TAPE_NONE;
   }
+  if (operation_is_named(operation, "as_strided_copy")) return record_window_copy(operation);
+  if (operation_is_named(operation, "as_strided_scatter")) return record_window_scatter(operation);
   ValueId first = NO_VALUE;
-  if (needs_node(operation) && !add_node(operation, operation->overload, &first)) return false;
-  return track_results(operation, count, first);
+  if (needs_node(operation) && !operation_add_node(operation, operation->invocation, &first))
+    return false;
+  return operation_track_results(operation, count, first);
 }
 
 /* PyTorch has just filled this tensor from Python's numbers. */
@@ -281,151 +348,9 @@ static bool record_constant(Operation *operation, PyObject *tensor) {
     is_row_major &= geometry->strides[d - 1] >= geometry->strides[d];
   }
   if (!is_row_major || geometry_span_bytes(geometry) > INT32_MAX)
-    return refuse(operation, "it wraps foreign memory");
+    return operation_refuse(operation, "it wraps foreign memory");
   ValueId value = storage_add_constant(operation->tape, geometry, sighting.data);
   return storage_add_root(operation->tape, &sighting, value) != TAPE_NONE;
-}
-
-/* Operators that write. */
-
-/* Eager reads and writes in an order of its own when operands overlap in part. */
-static bool admit_overlap(Operation *operation, const Operand *written) {
-  const Tracked *target = tape_tensor(operation->tape, written->id);
-  for (uint32_t i = 0; i < operation->work->operands.count; i++) {
-    const Operand *operand = &operation->work->operands.items[i];
-    const Tracked *other = tape_tensor(operation->tape, operand->id);
-    if (operand == written || other->storage != target->storage) continue;
-    bool is_same =
-        other->data == target->data && geometry_equal(&other->geometry, &target->geometry);
-    bool is_elementwise = operation->overload->is_pointwise || is_named(operation, "copy_");
-    if (is_same && is_elementwise && !operand->parameter->is_written) continue;
-    if (geometry_may_share(&target->geometry, target->data, &other->geometry, other->data)) {
-      return refuse(operation, "it writes memory that another of its arguments covers");
-    }
-  }
-  return true;
-}
-
-static bool has_moved(const Operation *operation, const Result *written) {
-  const Tracked *before = tape_tensor(operation->tape, written->parent);
-  return before->data != written->sighting.data ||
-         !geometry_equal(&before->geometry, &written->sighting.geometry);
-}
-
-/* Appends each written tensor to the results. Only a composite's own empty tensor may be resized.
- */
-static bool collect_written(Operation *operation) {
-  for (uint32_t i = 0; i < operation->work->operands.count; i++) {
-    const Operand *operand = &operation->work->operands.items[i];
-    if (!operand->parameter->is_written) continue;
-    const Tracked *before = tape_tensor(operation->tape, operand->id);
-    const Result *written = add_result(operation, before->object, operand->id);
-    if (!written || !admit_overlap(operation, operand)) return false;
-    if (has_moved(operation, written) &&
-        (before->is_operand || geometry_count(&before->geometry))) {
-      return refuse(operation, "it resizes a tensor");
-    }
-  }
-  return true;
-}
-
-static bool commit(Operation *operation, const Result *written, ValueId value) {
-  Tape *tape = operation->tape;
-  tape->has_written = true;
-  if (has_moved(operation, written)) {
-    return storage_add_root(tape, &written->sighting, value) != TAPE_NONE;
-  }
-  if (geometry_count(&written->sighting.geometry) == 0) return true;
-  return storage_write(tape, written->parent, value, operation->bumps_version);
-}
-
-/* Whether an operand of another dtype leaves the result with the dtype of `target`. */
-static bool yields_to(const Operand *operand, const Geometry *given, const Geometry *target) {
-  DTypeCategory category = dtype_category(given->dtype);
-  return category < dtype_category(target->dtype) ||
-         (category == dtype_category(target->dtype) && given->rank == 0 && target->rank > 0) ||
-         is_listed("index indices", operand->parameter->name);
-}
-
-/* The dtype that the functional form gives, where that is plain without running it. */
-static bool find_functional_dtype(const Operation *operation, const Geometry *target,
-                                  DType *dtype) {
-  const Overload *overload = operation->overload;
-  bool is_in_place = overload->parameters[0].is_written;
-  bool is_floating = dtype_category(target->dtype) == DTYPE_FLOATING;
-  *dtype = target->dtype;
-  if (is_named(operation, "copy_ fill_")) return true;
-  if (is_listed("eq ne lt le gt ge logical_*", overload->functional->base_name)) {
-    return target->dtype == DTYPE_BOOL;
-  }
-  if (!is_floating && (is_in_place ? is_named(operation, "cum*") : !overload->is_pointwise)) {
-    return false;
-  }
-  PyObject *asked = argument_named(operation, "dtype");
-  if (asked && asked != Py_None && asked != library.dtypes[target->dtype]) return false;
-  bool is_anchored = is_in_place;
-  for (uint32_t i = 0; i < operation->work->operands.count; i++) {
-    const Operand *operand = &operation->work->operands.items[i];
-    const Geometry *given = &tape_tensor(operation->tape, operand->id)->geometry;
-    if (operand->parameter->is_written) continue;
-    if (given->dtype == target->dtype) {
-      is_anchored |= given->rank > 0 || target->rank == 0;
-    } else if (!yields_to(operand, given, target)) {
-      if (!is_in_place || !is_floating || dtype_category(given->dtype) != DTYPE_FLOATING)
-        return false;
-      bool is_double = *dtype == DTYPE_FLOAT64 || given->dtype == DTYPE_FLOAT64;
-      *dtype = is_double ? DTYPE_FLOAT64 : DTYPE_FLOAT32;
-    }
-  }
-  return is_anchored;
-}
-
-static bool record_functionally(Operation *operation, DType dtype) {
-  Result *written = &operation->work->results.items[0];
-  Geometry *geometry = &written->sighting.geometry;
-  DType stored = geometry->dtype;
-  ValueId value;
-  geometry->dtype = dtype;
-  if (!add_node(operation, operation->overload->functional, &value)) return false;
-  geometry->dtype = stored;
-  if (dtype != stored) {
-    Argument arguments[] = {argument_value(storage_read(operation->tape, written->parent)),
-                            argument_value(value), argument_boolean(false)};
-    value = graph_add(operation->tape->graph, OP_ATEN_COPY, arguments, COUNT_OF(arguments),
-                      geometry_type(geometry, &written->buffer));
-  }
-  return commit(operation, written, value);
-}
-
-static bool record_write(Operation *operation) {
-  Workspace *work = operation->work;
-  uint32_t returned_count = work->results.count;
-  if (!collect_written(operation)) return false;
-  DType dtype;
-  if (operation->overload->functional && returned_count == 0 && work->results.count == 1 &&
-      find_functional_dtype(operation, &work->results.items[0].sighting.geometry, &dtype)) {
-    return record_functionally(operation, dtype);
-  }
-  ValueId first;
-  if (!add_node(operation, operation->overload, &first)) return false;
-  for (uint32_t i = returned_count; i < work->results.count; i++) {
-    if (!commit(operation, &work->results.items[i], first + (ValueId)i)) return false;
-  }
-  return track_results(operation, returned_count, first);
-}
-
-/* A composite may reshape a tensor of its own in place, which makes it another tensor to us. */
-static bool record_view_change(Operation *operation) {
-  TapeId id = operation->work->operands.items[0].id;
-  const Tracked *before = tape_tensor(operation->tape, id);
-  Result after = {.parent = id};
-  if (!storage_sight(operation->tape, before->object, &after.sighting)) return false;
-  if (is_named(operation, "resize*") && !has_moved(operation, &after)) return true;
-  if (before->is_operand || is_named(operation, "set_")) {
-    return refuse(operation, "it changes the sizes, strides or storage of a tensor in place");
-  }
-  if (geometry_count(&before->geometry) == 0) return record_write(operation);
-  return track_window(operation, &after.sighting, id);
 }
 
 /* Dependence on data. */
@@ -440,8 +365,9 @@ static bool has_mask(const Operation *operation) {
 }
 
 static bool is_sized_by_data(const Operation *operation) {
-  if (is_named(operation, "index")) return has_mask(operation);
-  if (!operation->overload->has_dynamic_shape) return is_named(operation, "_pack_padded_sequence");
+  if (operation_is_named(operation, "index")) return has_mask(operation);
+  if (!operation->overload->has_dynamic_shape)
+    return operation_is_named(operation, "_pack_padded_sequence");
   PyObject *size = argument_named(operation, "output_size");
   if (!size) size = argument_named(operation, "num_classes");
   return !size || size == Py_None || PyLong_AsLong(size) < 0;
@@ -449,8 +375,9 @@ static bool is_sized_by_data(const Operation *operation) {
 
 /* Whether what the operator returned is the same on every run. */
 static bool returns_constant(const Operation *operation) {
-  if (is_named(operation, "is_same_size _fused_sdp_choice _has_compatible_*")) return true;
-  if (!is_named(operation, "_local_scalar_dense")) return false;
+  if (operation_is_named(operation, "is_same_size _fused_sdp_choice _has_compatible_*"))
+    return true;
+  if (!operation_is_named(operation, "_local_scalar_dense")) return false;
   const Storage *storage = tape_storage(operation->tape, operation->work->operands.items[0].id);
   return graph_producer(operation->tape->graph, storage->contents)->op == OP_CONSTANT;
 }
@@ -460,21 +387,26 @@ static bool declare_hidden_writes(Operation *operation) {
   if (!invocation_is_training(operation->invocation) || operation->overload->writes) return true;
   PyObject *statistics = argument_named(operation, "running_mean");
   if (!statistics || statistics == Py_None) return true;
-  bool has_twin = is_named(operation, "native_batch_norm");
+  bool has_twin = operation_is_named(operation, "native_batch_norm");
   operation->overload = has_twin ? overload_named("aten._native_batch_norm_legit.default") : NULL;
   operation->bumps_version = false;
   return operation->overload ||
-         refuse(operation, "it writes tensors that its schema does not name");
+         operation_refuse(operation, "it writes tensors that its schema does not name");
 }
 
 static bool record(Operation *operation, PyObject *result) {
   PyObject *const *values = operation->invocation->values;
-  if (operation->overload->is_residual) return refuse(operation, "it has an effect of its own");
-  if (is_named(operation, "lift_fresh") && tape_identify(operation->tape, result) == TAPE_NONE) {
+  if (operation->overload->is_residual)
+    return operation_refuse(operation, "it has an effect of its own");
+  if (operation_is_named(operation, "lift_fresh") &&
+      tape_identify(operation->tape, result) == TAPE_NONE) {
     return record_constant(operation, result);
   }
   if (!declare_hidden_writes(operation)) return false;
   const Overload *overload = operation->overload;
+  if (overload->writes && operation_is_named(operation, "as_strided_copy as_strided_scatter")) {
+    return operation_refuse(operation, "it counts from the start of a storage");
+  }
   for (int i = 0; i < overload->parameter_count; i++) {
     const Parameter *parameter = &overload->parameters[i];
     if (parameter->kind != PARAMETER_TENSOR) continue;
@@ -488,8 +420,8 @@ static bool record(Operation *operation, PyObject *result) {
     return returns_constant(operation) ||
            tape_spoil(operation->tape, TAPE_SIZED, "it reads the data of a tensor");
   }
-  if (overload->changes_view) return record_view_change(operation);
-  return overload->writes ? record_write(operation) : record_pure(operation);
+  if (overload->changes_view) return mutation_record_view_change(operation);
+  return overload->writes ? mutation_record_write(operation) : record_pure(operation);
 }
 
 void operation_record(Tape *tape, const Invocation *invocation, PyObject *result) {

@@ -106,6 +106,7 @@ static int read_parameters(Overload *overload, PyObject *arguments) {
     if (read_parameter(parameter, PyList_GET_ITEM(arguments, i)) < 0) return -1;
     overload->positional_count += !parameter->is_keyword_only;
     overload->writes |= parameter->is_written;
+    overload->out_count += parameter->is_written && parameter->is_keyword_only;
     if (parameter->kind == PARAMETER_BOOLEAN &&
         is_listed("train training use_input_stats", parameter->name)) {
       overload->training = i;
@@ -154,16 +155,15 @@ void overload_visit_rows(const char *base_name, bool (*visit)(const char *name, 
   }
 }
 
-static bool is_out(const Parameter *parameter) {
-  return parameter->is_written && parameter->is_keyword_only;
-}
-
 static bool take_if_functional(const char *name, void *context) {
   Overload *writer = context;
   const Overload *row = overload_named(name);
   if (!row) return true;
-  int count = writer->parameter_count - is_out(&writer->parameters[writer->parameter_count - 1]);
-  if (row->parameter_count != count) return false;
+  enum { OPTION_COUNT = 4 }; /* dtype, layout, device and pin_memory */
+  int count = writer->parameter_count - writer->out_count;
+  bool is_factory = writer->out_count == 1 && row->parameter_count == count + OPTION_COUNT &&
+                    row->parameters[count].kind == PARAMETER_DTYPE;
+  if (row->parameter_count != count && !is_factory) return false;
   for (int i = 0; i < count; i++) {
     const Parameter *mine = &writer->parameters[i];
     const Parameter *theirs = &row->parameters[i];
@@ -171,6 +171,7 @@ static bool take_if_functional(const char *name, void *context) {
     if (mine->keyword != theirs->keyword) return false;
   }
   writer->functional = row;
+  writer->is_pointwise |= row->is_pointwise; /* some in-place forms lack the tag */
   return true;
 }
 
@@ -179,14 +180,23 @@ static int find_functional(Overload *overload) {
   int written_count = 0;
   for (int i = 0; i < overload->parameter_count; i++) {
     const Parameter *parameter = &overload->parameters[i];
-    if (parameter->is_written) written_count += parameter->is_list ? 2 : 1;
+    if (parameter->is_written && parameter->is_list) return 0;
+    written_count += parameter->is_written;
   }
-  if (written_count != 1 || overload->is_seeded || overload->changes_view) return 0;
+  if (!overload->is_aten || overload->is_seeded || is_listed("as_strided*", overload->base_name)) {
+    return 0;
+  }
+  /* This one returns its own results, and then what it would write. */
+  if (strcmp(overload->name, "aten._native_batch_norm_legit.default") == 0) {
+    overload->functional = overload_named("aten._native_batch_norm_legit_functional.default");
+    return overload->functional ? 0 : -1;
+  }
+  if (written_count != (overload->out_count > 0 ? overload->out_count : 1)) return 0;
   char name[96];
   int length = (int)strlen(overload->base_name);
   if (is_listed("__i*", overload->base_name)) {
     PyOS_snprintf(name, sizeof name, "__%s", overload->base_name + strlen("__i"));
-  } else if (is_out(&overload->parameters[overload->parameter_count - 1])) {
+  } else if (overload->out_count > 0) {
     PyOS_snprintf(name, sizeof name, "%s", overload->base_name);
   } else if (overload->parameters[0].is_written && overload->base_name[length - 1] == '_') {
     PyOS_snprintf(name, sizeof name, "%.*s", length - 1, overload->base_name);

@@ -8,7 +8,7 @@
 
 #include "ir/operators.h"
 
-enum { MAX_PARAMETERS = 32, NO_PARAMETER = -1 };
+enum { MAX_PARAMETERS = 32, MAX_OUTS = 4, NO_PARAMETER = -1 };
 
 typedef enum ParameterKind {
   PARAMETER_TENSOR,
@@ -48,11 +48,12 @@ typedef struct Overload {
   PyObject *function;    /* the C function inside it */
   Op op;                 /* its row, or OP_HOST */
   /* For an in-place or `out=` form, the row that computes what it writes, or NULL. It has the same
-   * parameters, less those of `out`. */
+   * parameters less those of `out`, and for a factory also the options of its result. */
   const struct Overload *functional;
   Parameter *parameters;
   int parameter_count;
   int positional_count;
+  int out_count;           /* the last parameters, which it only writes */
   PyObject *keyword_names; /* of the other parameters; NULL if there are none */
   int training;            /* the parameter that turns on dropout or running statistics */
   bool is_aten;

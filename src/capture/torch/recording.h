@@ -40,7 +40,7 @@ typedef struct Tracked {
 typedef struct Storage {
   TapeId root;
   ValueId contents;
-  const char *memory;     /* the start of PyTorch's storage; NULL if that is empty */
+  const char *memory;     /* the start of PyTorch's storage, which tells it from all others */
   int32_t input;          /* its position among the inputs, or -1 */
   bool is_written;        /* at any time */
   bool pins_offset;       /* an `as_strided` counted from the start of the input's storage */
@@ -52,6 +52,12 @@ typedef struct Write {
   ValueId replaced, replacement;
   bool bumps_version;
 } Write;
+
+/* A tensor has changed its geometry in place. It keeps its id, and `former` has its old record. */
+typedef struct Replacement {
+  TapeId id, former;
+  uint32_t mark; /* just after the change */
+} Replacement;
 
 /* A real tensor as it is now. */
 typedef struct Sighting {
@@ -87,6 +93,7 @@ struct Tape {
   ARRAY(Tracked) tensors; /* by TapeId; numbers too */
   ARRAY(Storage) storages;
   ARRAY(Write) writes;
+  ARRAY(Replacement) replacements;
   ARRAY(TapeId) inputs;
   ARRAY(int32_t) written_inputs; /* storages */
   PyObject *input_objects;       /* a list */
@@ -143,6 +150,10 @@ ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *d
 ValueId storage_read(Tape *tape, TapeId id);
 /* `value` has the tensor's geometry and is newer than any other write. */
 bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version);
+/* Notes a write that changes no element, only the version. */
+bool storage_touch(Tape *tape, TapeId id);
+/* Gives a tensor the record that was just added for it, with its new geometry. */
+bool storage_replace(Tape *tape, TapeId id, TapeId successor);
 bool storage_overlaps_written_input(const Tape *tape, const Sighting *sighting);
 /* Forgets all from the mark on. */
 void storage_rewind(Tape *tape, uint32_t mark);

@@ -20,7 +20,7 @@ bool storage_sight(Tape *tape, PyObject *tensor, Sighting *sighting) {
   sighting->object = tensor;
   sighting->storage_offset = tensor_storage_offset(tensor);
   int64_t skipped = sighting->storage_offset * (int64_t)dtype_bytes(sighting->geometry.dtype);
-  sighting->memory = sighting->data ? sighting->data - skipped : NULL;
+  sighting->memory = sighting->data - skipped;
   return true;
 }
 
@@ -97,15 +97,11 @@ static ValueId add_window(Tape *tape, TapeId id, ValueId part) {
   const Geometry *window = &tensor->geometry;
   Argument sizes[MAX_RANK];
   Argument strides[MAX_RANK];
-  for (int d = 0; d < window->rank; d++) {
-    sizes[d] = argument_integer(window->sizes[d]);
-    strides[d] = argument_integer(window->strides[d]);
-  }
   Argument arguments[5] = {argument_value(tape_storage(tape, id)->contents)};
   int count = 1;
   if (part != NO_VALUE) arguments[count++] = argument_value(part);
-  arguments[count++] = argument_list(sizes, (uint32_t)window->rank);
-  arguments[count++] = argument_list(strides, (uint32_t)window->rank);
+  arguments[count++] = geometry_list(window->sizes, window->rank, sizes);
+  arguments[count++] = geometry_list(window->strides, window->rank, strides);
   arguments[count++] =
       argument_integer((tensor->data - root->data) / (int64_t)dtype_bytes(window->dtype));
   TypeBuffer buffer;
@@ -170,11 +166,24 @@ static bool admit_first_write(Tape *tape, TapeId id) {
   return ARRAY_PUSH(&tape->written_inputs, root->storage) || tape_out_of_memory(tape);
 }
 
+bool storage_touch(Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  const Storage *storage = tape_storage(tape, id);
+  if (storage->input < 0 || tensor->linkage == LINKAGE_UNVERSIONED) return true;
+  /* A node of its own puts the write after every mark that has been taken. */
+  Geometry nothing = {.dtype = DTYPE_BOOL, .rank = 1, .strides = {1}};
+  Write write = {tensor->storage, storage->contents, storage_add_constant(tape, &nothing, ""),
+                 true};
+  return (write.replacement != NO_VALUE && ARRAY_PUSH(&tape->writes, write)) ||
+         tape_out_of_memory(tape);
+}
+
 bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   Tracked *tensor = tape_tensor(tape, id);
   Storage *storage = tape_storage(tape, id);
   const Tracked *root = tape_root(tape, id);
   if (value == NO_VALUE) return tape_out_of_memory(tape);
+  if (geometry_count(&tensor->geometry) == 0) return !bumps_version || storage_touch(tape, id);
   if (tensor->geometry.dtype != root->geometry.dtype) {
     return tape_spoil(tape, TAPE_RESIDUAL, "a view of another dtype is written");
   }
@@ -198,7 +207,40 @@ bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   return true;
 }
 
+static void swap_records(Tape *tape, TapeId first, TapeId second) {
+  Storage *storages[] = {tape_storage(tape, first), tape_storage(tape, second)};
+  bool is_root[] = {storages[0]->root == first, storages[1]->root == second};
+  if (is_root[0]) storages[0]->root = second;
+  if (is_root[1]) storages[1]->root = first;
+  Tracked record = *tape_tensor(tape, first);
+  *tape_tensor(tape, first) = *tape_tensor(tape, second);
+  *tape_tensor(tape, second) = record;
+}
+
+bool storage_replace(Tape *tape, TapeId id, TapeId successor) {
+  /* Reading a view that has no node yet adds one, which puts this after every mark. */
+  if (successor == TAPE_NONE || storage_read(tape, successor) == NO_VALUE) return false;
+  if (!ARRAY_PUSH(&tape->replacements, (Replacement){id, successor, tape_mark(tape)})) {
+    return tape_out_of_memory(tape);
+  }
+  swap_records(tape, id, successor);
+  Tracked *now = tape_tensor(tape, id);
+  const Tracked *before = tape_tensor(tape, successor);
+  if (!storage_bind(tape, id, now->object)) return false;
+  now->is_operand = before->is_operand;
+  now->was_seen = true;
+  now->linkage = before->linkage;
+  now->requires_grad = before->requires_grad;
+  now->grad_was_enabled = before->grad_was_enabled;
+  return true;
+}
+
 void storage_rewind(Tape *tape, uint32_t mark) {
+  for (; tape->replacements.count > 0; tape->replacements.count--) {
+    const Replacement *last = &tape->replacements.items[tape->replacements.count - 1];
+    if (last->mark <= mark) break;
+    swap_records(tape, last->id, last->former);
+  }
   graph_truncate(tape->graph, mark);
   ValueId first_dropped = (ValueId)tape->graph->values.count;
   for (; tape->writes.count > 0; tape->writes.count--) {

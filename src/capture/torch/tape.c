@@ -35,6 +35,7 @@ void tape_destroy(Tape *tape) {
   ARRAY_RELEASE(&tape->tensors);
   ARRAY_RELEASE(&tape->storages);
   ARRAY_RELEASE(&tape->writes);
+  ARRAY_RELEASE(&tape->replacements);
   ARRAY_RELEASE(&tape->inputs);
   ARRAY_RELEASE(&tape->written_inputs);
   ARRAY_RELEASE(&tape->held);

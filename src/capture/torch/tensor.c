@@ -162,12 +162,14 @@ static const char *explain_keys(PyObject *tensor) {
   return "a tensor is sparse, nested, quantized or wrapped";
 }
 
-/* DLPack gives no address for an empty tensor, though it may be a view. */
+/* DLPack gives no address for an empty tensor, though it may be a view. For a storage without
+ * memory, the address of its own record stands in, so that its views are still known as such. */
 static char *place_of_empty(PyObject *tensor, DType dtype) {
   PyObject *storage = PyObject_CallOneArg(library.untyped_storage, tensor);
   uint64_t address = word_result(storage ? PyObject_CallMethod(storage, "data_ptr", NULL) : NULL);
+  if (storage && !address) address = word_result(PyObject_GetAttrString(storage, "_cdata"));
   Py_XDECREF(storage);
-  if (address) address += (uint64_t)tensor_storage_offset(tensor) * dtype_bytes(dtype);
+  address += (uint64_t)tensor_storage_offset(tensor) * dtype_bytes(dtype);
   return (char *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
 }
 

@@ -1,0 +1,133 @@
+"""Decides whether a compiled program did what eager does.
+
+A difference in the last bit can grow without limit, through a comparison or a cancellation. So when
+the results are not close, each inexact line is judged alone: the compiled program is asked for
+those lines' results, and eager runs again, adopting each of them after checking it.
+"""
+
+import math
+
+import torch
+
+import stator
+from fuzz.program import GLOBALS, Rounding
+
+PATHS = {
+    "evaluator": {"options": {"evaluator": True}},
+    "tuned": {},
+    "native": {"mode": "max-autotune"},
+    "fx": {"backend": "eager"},
+}
+TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+RECORDED, JUDGED = range(2)
+
+
+class Mismatch(Exception):
+    pass
+
+
+def run(function, program, seed):
+    """The results and then the inputs, and all else that a caller can observe."""
+    torch.default_generator.manual_seed(seed)
+    inputs = program.make_inputs()
+    versions = [tensor._version for tensor in inputs]
+    try:
+        results, raised = function(*inputs), None
+    except stator.exc.StatorError:
+        raise
+    except (RuntimeError, IndexError) as error:
+        results, raised = [], type(error)
+    tensors = results + inputs
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    return tensors, {
+        "exception": raised,
+        "types": [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors],
+        "objects": [[a is b for a in tensors].index(True) for b in tensors],
+        "storages": [[a is b for a in storages].index(True) for b in storages],
+        "versions": [t._version != version for t, version in zip(inputs, versions, strict=True)],
+        "random stream": torch.rand(()).item(),
+    }
+
+
+def is_close(got, want, tolerance, scale=0.0):
+    if not want.is_floating_point():
+        return torch.equal(got, want)
+    floor = tolerance * scale + torch.finfo(want.dtype).tiny
+    return torch.allclose(got.double(), want.double(), tolerance, floor, equal_nan=True)
+
+
+def is_same(got, want, is_exact):
+    if not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0)):
+        return False
+    if not is_exact or not want.is_floating_point():
+        return True
+    return bool((got.signbit() == want.signbit()).logical_or_(want.isnan()).all())
+
+
+def is_rounding(got, want, rounding, operands):
+    """Whether a line's result is eager's, but for what the order of its arithmetic explains."""
+    dtypes = [tensor.dtype for tensor in (want, *operands) if tensor.is_floating_point()]
+    tolerance = max([TOLERANCES[torch.float32] * (len(dtypes) <= len(operands))] + [
+        TOLERANCES[dtype] for dtype in dtypes
+    ])  # fmt: skip
+    if rounding is Rounding.LOCAL or not want.is_floating_point():
+        return is_close(got, want, tolerance, scale=0.01)
+    operands = [tensor.double() for tensor in operands if tensor.numel()]
+    if rounding is Rounding.FUSED and not all(tensor.isfinite().all() for tensor in operands):
+        return True
+    sizes = [tensor.nan_to_num(0, 0, 0).abs().max().item() for tensor in operands]
+    terms = max([1] + [tensor.numel() for tensor in operands])
+    scale = math.prod(max(size, 1) for size in sizes) * math.sqrt(terms)
+    may_overflow = scale * scale * terms > torch.finfo(want.dtype).max
+    if may_overflow:
+        got = torch.where(got.isfinite() & want.isfinite(), got, want)
+    return is_close(got, want, tolerance, scale)
+
+
+def steered(program, witnesses):
+    """The program as eager runs it when each inexact line gives its witness."""
+
+    def function(*inputs):
+        tensors, remaining = dict(zip(program.inputs, inputs, strict=True)), iter(witnesses)
+        for line in program.lines:
+            operands = [tensors[name].clone() for name in line.operands]
+            result = tensors[line.name] = eval(line.expression, GLOBALS, tensors)
+            if line.rounding is not Rounding.EXACT:
+                witness = next(remaining)
+                if not is_rounding(witness, result, line.rounding, operands):
+                    raise Mismatch(f"{line.name} is\n{witness}\nand not\n{result}")
+                if 0 not in result.stride():
+                    result.data.copy_(witness)
+        return [tensors[name] for name in program.results]
+
+    return function
+
+
+def run_compiled(program, path, seed, witnesses=False):
+    fast = stator.compile(program.function(witnesses), **PATHS[path])
+    run(fast, program, 2 * seed + RECORDED)
+    return run(fast, program, 2 * seed + JUDGED)
+
+
+def first_difference(program, got, want):
+    is_exact = all(line.rounding is Rounding.EXACT for line in program.lines)
+    for index, (one, other) in enumerate(zip(got[0], want[0], strict=False)):
+        if got[1] == want[1] and not is_same(one, other, is_exact):
+            return f"tensor {index} is\n{one}\nand not\n{other}"
+    for name, fact in want[1].items():
+        if got[1][name] != fact:
+            return f"{name}: {got[1][name]}, and not {fact}"
+    return None
+
+
+def check(program, path, seed):
+    """Raises Mismatch unless the path, recorded on one set of values, is right on another."""
+    got = run_compiled(program, path, seed)
+    difference = first_difference(program, got, run(program.function(), program, 2 * seed + JUDGED))
+    if difference and any(line.rounding is not Rounding.EXACT for line in program.lines):
+        witnesses, facts = run_compiled(program, path, seed, witnesses=True)
+        if not facts["exception"]:
+            want = run(steered(program, witnesses), program, 2 * seed + JUDGED)
+            difference = first_difference(program, got, want)
+    if difference:
+        raise Mismatch(difference)
