@@ -212,6 +212,27 @@ int node_operand_count(const Node *node) {
   return count;
 }
 
+static void visit_integers(const Argument *arguments, size_t count,
+                           void (*visit)(Size *size, void *context), void *context) {
+  for (const Argument *argument = arguments; argument < arguments + count; argument++) {
+    if (argument->kind == ARGUMENT_INTEGER) {
+      visit((Size *)&argument->integer, context);
+    } else if (argument->kind == ARGUMENT_LIST) {
+      visit_integers(argument->items, argument->count, visit, context);
+    }
+  }
+}
+
+void node_visit_sizes(const Graph *graph, const Node *node,
+                      void (*visit)(Size *size, void *context), void *context) {
+  visit_integers(node->arguments, (size_t)node->argument_count, visit, context);
+  for (int i = 0; i < node->result_count; i++) {
+    const Type *type = graph_type(graph, node->first_result + i);
+    for (int d = 0; d < type->rank; d++) visit((Size *)&type->sizes[d], context);
+    for (int d = 0; type->strides && d < type->rank; d++) visit((Size *)&type->strides[d], context);
+  }
+}
+
 int64_t type_element_count(const Type *type) {
   int64_t count = 1;
   for (int d = 0; d < type->rank; d++) count *= type->sizes[d].hint;

@@ -152,6 +152,11 @@ void node_visit_operands(const Node *node, void (*visit)(ValueId operand, void *
 
 int node_operand_count(const Node *node); /* how many that visits */
 
+/* Calls `visit` on each size in a node's arguments and in its results' types. The graph owns them,
+ * so whoever is building it may change them. */
+void node_visit_sizes(const Graph *graph, const Node *node,
+                      void (*visit)(Size *size, void *context), void *context);
+
 int64_t type_element_count(const Type *type); /* from the hints */
 
 static inline Argument argument_none(void) { return (Argument){.kind = ARGUMENT_NONE}; }

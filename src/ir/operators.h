@@ -12,6 +12,7 @@
 typedef enum OpClass {
   CLASS_SOURCE,
   CLASS_EFFECT,
+  CLASS_CONTROL, /* only before a graph is cut into parts: see schedule/outline.h */
   CLASS_POINTWISE,
   CLASS_VIEW,
   CLASS_MOVEMENT,

@@ -25,6 +25,21 @@
   /* The host runs Node.target on the node's arguments, whatever they are. */ \
   X(HOST, "host", "*", EFFECT, OP_FAILS) \
   \
+  /* Brackets around regions, which nest. A region reads any value before it, and its own values \
+   * are gone at its end. A condition is a one-element bool. */ \
+  X(IF, "if", "T", CONTROL, OP_FAILS) \
+  X(ELSE, "else", "[T]", CONTROL, OP_FAILS)     /* what the first branch gives */ \
+  X(END_IF, "end_if", "[T]", CONTROL, OP_FAILS) /* the second's; the results are the taken one's */ \
+  X(WHILE, "while", "[T]", CONTROL, OP_FAILS)   /* first carries; the results are a pass's own */ \
+  X(DO, "do", "T", CONTROL, OP_FAILS)           /* leaves the loop unless the condition holds */ \
+  X(END_WHILE, "end_while", "[T]", CONTROL, OP_FAILS) /* next carries; the results are the last */ \
+  /* (first carries, sequences, length): the results are a pass's carries, then its rows. */ \
+  X(FOR, "for", "[T] [T] i", CONTROL, OP_FAILS) \
+  /* (next carries, rows): the results are the last carries, then each row stacked. */ \
+  X(END_FOR, "end_for", "[T] [T]", CONTROL, OP_FAILS) \
+  /* (x, symbol): from here on the symbol is the one element of an int64 x. No result. */ \
+  X(DEFINE_SIZE, "define_size", "T i", CONTROL, OP_FAILS) \
+  \
   X(CONVERT, "convert", "T", POINTWISE, 0) /* to the result's dtype, as Tensor.to does */ \
   X(SELECT, "select", "T T T", POINTWISE, 0) /* a ? b : c, for a bool a */ \
   X(NEGATE, "negate", "T", POINTWISE, 0) \

@@ -20,6 +20,22 @@ ValueId rule_apply(Builder *b, Op op) {
   return rules[op].build(b);
 }
 
+bool lower_is_view(const Graph *captured, const Node *node) {
+  static const Op EXAMPLES[] = {OP_ATEN_ALIAS,      OP_ATEN_VIEW,     OP_ATEN_EXPAND,
+                                OP_ATEN_PERMUTE,    OP_ATEN_T,        OP_ATEN_SLICE_TENSOR,
+                                OP_ATEN_SELECT_INT, OP_ATEN_DIAGONAL, OP_ATEN_SPLIT_TENSOR,
+                                OP_ATEN_UNBIND_INT, OP_ATEN_UNFOLD,   OP_ATEN_AS_STRIDED};
+  bool is_view = op_info(node->op)->class == CLASS_VIEW;
+  for (size_t i = 0; i < COUNT_OF(EXAMPLES); i++) {
+    const Rule *example = &rules[EXAMPLES[i]];
+    is_view |=
+        rules[node->op].build == example->build && rules[node->op].variant == example->variant;
+  }
+  return is_view && node->result_count > 0 && node->arguments[0].kind == ARGUMENT_VALUE &&
+         graph_type(captured, node->arguments[0].value)->dtype ==
+             graph_type(captured, node->first_result)->dtype;
+}
+
 /* The lowered form of a captured value, with all of its eager type, as the host must see it. */
 static ValueId with_eager_type(Builder *b, ValueId captured) {
   ValueId value = b->lowered[captured];

@@ -9,4 +9,7 @@
  * correctness. */
 Status lower_graph(const Graph *captured, Graph **lowered, Error *error);
 
+/* Whether a node of a captured graph only rearranges its first operand, which costs nothing. */
+bool lower_is_view(const Graph *captured, const Node *node);
+
 #endif

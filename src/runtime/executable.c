@@ -1,10 +1,10 @@
 /* The compiler's pipeline, from a captured graph to tasks that are ready to run. */
 #include "runtime/executable.h"
 
-#include "emit/source.h"
 #include "ir/strided.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
+#include "runtime/staged.h"
 #include "runtime/target.h"
 #include "runtime/task.h"
 #include "runtime/workspace.h"
@@ -107,7 +107,7 @@ static void lay_out_workspace(Executable *executable) {
 }
 
 static Status enable_native(const CompileOptions *options, Executable *executable, Error *error) {
-  if (!options || options->native == NATIVE_NEVER) return STATUS_OK;
+  if (options->native == NATIVE_NEVER) return STATUS_OK;
   const char *root = options->cache_root;
   if (root) root = arena_copy_string(&executable->arena, root);
   if (options->cache_root && !root) return error_no_memory(error);
@@ -133,8 +133,8 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
     if (error->status == STATUS_INVALID) error->status = STATUS_INTERNAL;
     return error_note(error, "verify the simplified graph");
   }
-  const Target *target = options && options->use_evaluator ? NULL : &TUNED_TARGET;
-  if (plan_create(executable->graph, target, &executable->plan, error)) {
+  PlanOptions planning = {options->use_evaluator ? NULL : &TUNED_TARGET, options->may_spoil_inputs};
+  if (plan_create(executable->graph, planning, &executable->plan, error)) {
     return error_note(error, "schedule");
   }
   if (create_tasks(executable, error) || create_stretches(executable, error)) {
@@ -144,12 +144,23 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
   return enable_native(options, executable, error);
 }
 
-Status executable_create(const Graph *captured, const CompileOptions *options,
-                         Executable **executable, Error *error) {
+static Status compile_stages(const Graph *captured, const CompileOptions *options,
+                             Executable *executable, Error *error) {
+  if (graph_verify(captured, error)) return error_note(error, "verify");
+  CompileOptions kept = *options;
+  if (kept.cache_root) kept.cache_root = arena_copy_string(&executable->arena, kept.cache_root);
+  executable->staged = ARENA_NEW(&executable->arena, Staged, 1);
+  if (!executable->staged || (options->cache_root && !kept.cache_root))
+    return error_no_memory(error);
+  return staged_create(captured, &kept, executable->staged, error);
+}
+
+static Status create(const Graph *captured, const CompileOptions *options, bool is_staged,
+                     Executable **executable, Error *error) {
   *executable = memory_allocate(sizeof **executable);
   if (!*executable) return error_no_memory(error);
   workspace_add_user();
-  Status status = compile(captured, options, *executable, error);
+  Status status = (is_staged ? compile_stages : compile)(captured, options, *executable, error);
   if (status != STATUS_OK) {
     executable_destroy(*executable);
     *executable = NULL;
@@ -157,8 +168,21 @@ Status executable_create(const Graph *captured, const CompileOptions *options,
   return status;
 }
 
+Status executable_create_fixed(const Graph *captured, const CompileOptions *options,
+                               Executable **executable, Error *error) {
+  return create(captured, options, false, executable, error);
+}
+
+Status executable_create(const Graph *captured, const CompileOptions *options,
+                         Executable **executable, Error *error) {
+  static const CompileOptions USUAL = {0};
+  return create(captured, options ? options : &USUAL, outline_is_needed(captured), executable,
+                error);
+}
+
 void executable_destroy(Executable *executable) {
   if (!executable) return;
+  if (executable->staged) staged_release(executable->staged);
   native_release(&executable->native);
   ARRAY_RELEASE(&executable->stretches);
   arena_release(&executable->arena);
@@ -166,35 +190,4 @@ void executable_destroy(Executable *executable) {
   graph_destroy(executable->graph);
   memory_free(executable);
   workspace_remove_user();
-}
-
-const Graph *executable_graph(const Executable *executable) { return executable->graph; }
-
-const Plan *executable_plan(const Executable *executable) { return &executable->plan; }
-
-int executable_kernel_count(const Executable *executable) {
-  int count = 0;
-  for (uint32_t i = 0; i < executable->plan.steps.count; i++) {
-    count += step_is_kernel(&executable->plan.steps.items[i]);
-  }
-  return count;
-}
-
-bool executable_wants_threads(const Executable *executable) { return executable->wants_threads; }
-
-void executable_print(const Executable *executable, Text *text) {
-  plan_print(&executable->plan, text);
-}
-
-bool executable_print_source(const Executable *executable, Text *text) {
-  return source_write(&executable->plan, instruction_set_current(), text);
-}
-
-const char *executable_native_failure(const Executable *executable) {
-  const Build *build = executable->native.build;
-  return build ? build_failure(build) : NULL;
-}
-
-bool executable_is_native(const Executable *executable) {
-  return native_steps(&executable->native) != NULL;
 }

@@ -16,7 +16,7 @@ typedef struct HostTensor {
 
 /* What a run needs from whoever embeds it. All is called on the calling thread, outside any
  * parallel region; a callback that returns false ends the run with STATUS_HOST_FAILED. Values and
- * nodes are those of `executable_graph`. */
+ * nodes are those of `executable_graph`, or of the graph that was last selected. */
 typedef struct Host {
   void *context;
   /* A new tensor for an output or for a host node's operand. */
@@ -24,13 +24,22 @@ typedef struct Host {
   /* `value` as a view of `base`, `offset` elements after its first. */
   bool (*view)(void *context, ValueId value, HostTensor base, int64_t offset, HostTensor *tensor);
   /* Runs a host node, without changing its operands, which are in `node_visit_operands` order.
-   * Each result has a storage of its own. */
+   * Each result has a storage of its own. One whose type has a symbol may have any sizes. */
   bool (*call)(void *context, NodeId node, const HostTensor *operands, HostTensor *results);
   /* Gives back what one of the three above gave. */
   void (*release)(void *context, HostTensor tensor);
   /* Bracket a stretch of kernels that is long enough to let the host's other threads run. */
   void (*leave)(void *context);
   void (*enter)(void *context);
+
+  /* Only a graph with symbols or regions needs the rest. It runs in parts, each with a graph of
+   * fixed sizes, which this selects. `*state` is the host's to set: it is NULL at first, stays with
+   * that graph, and if it is set goes to `forget` at the end. */
+  bool (*select)(void *context, const Graph *graph, void **state);
+  void (*forget)(void *state);
+  /* Of a tensor that `call` gave for a type with a symbol. */
+  void (*measure)(void *context, HostTensor tensor, int64_t *sizes, int64_t *strides);
+  bool (*poll)(void *context); /* on each pass of a loop, so that it can be stopped; or NULL */
 } Host;
 
 /* When the fused kernels are built as native code, which changes their speed and nothing else.
@@ -38,7 +47,8 @@ typedef struct Host {
 typedef enum NativeMode { NATIVE_NEVER, NATIVE_WHEN_HOT, NATIVE_AT_ONCE } NativeMode;
 
 typedef struct CompileOptions {
-  bool use_evaluator; /* run the plain evaluator instead of the tuned path */
+  bool use_evaluator;    /* run the plain evaluator instead of the tuned path */
+  bool may_spoil_inputs; /* a failed run need not put back what it overwrote */
   NativeMode native;
   const char *cache_root; /* copied; where native code is kept between processes, or NULL */
 } CompileOptions;
@@ -57,7 +67,22 @@ void executable_destroy(Executable *executable);
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                       const Host *host, int threads, Error *error);
 
-/* The same, adding the time that each step of the plan takes to its entry in `step_seconds`. */
+/* The same at other sizes than the recorded ones. `symbols` has a value for each symbol of the
+ * captured graph; those that data defines are ignored, and set on success. STATUS_SIDE_EXIT if an
+ * assumption of the graph does not hold. The first run at new sizes plans what depends on them. */
+Status executable_run_sized(Executable *executable, int64_t *symbols, const HostTensor *inputs,
+                            HostTensor *outputs, const Host *host, int threads, Error *error);
+
+/* A graph with symbols or regions runs in parts. These lend them, as compiled at the recorded
+ * sizes; any other executable is its own only part. */
+int executable_part_count(const Executable *executable);
+Executable *executable_part(const Executable *executable, int index);
+bool executable_is_staged(const Executable *executable);
+long executable_plan_count(const Executable *executable); /* how many it has ever made */
+
+/* As `executable_run`, adding the time that each step of the plan takes to its entry in
+ * `step_seconds`. A staged executable has no steps of its own, and its graph is the captured one.
+ */
 Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                        const Host *host, int threads, double *step_seconds, Error *error);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "runtime/staged.h"
 #include "runtime/task.h"
 #include "runtime/workspace.h"
 
@@ -182,6 +183,8 @@ static void fill_table(const TaskMemory *memory, const HostTensor *inputs) {
 
 Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                        const Host *host, int threads, double *step_seconds, Error *error) {
+  if (executable->staged)
+    return staged_run(executable->staged, NULL, inputs, outputs, host, threads, error);
   if (threads < 1 || !executable->wants_threads) threads = 1;
   char *workspace =
       workspace_acquire(executable->workers_offset + executable->worker_bytes * (size_t)threads);
@@ -212,4 +215,10 @@ Status executable_time(Executable *executable, const HostTensor *inputs, HostTen
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                       const Host *host, int threads, Error *error) {
   return executable_time(executable, inputs, outputs, host, threads, NULL, error);
+}
+
+Status executable_run_sized(Executable *executable, int64_t *symbols, const HostTensor *inputs,
+                            HostTensor *outputs, const Host *host, int threads, Error *error) {
+  if (!executable->staged) return executable_run(executable, inputs, outputs, host, threads, error);
+  return staged_run(executable->staged, symbols, inputs, outputs, host, threads, error);
 }

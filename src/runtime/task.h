@@ -34,6 +34,7 @@ typedef struct BufferLinks {
 } BufferLinks;
 
 struct Executable {
+  struct Staged *staged; /* if this is set, nothing else is but `arena` */
   Graph *graph;
   Plan plan;
   Arena arena;
@@ -46,6 +47,10 @@ struct Executable {
   size_t operands_offset, dense_offset, arena_offset, workers_offset;
   size_t worker_bytes;
 };
+
+/* For a straight-line graph, at its recorded sizes. */
+Status executable_create_fixed(const Graph *captured, const CompileOptions *options,
+                               Executable **executable, Error *error);
 
 /* What a task needs of the run that it is part of. */
 typedef struct TaskMemory {

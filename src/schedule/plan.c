@@ -15,28 +15,6 @@ static Buffer *buffer_of(const Planner *planner, const Placement *place) {
 
 /* ---- Preparation ---- */
 
-static void pin_argument(SizePool *pool, const Argument *argument) {
-  if (argument->kind == ARGUMENT_INTEGER) size_pin(pool, argument->integer);
-  for (uint32_t i = 0; argument->kind == ARGUMENT_LIST && i < argument->count; i++) {
-    pin_argument(pool, &argument->items[i]);
-  }
-}
-
-static void pin_sizes(const Graph *graph) {
-  if (graph->sizes->symbol_count == 0) return;
-  for (uint32_t value = 0; value < graph->values.count; value++) {
-    const Type *type = graph_type(graph, (ValueId)value);
-    for (int d = 0; d < type->rank; d++) {
-      size_pin(graph->sizes, type->sizes[d]);
-      if (type->strides) size_pin(graph->sizes, type->strides[d]);
-    }
-  }
-  for (uint32_t id = 0; id < graph->nodes.count; id++) {
-    const Node *node = &graph->nodes.items[id];
-    for (int i = 0; i < node->argument_count; i++) pin_argument(graph->sizes, &node->arguments[i]);
-  }
-}
-
 static void append_operand(ValueId operand, void *context) {
   ValueId **next = (ValueId **)context;
   *(*next)++ = operand;
@@ -312,6 +290,8 @@ static Placement take_base(Planner *planner, NodeId id) {
 /* If `places[0]` lies in an input, saves what is about to be overwritten there. */
 static void save_overwritten(Planner *planner, NodeId id, const Placement *places, int count) {
   if (planner->failed || buffer_of(planner, &places[0])->kind != BUFFER_INPUT) return;
+  planner->occupants[places[0].buffer] = planner->graph->nodes.items[id].first_result;
+  if (planner->options.may_spoil_inputs) return;
   Operands operands = planner_operands(planner, id);
   Step step = values_new_step(planner, STEP_SAVE, id, count + 1);
   if (planner->failed) return;
@@ -321,7 +301,6 @@ static void save_overwritten(Planner *planner, NodeId id, const Placement *place
   for (int i = 0; i < count; i++) step.places[i] = places[i];
   step.places[count] = values_new_buffer(planner, BUFFER_ARENA, step.value, &layout);
   values_add_step(planner, &step);
-  planner->occupants[places[0].buffer] = planner->graph->nodes.items[id].first_result;
 }
 
 /* Binds the result of a node that has dropped the uses of its operands itself. */
@@ -506,11 +485,10 @@ static void plan_write_backs(Planner *planner) {
   ARRAY_RELEASE(&deferred);
 }
 
-Status plan_create(const Graph *graph, const Target *target, Plan *plan, Error *error) {
+Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error) {
   *plan = (Plan){.graph = graph};
-  Planner planner = {.graph = graph, .target = target, .plan = plan};
-  pin_sizes(graph);
-  if (planner_check(&planner, !graph->sizes->failed && prepare(&planner))) plan_nodes(&planner);
+  Planner planner = {.graph = graph, .target = options.target, .options = options, .plan = plan};
+  if (planner_check(&planner, prepare(&planner))) plan_nodes(&planner);
   if (!planner.failed) plan_new_outputs(&planner);
   if (!planner.failed) plan_write_backs(&planner);
   bool succeeded = !planner.failed && storage_assign(plan);

@@ -84,9 +84,13 @@ typedef struct Target {
   int (*preferred_dimension)(const Graph *graph, const Step *dense_step, int place);
 } Target;
 
-/* Pins every size of `graph`. Without a target, each node becomes a step of the plain evaluator.
- * The plan is to be released whether this succeeds or not. */
-Status plan_create(const Graph *graph, const Target *target, Plan *plan, Error *error);
+typedef struct PlanOptions {
+  const Target *target;  /* without one, each node becomes a step of the plain evaluator */
+  bool may_spoil_inputs; /* a failed run need not put back what it overwrote */
+} PlanOptions;
+
+/* The plan is to be released whether this succeeds or not. */
+Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error);
 void plan_release(Plan *plan);
 
 bool step_is_kernel(const Step *step); /* as opposed to a check, a save or the host's work */

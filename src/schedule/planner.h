@@ -42,6 +42,7 @@ typedef ARRAY(ValueId) ValueList;
 typedef struct Planner {
   const Graph *graph;
   const Target *target;
+  PlanOptions options;
   Plan *plan;
   Arena arena;
   ValueInfo *values;

@@ -227,6 +227,42 @@ int64_t size_pin(SizePool *pool, Size size) {
   return size.hint;
 }
 
+int32_t size_symbol_number(const SizePool *pool, Size size) {
+  bool is_symbol = !size_is_constant(size) && expression_of(pool, size)->operation == SIZE_SYMBOL;
+  return is_symbol ? (int32_t)expression_of(pool, size)->left.hint : SIZE_NOT_A_SYMBOL;
+}
+
+static bool is_refuted(const SizeAssumption *assumption, const int64_t *values) {
+  int64_t left = size_value(assumption->left, values);
+  int64_t right = size_value(assumption->right, values);
+  if (left == SIZE_UNKNOWN || right == SIZE_UNKNOWN) return false;
+  switch (assumption->relation) {
+  case RELATION_EQUAL: return left != right;
+  case RELATION_NOT_EQUAL: return left == right;
+  case RELATION_LESS_EQUAL: return left > right;
+  default: return left >= right;
+  }
+}
+
+const SizeAssumption *size_pool_evaluate(const SizePool *pool, const int64_t *symbols,
+                                         int64_t *values) {
+  for (uint32_t i = 0; i < pool->expressions.count; i++) {
+    const SizeExpression *expression = &pool->expressions.items[i];
+    int64_t left = size_value(expression->left, values);
+    int64_t right = size_value(expression->right, values);
+    if (expression->operation == SIZE_SYMBOL) {
+      values[i] = symbols[left];
+    } else if (left == SIZE_UNKNOWN || right == SIZE_UNKNOWN ||
+               !compute(expression->operation, left, right, &values[i])) {
+      values[i] = SIZE_UNKNOWN;
+    }
+  }
+  for (uint32_t i = 0; i < pool->assumptions.count; i++) {
+    if (is_refuted(&pool->assumptions.items[i], values)) return &pool->assumptions.items[i];
+  }
+  return NULL;
+}
+
 void size_print(const SizePool *pool, Size size, Text *text) {
   if (size_is_constant(size)) {
     text_append(text, "%" PRId64, size.hint);

@@ -90,6 +90,20 @@ bool size_equal(SizePool *pool, Size a, Size b);
 bool size_less(SizePool *pool, Size a, Size b);
 int64_t size_pin(SizePool *pool, Size size);
 
+enum { SIZE_NOT_A_SYMBOL = -1 };
+#define SIZE_UNKNOWN INT64_MIN
+
+int32_t size_symbol_number(const SizePool *pool, Size size); /* or SIZE_NOT_A_SYMBOL */
+
+/* Fills `values`, one per expression, from `symbols`, one per symbol. What depends on an unknown
+ * symbol, overflows or divides by zero is SIZE_UNKNOWN. Gives the first assumption that is known to
+ * be false, or NULL. */
+const SizeAssumption *size_pool_evaluate(const SizePool *pool, const int64_t *symbols,
+                                         int64_t *values);
+static inline int64_t size_value(Size size, const int64_t *values) {
+  return size_is_constant(size) ? size.hint : values[size.expression - 1];
+}
+
 const char *size_operation_spelling(SizeOperation operation);
 const char *size_relation_spelling(SizeRelation relation);
 

@@ -134,7 +134,7 @@ static int compile_natively(Program *program) {
     report_error(program->session, program->graph, &error);
     return -1;
   }
-  return host_table_fill(&program->host, executable_graph(program->executable));
+  return host_table_fill_for(&program->host, program->executable);
 }
 
 static int compile_elsewhere(Program *program, PyObject *input_objects) {

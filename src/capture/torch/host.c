@@ -40,6 +40,21 @@ void host_table_release(HostTable *table) {
   memory_free((void *)table->overloads);
 }
 
+int host_table_fill_for(HostTable *table, const Executable *executable) {
+  int status = host_table_fill(table, executable_graph(executable));
+  if (!executable_is_staged(executable)) return status;
+  /* At other sizes, lowering may leave other nodes to the host. */
+  table->has_operators |= table->graph->sizes->symbol_count > 0;
+  for (int i = 0; status == 0 && i < executable_part_count(executable); i++) {
+    HostTable part = {0};
+    status = host_table_fill(&part, executable_graph(executable_part(executable, i)));
+    table->has_operators |= part.has_operators;
+    table->is_seeded |= part.is_seeded;
+    host_table_release(&part);
+  }
+  return status;
+}
+
 static Geometry geometry_of(const HostTable *table, ValueId value) {
   return geometry_of_type(graph_type(table->graph, value));
 }
@@ -181,6 +196,30 @@ static bool flatten(Call *call, PyObject *result) {
   return result == Py_None || PyList_Append(call->results, result) == 0;
 }
 
+static bool has_symbols(const Type *type) {
+  bool found = false;
+  for (int d = 0; d < type->rank; d++) found |= !size_is_constant(type->sizes[d]);
+  return found;
+}
+
+/* The run measures such a result, and holds its sizes and strides to the graph. */
+static bool adopt_any_sizes(const Call *call, const Type *type, PyObject *tensor,
+                            HostTensor *result) {
+  Geometry given;
+  char *data;
+  if (!bridge_is_tensor(tensor) || tensor_inspect(tensor, &given, &data) ||
+      given.dtype != type->dtype || given.rank != type->rank) {
+    PyErr_SetString(PyExc_RuntimeError, "a result is not a tensor of the kind that was recorded");
+    return false;
+  }
+  bool is_shared = false;
+  for (uint32_t i = 0; i < call->occupied.count; i++) {
+    Occupied other = call->occupied.items[i];
+    is_shared |= spans_meet(data, geometry_span_bytes(&given), other.data, other.bytes);
+  }
+  return give(is_shared ? PyObject_CallMethod(tensor, "clone", NULL) : Py_NewRef(tensor), result);
+}
+
 /* An operator may leave out, without grad mode, a last result that only its backward reads. */
 static bool adopt_result(Call *call, int index, HostTensor *result) {
   ValueId value = call->node->first_result + index;
@@ -189,6 +228,8 @@ static bool adopt_result(Call *call, int index, HostTensor *result) {
     return allocate_value(call->table, value, result);
   }
   PyObject *tensor = index < count ? PyList_GET_ITEM(call->results, index) : Py_None;
+  const Type *type = graph_type(call->table->graph, value);
+  if (has_symbols(type)) return adopt_any_sizes(call, type, tensor, result);
   if (!host_adopt(call->table, value, tensor, call->occupied.items, call->occupied.count, result)) {
     return false;
   }
@@ -251,6 +292,50 @@ static void leave(void *context) { ((HostRun *)context)->thread = PyEval_SaveThr
 
 static void enter(void *context) { PyEval_RestoreThread(((HostRun *)context)->thread); }
 
+static void forget_graph(void *table) {
+  host_table_release(table);
+  memory_free(table);
+}
+
+static bool select_graph(void *context, const Graph *graph, void **state) {
+  if (!*state) {
+    HostTable *table = memory_allocate(sizeof *table);
+    if (!table) {
+      PyErr_NoMemory();
+      return false;
+    }
+    bool is_filled = host_table_fill(table, graph) == 0;
+    /* Looking up an operator may have let another thread in. */
+    if (is_filled && !*state) {
+      *state = table;
+    } else {
+      forget_graph(table);
+    }
+    if (!is_filled) return false;
+  }
+  ((HostRun *)context)->table = *state;
+  return true;
+}
+
+static void measure(void *context, HostTensor tensor, int64_t *sizes, int64_t *strides) {
+  (void)context;
+  Geometry geometry = {0};
+  char *data;
+  tensor_inspect(tensor.handle, &geometry, &data);
+  memcpy(sizes, geometry.sizes, sizeof geometry.sizes);
+  memcpy(strides, geometry.strides, sizeof geometry.strides);
+}
+
+/* A loop of short kernels never leaves the GIL by itself. */
+static bool poll_signals(void *context) {
+  enum { POLLS_PER_TURN = 4096 };
+  HostRun *run = context;
+  if (++run->polls % POLLS_PER_TURN == 0) PyEval_RestoreThread(PyEval_SaveThread());
+  run->is_interrupted = PyErr_CheckSignals() < 0;
+  return !run->is_interrupted;
+}
+
 Host host_create(HostRun *run) {
-  return (Host){run, allocate, view, call_node, release, leave, enter};
+  return (Host){run,   allocate,     view,         call_node, release,     leave,
+                enter, select_graph, forget_graph, measure,   poll_signals};
 }

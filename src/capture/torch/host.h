@@ -17,12 +17,16 @@ typedef struct HostTable {
 } HostTable;
 
 int host_table_fill(HostTable *table, const Graph *graph);
+/* The same for what the host will be asked by the runs of an executable. */
+int host_table_fill_for(HostTable *table, const Executable *executable);
 void host_table_release(HostTable *table);
 
 /* One run. A handle is a PyObject; when a callback fails, an exception is set. */
 typedef struct HostRun {
   const HostTable *table;
   PyThreadState *thread; /* while the GIL is released */
+  uint32_t polls;
+  bool is_interrupted; /* the exception is a signal handler's */
 } HostRun;
 
 Host host_create(HostRun *run);

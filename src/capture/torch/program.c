@@ -123,7 +123,7 @@ static ProgramOutcome run_executable(const Run *run) {
   case STATUS_SIDE_EXIT: return PROGRAM_SIDE_EXIT;
   case STATUS_BAD_DATA: return PROGRAM_DECLINED;
   case STATUS_HOST_FAILED:
-    if (!PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED; /* an interrupt */
+    if (host_run.is_interrupted || !PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED;
     PyErr_Clear();
     return PROGRAM_DECLINED;
   default: report_error(program->session, program->graph, &error); return PROGRAM_FAILED;

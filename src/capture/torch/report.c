@@ -37,10 +37,13 @@ static PyObject *append(PyObject *list, PyObject *item) {
 
 static PyObject *report_host_operators(const Program *program) {
   PyObject *names = PyList_New(0);
-  const Graph *graph = program->executable ? program->host.graph : NULL;
-  for (uint32_t i = 0; names && graph && i < graph->nodes.count; i++) {
-    const Node *node = &graph->nodes.items[i];
-    if (node->op == OP_HOST) names = append(names, PyUnicode_FromString(node->target));
+  int part_count = program->executable ? executable_part_count(program->executable) : 0;
+  for (int part = 0; part < part_count; part++) {
+    const Graph *graph = executable_graph(executable_part(program->executable, part));
+    for (uint32_t i = 0; names && i < graph->nodes.count; i++) {
+      const Node *node = &graph->nodes.items[i];
+      if (node->op == OP_HOST) names = append(names, PyUnicode_FromString(node->target));
+    }
   }
   return names;
 }

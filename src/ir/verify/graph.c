@@ -32,12 +32,20 @@ typedef struct Verifier {
   ValueId value_count; /* so far */
   uint32_t input_count;
   const char *broken; /* by an operand */
+  Scopes *scopes;
 } Verifier;
+
+/* An input belongs to the whole graph, wherever its node stands. */
+static bool is_gone(const Graph *graph, const Scopes *scopes, ValueId value) {
+  return scopes->is_gone[value] && graph_producer(graph, value)->op != OP_INPUT;
+}
 
 static void check_operand(ValueId value, void *context) {
   Verifier *verifier = context;
   if (value < 0 || value >= verifier->value_count) {
     verifier->broken = "an operand is not defined before it is used";
+  } else if (is_gone(verifier->graph, verifier->scopes, value)) {
+    verifier->broken = "an operand belongs to a region that has ended";
   } else if (verifier->node->op == OP_HOST && !graph_type(verifier->graph, value)->strides) {
     verifier->broken = "an operand of a host node has no strides";
   }
@@ -68,7 +76,9 @@ static const char *check_node(Verifier *verifier, NodeId id) {
     RULE(position < graph->inputs.count && graph->inputs.items[position] == node->first_result,
          "the list of inputs does not have this one in its place");
   }
-  return op_info(node->op)->class == CLASS_ATEN ? NULL : verify_primitive(graph, node);
+  OpClass class = op_info(node->op)->class;
+  if (class == CLASS_CONTROL) return verify_control(graph, id, verifier->scopes);
+  return class == CLASS_ATEN ? NULL : verify_primitive(graph, node);
 }
 
 typedef struct OperandList {
@@ -94,8 +104,8 @@ static Status report_node(const Graph *graph, NodeId id, const char *rule, Error
   return status;
 }
 
-static Status verify_nodes(const Graph *graph, Error *error) {
-  Verifier verifier = {.graph = graph};
+static Status verify_nodes(const Graph *graph, Scopes *scopes, Error *error) {
+  Verifier verifier = {.graph = graph, .scopes = scopes};
   for (NodeId id = 0; (uint32_t)id < graph->nodes.count; id++) {
     const Node *node = &graph->nodes.items[id];
     if (node->first_result != verifier.value_count ||
@@ -109,7 +119,8 @@ static Status verify_nodes(const Graph *graph, Error *error) {
       verifier.input_count != graph->inputs.count) {
     return error_set(error, STATUS_INVALID, "a value or an input has no node");
   }
-  return STATUS_OK;
+  if (scopes->depth == 0) return STATUS_OK;
+  return report_node(graph, scopes->open[scopes->depth - 1].first, "its region has no end", error);
 }
 
 /* Deciding this for any strides is hard, so it finds only the evident cases. */
@@ -123,8 +134,10 @@ static bool overlaps_itself(const Type *type) {
   return span < type_element_count(type);
 }
 
-static const char *check_output(const Graph *graph, Output output, bool *is_overwritten) {
+static const char *check_output(const Graph *graph, Output output, const Scopes *scopes,
+                                bool *is_overwritten) {
   RULE(output.value >= 0 && (uint32_t)output.value < graph->values.count, "it names no value");
+  RULE(!is_gone(graph, scopes, output.value), "its value belongs to a region");
   const Type *type = graph_type(graph, output.value);
   if (output.into_input == -1) {
     RULE(type->strides, "its value has no strides");
@@ -142,14 +155,18 @@ static const char *check_output(const Graph *graph, Output output, bool *is_over
 }
 
 Status graph_verify(const Graph *graph, Error *error) {
-  TRY(verify_nodes(graph, error));
+  Scopes scopes = {memory_allocate(graph->nodes.count * sizeof *scopes.open),
+                   .is_gone = memory_allocate(graph->values.count * sizeof *scopes.is_gone)};
   bool *is_overwritten = memory_allocate(graph->inputs.count * sizeof *is_overwritten);
-  if (!is_overwritten) return error_no_memory(error);
-  Status status = STATUS_OK;
+  Status status = scopes.open && scopes.is_gone && is_overwritten
+                      ? verify_nodes(graph, &scopes, error)
+                      : error_no_memory(error);
   for (uint32_t i = 0; status == STATUS_OK && i < graph->outputs.count; i++) {
-    const char *broken = check_output(graph, graph->outputs.items[i], is_overwritten);
+    const char *broken = check_output(graph, graph->outputs.items[i], &scopes, is_overwritten);
     if (broken) status = error_set(error, STATUS_INVALID, "output %" PRIu32 ": %s", i, broken);
   }
+  memory_free(scopes.open);
+  memory_free(scopes.is_gone);
   memory_free(is_overwritten);
   return status;
 }

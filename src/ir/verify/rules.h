@@ -1,4 +1,4 @@
-/* The two checks of a single node. Each returns the rule that the node breaks, or NULL. */
+/* The checks of a single node. Each returns the rule that the node breaks, or NULL. */
 #ifndef STATOR_IR_VERIFY_RULES_H
 #define STATOR_IR_VERIFY_RULES_H
 
@@ -24,5 +24,17 @@ const char *verify_signature(const Node *node);
 
 /* Needs a primitive whose signature, operands and result types have been checked. */
 const char *verify_primitive(const Graph *graph, const Node *node);
+
+/* The brackets that are open, and the values that closed regions have taken with them. */
+typedef struct Scopes {
+  struct OpenRegion {
+    NodeId first, latest; /* brackets */
+  } * open;               /* room for one per node */
+  int depth;
+  bool *is_gone; /* per value */
+} Scopes;
+
+/* Needs a control node of which as much has been checked, and moves `scopes` past it. */
+const char *verify_control(const Graph *graph, NodeId id, Scopes *scopes);
 
 #endif

@@ -41,7 +41,7 @@ const char *verify_signature(const Node *node) {
     item += length + strspn(item + length, " ");
   }
   RULE(position == node->argument_count, "there are too many arguments");
-  if (info->class == CLASS_ATEN) return NULL;
+  if (info->class == CLASS_ATEN || info->class == CLASS_CONTROL) return NULL;
   if (info->class == CLASS_EFFECT) return node->result_count == 0 ? NULL : "it must have no result";
   return node->result_count == 1 ? NULL : "it must have one result";
 }

@@ -26,7 +26,7 @@ static ValueId drop_empty_parts(Simplifier *simplifier, const Candidate *candida
 static bool is_same_place(const Argument *starts_and_steps, const Type *type, const IndexMap *map,
                           const Type *part) {
   IndexMap other = index_map_read(starts_and_steps, type);
-  return simplify_same_sizes(type, part) && index_map_equal(&other, map);
+  return types_have_same_sizes(type, part) && index_map_equal(&other, map);
 }
 
 static ValueId simplify_update(Simplifier *simplifier, ValueId x, ValueId part, const IndexMap *map,

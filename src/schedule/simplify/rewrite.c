@@ -65,7 +65,7 @@ static ValueId rewrite_reduction(Simplifier *simplifier, const Candidate *candid
   ValueId x = candidate->arguments[0].value;
   Type type = simplifier_type(simplifier, x);
   if (candidate->op == OP_REDUCE_SUM && dtype_is_floating(type.dtype)) return NO_VALUE;
-  if (simplify_same_sizes(&type, &candidate->type)) return x;
+  if (types_have_same_sizes(&type, &candidate->type)) return x;
   Element element;
   bool selects = candidate->op == OP_REDUCE_MAXIMUM || candidate->op == OP_REDUCE_MINIMUM;
   if (!selects || type_element_count(&type) == 0 || !simplify_is_uniform(simplifier, x, &element)) {

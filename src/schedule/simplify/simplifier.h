@@ -11,6 +11,7 @@
 #ifndef STATOR_SCHEDULE_SIMPLIFY_SIMPLIFIER_H
 #define STATOR_SCHEDULE_SIMPLIFY_SIMPLIFIER_H
 
+#include "ir/compare.h"
 #include "ir/element.h"
 #include "schedule/simplify/index_map.h"
 
@@ -68,8 +69,6 @@ void simplify_offer_test(Simplifier *simplifier, const Candidate *candidate);
 
 /* intern.c: adds the node as it is, unless there is an identical one. */
 ValueId simplify_intern(Simplifier *simplifier, const Candidate *candidate);
-bool simplify_same_sizes(const Type *a, const Type *b);
-bool simplify_same_types(const Type *a, const Type *b);
 
 /* facts.c */
 void simplify_note_facts(Simplifier *simplifier, NodeId node);

@@ -25,12 +25,12 @@ static bool merge_carrier(const Graph *rewritten, const Node *node, Graph *swept
   const Type *wanted = graph_type(rewritten, node->first_result);
   ValueId beneath = map[node->arguments[0].value];
   Type *type = &swept->values.items[beneath].type;
-  if (!wanted->strides || !simplify_same_sizes(wanted, type)) return false;
+  if (!wanted->strides || !types_have_same_sizes(wanted, type)) return false;
   if (!type->strides) {
     /* If this fails the carrier stays, which is as correct. */
     type->strides = arena_copy(&swept->arena, wanted->strides, (size_t)type->rank * sizeof(Size));
   }
-  if (!simplify_same_types(wanted, type)) return false;
+  if (!types_are_same(wanted, type)) return false;
   map[node->first_result] = beneath;
   return true;
 }

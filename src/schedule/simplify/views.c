@@ -57,7 +57,7 @@ static bool read_concatenated(const Simplifier *simplifier, View *view, const Ar
 static bool read_updated(const Simplifier *simplifier, View *view, const Argument *arguments) {
   Type part = simplifier_type(simplifier, arguments[1].value);
   IndexMap written = index_map_read(&arguments[2], &part);
-  if (!simplify_same_sizes(&part, &view->type) || !index_map_equal(&written, &view->map))
+  if (!types_have_same_sizes(&part, &view->type) || !index_map_equal(&written, &view->map))
     return false;
   view->x = arguments[1].value;
   view->map = index_map_identity(&part);
@@ -126,7 +126,7 @@ ValueId simplify_reindex(Simplifier *simplifier, ValueId x, IndexMap map, Type t
   for (int depth = 0; depth < SIMPLIFY_MAX_DEPTH && look_through(simplifier, &view);) depth++;
   Type whole = simplifier_type(simplifier, view.x);
   bool keeps_order = index_map_keeps_order(&view.map, &type, &whole);
-  if (keeps_order && simplify_same_sizes(&type, &whole)) return view.x;
+  if (keeps_order && types_have_same_sizes(&type, &whole)) return view.x;
   ValueId source = make_source(simplifier, &view);
   if (source != NO_VALUE) return source;
   if (keeps_order) return add_reshape(simplifier, skip_reshape(simplifier, view.x), type);
@@ -138,7 +138,7 @@ ValueId simplify_reindex(Simplifier *simplifier, ValueId x, IndexMap map, Type t
 
 ValueId simplify_reshape(Simplifier *simplifier, ValueId x, Type type) {
   Element element;
-  if (simplify_same_sizes(&type, graph_type(simplifier->graph, x))) return x;
+  if (types_have_same_sizes(&type, graph_type(simplifier->graph, x))) return x;
   if (simplify_is_uniform(simplifier, x, &element)) return simplify_fill(simplifier, type, element);
   x = skip_reshape(simplifier, x);
   View view = {.type = type};

@@ -40,10 +40,24 @@ static bool view(void *context, ValueId value, HostTensor base, int64_t offset,
   return true;
 }
 
+static HostTensor keep_positives(TestHost *state, ValueId vector, const float *elements) {
+  HostTensor result = new_tensor(state, vector);
+  state->measured = 0;
+  for (int64_t i = 0; i < type_element_count(graph_type(state->graph, vector)); i++) {
+    if (elements[i] > 0) ((float *)result.data)[state->measured++] = elements[i];
+  }
+  return result;
+}
+
 static bool call(void *context, NodeId id, const HostTensor *operands, HostTensor *results) {
   TestHost *state = context;
   const Node *node = &state->graph->nodes.items[id];
-  if (is_refused(state) || strcmp(node->target, "test.copy.default") != 0) return false;
+  if (is_refused(state)) return false;
+  if (strcmp(node->target, "test.positives.default") == 0) {
+    results[0] = keep_positives(state, node->arguments[0].value, operands[0].data);
+    return true;
+  }
+  if (strcmp(node->target, "test.copy.default") != 0) return false;
   const Type *type = graph_type(state->graph, node->first_result);
   results[0] = new_tensor(state, node->first_result);
   Strided to = strided_eager(type, results[0].data);
@@ -67,9 +81,26 @@ static void leave(void *context) {
 
 static void enter(void *context) { ((TestHost *)context)->has_left = false; }
 
+static bool select_graph(void *context, const Graph *graph, void **kept) {
+  (void)kept;
+  ((TestHost *)context)->graph = graph;
+  return true;
+}
+
+static void measure(void *context, HostTensor tensor, int64_t *sizes, int64_t *strides) {
+  (void)tensor;
+  sizes[0] = ((TestHost *)context)->measured;
+  strides[0] = 1;
+}
+
+static bool poll_loop(void *context) {
+  return ++((TestHost *)context)->polls != ((TestHost *)context)->refused_poll;
+}
+
 Host test_host_open(TestHost *state, const Executable *executable) {
   state->graph = executable_graph(executable);
-  return (Host){state, allocate, view, call, release, leave, enter};
+  return (Host){state, allocate,     view, call,    release,  leave,
+                enter, select_graph, NULL, measure, poll_loop};
 }
 
 Status compiled_run(Executable *executable, const GraphData *data, int threads, TestHost *state,
@@ -80,7 +111,8 @@ Status compiled_run(Executable *executable, const GraphData *data, int threads, 
   HostTensor *outputs = inputs + graph->inputs.count;
   for (uint32_t i = 0; i < graph->inputs.count; i++) inputs[i].data = data->inputs[i].data;
   Host host = test_host_open(state, executable);
-  Status status = executable_run(executable, inputs, outputs, &host, threads, error);
+  Status status =
+      executable_run_sized(executable, state->symbols, inputs, outputs, &host, threads, error);
   for (uint32_t i = 0; status == STATUS_OK && i < graph->outputs.count; i++) {
     if (graph->outputs.items[i].into_input >= 0) continue;
     const Type *type = graph_type(graph, graph->outputs.items[i].value);

@@ -5,11 +5,15 @@
 #include "runtime/executable.h"
 #include "support/graph_data.h"
 
-/* It knows "test.copy.default"; any other host node fails. */
+/* It knows "test.copy.default", and "test.positives.default" of a float32 vector; any other host
+ * node fails. */
 typedef struct TestHost {
   const Graph *graph;
   int refused_request; /* counted from 1 over allocations, views and calls; 0 for none */
   int requests, allocations, views, leaves;
+  int64_t *symbols; /* for `compiled_run`; NULL for the recorded sizes */
+  int64_t measured; /* how many positives there last were */
+  int polls, refused_poll;
   int live_tensors;
   bool has_left;
 } TestHost;
