@@ -117,7 +117,8 @@
   X(REDUCE_MAXIMUM, "reduce_maximum", "T [i]", REDUCTION, 0) \
   X(REDUCE_MINIMUM, "reduce_minimum", "T [i]", REDUCTION, 0) \
   \
-  X(SCAN, "scan", "T i s", ORDERED, 0) /* inclusive, along a dimension; `how` as for scatter */ \
+  /* (x, dimension, how): inclusive, with `how` as for scatter. A float's total runs in float64. */ \
+  X(SCAN, "scan", "T i s", ORDERED, 0) \
   /* (x, dimension, descending): the int64 positions that sort x stably, NaN greatest. The result \
    * may be shorter than x along the dimension, and then holds the first of them. */ \
   X(SORT_ORDER, "sort_order", "T i b", ORDERED, 0) \

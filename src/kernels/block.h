@@ -119,7 +119,7 @@ static inline bool block_step_is_short(int64_t step) {
 void block_iota(const Block *result, int64_t start, int64_t per_row, int64_t per_column,
                 int64_t rows, int64_t columns);
 
-/* int64: result = offsets + indices * stride, with the steps of a pointwise operation. False, with
+/* int64: result = offsets + indices * stride, with any steps in the operands. False, with
  * the result undefined, if an index lies outside [0, size). */
 bool block_index(const Block *result, const Block *offsets, const Block *indices, int64_t size,
                  int64_t stride, int64_t rows, int64_t columns);

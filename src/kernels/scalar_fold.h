@@ -8,20 +8,6 @@
 #include "kernels/scalar_ops.h"
 #include "kernels/vector.h"
 
-SCALAR_INLINE int64_t integer_identity(BlockReduction reduction, DType dtype, int bytes) {
-  bool is_unsigned = dtype == DTYPE_BOOL || dtype == DTYPE_UINT8;
-  int64_t greatest = INT64_MAX >> (64 - 8 * bytes - is_unsigned);
-  if (reduction == BLOCK_REDUCE_MINIMUM) return dtype == DTYPE_BOOL ? 1 : greatest;
-  if (reduction == BLOCK_REDUCE_MAXIMUM) return is_unsigned ? 0 : -greatest - 1;
-  return reduction == BLOCK_REDUCE_PRODUCT;
-}
-
-SCALAR_INLINE double real_identity(BlockReduction reduction, __attribute__((unused)) DType dtype,
-                                   __attribute__((unused)) int bytes) {
-  if (reduction == BLOCK_REDUCE_MINIMUM) return INFINITY;
-  return reduction == BLOCK_REDUCE_MAXIMUM ? -INFINITY : reduction == BLOCK_REDUCE_PRODUCT;
-}
-
 /* `push` joins `count` elements to as many totals, and so serves across rows too. */
 #define SCALAR_FOLD(dtype, type, prefix, reduction, name)                                          \
   SCALAR_INLINE type fold_identity_##reduction##_##dtype(void) {                                   \

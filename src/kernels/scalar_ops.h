@@ -3,6 +3,8 @@
 #ifndef STATOR_KERNELS_SCALAR_OPS_H
 #define STATOR_KERNELS_SCALAR_OPS_H
 
+#include "kernels/block.h"
+
 #include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -91,6 +93,21 @@ SCALAR_INLINE double real_sigmoid(double a) { return 1 / (1 + exp(-a)); }
 SCALAR_INLINE double real_lgamma(double a) {
   int sign = 0;
   return lgamma_r(a, &sign);
+}
+
+/* What a reduction starts from, for elements of this dtype and size. */
+SCALAR_INLINE int64_t integer_identity(BlockReduction reduction, DType dtype, int bytes) {
+  bool is_unsigned = dtype == DTYPE_BOOL || dtype == DTYPE_UINT8;
+  int64_t greatest = INT64_MAX >> (64 - 8 * bytes - is_unsigned);
+  if (reduction == BLOCK_REDUCE_MINIMUM) return dtype == DTYPE_BOOL ? 1 : greatest;
+  if (reduction == BLOCK_REDUCE_MAXIMUM) return is_unsigned ? 0 : -greatest - 1;
+  return reduction == BLOCK_REDUCE_PRODUCT;
+}
+
+SCALAR_INLINE double real_identity(BlockReduction reduction, __attribute__((unused)) DType dtype,
+                                   __attribute__((unused)) int bytes) {
+  if (reduction == BLOCK_REDUCE_MINIMUM) return INFINITY;
+  return reduction == BLOCK_REDUCE_MAXIMUM ? -INFINITY : reduction == BLOCK_REDUCE_PRODUCT;
 }
 
 #define real_absolute fabs

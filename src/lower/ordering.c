@@ -3,10 +3,8 @@
 
 /* Scans */
 
-/* Eager carries a running float32 in float64. */
 ValueId lower_cumulative(Builder *b) {
   ValueId x = at_least_1d(b, argument_operand(b, 0));
-  if (result_dtype(b) == DTYPE_FLOAT32) x = build_convert(b, x, DTYPE_FLOAT64);
   const char *how = b->variant == OP_ADD ? "add" : "multiply";
   x = build_scan(b, x, argument_axis(b, 1, rank_of(b, x)), how);
   return result_reshape(b, 0, result_round(b, x));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/evaluate.h"
+#include "runtime/lines.h"
 #include "runtime/target.h"
 
 enum {
@@ -87,6 +88,13 @@ Status task_create(const Plan *plan, const Step *step, int threads, Arena *arena
   if (step->kind == STEP_DENSE) return bind_dense(plan, threads, arena, task, error);
   if (step->kind == STEP_EVALUATE || step->kind == STEP_COPY) {
     const Node *node = &plan->graph->nodes.items[step->node];
+    if (step->kind == STEP_EVALUATE && plan->has_target && lines_take(plan->graph, node)) {
+      task->is_by_lines = true;
+      task->nanoseconds = lines_nanoseconds(plan->graph, node);
+      task->is_parallel =
+          task->nanoseconds > PARALLEL_NANOSECONDS && lines_are_independent(plan->graph, node);
+      return STATUS_OK;
+    }
     ElementCount count = {plan->graph, 0};
     node_visit_operands(node, count_elements, &count);
     if (node->result_count > 0) count_elements(node->first_result, &count);
@@ -217,6 +225,17 @@ static Status run_evaluator(const Step *step, const TaskMemory *memory, Error *e
   return evaluate_node(graph, step->node, operands, result, error);
 }
 
+static Status run_lines(const Step *step, const TaskMemory *memory, const Worker *worker,
+                        Error *error) {
+  const Graph *graph = memory->executable->graph;
+  const Node *node = &graph->nodes.items[step->node];
+  Strided places[LINES_MAX_PLACES];
+  OperandList list = {memory, step->places, places};
+  node_visit_operands(node, list_operand, &list);
+  list_operand(node->first_result, &list);
+  return lines_run(graph, node, places, worker, error);
+}
+
 /* Leaves it to the evaluator to describe a failure. */
 static Status run_check(const Step *step, const TaskMemory *memory, Error *error) {
   size_t count = (size_t)type_element_count(graph_type(memory->executable->graph, step->value));
@@ -271,7 +290,9 @@ void task_restore(const Task *task, const TaskMemory *memory) {
 Status task_run(const Task *task, const TaskMemory *memory, const Worker *worker, Error *error) {
   switch (task->step->kind) {
   case STEP_FUSED: return run_fused(task, memory, worker, error);
-  case STEP_EVALUATE: return run_evaluator(task->step, memory, error);
+  case STEP_EVALUATE:
+    return task->is_by_lines ? run_lines(task->step, memory, worker, error)
+                             : run_evaluator(task->step, memory, error);
   case STEP_CHECK: return run_check(task->step, memory, error);
   case STEP_DENSE: run_dense(task, memory, worker); break;
   case STEP_COPY: run_copy(task->step, memory); break;

@@ -19,6 +19,7 @@ typedef struct Task {
   const DensePlan *dense;
   Address *addresses; /* one per slot of a dense step */
   double nanoseconds; /* a guess, for one core */
+  bool is_by_lines;   /* see lines.h */
   bool is_parallel;   /* otherwise the first worker runs it alone */
 } Task;
 

@@ -156,13 +156,29 @@ static Placement new_row_major_home(Planner *planner, ValueId value) {
   return values_new_home(planner, value, &layout);
 }
 
+/* An `iota`, such as most indices of a scatter, is one short constant that is broadcast. */
+static Placement place_operand(Planner *planner, ValueId value) {
+  enum { LONGEST_CONSTANT = 1 << 14 };
+  const Node *node = graph_producer(planner->graph, value);
+  if (node->op != OP_IOTA || planner->values[value].state != VALUE_LAZY)
+    return values_demand(planner, value);
+  int64_t dimension = node->arguments[0].integer.hint;
+  size_t count = (size_t)graph_type(planner->graph, value)->sizes[dimension].hint;
+  int64_t *numbers = count <= LONGEST_CONSTANT ? ARENA_NEW(&planner->arena, int64_t, count) : NULL;
+  if (!numbers) return values_demand(planner, value);
+  for (size_t i = 0; i < count; i++) numbers[i] = (int64_t)i;
+  Placement place = values_new_constant(planner, numbers, count * sizeof *numbers);
+  place.at.steps[dimension] = count > 1;
+  return place;
+}
+
 /* A step whose first placements are the node's operands, from `first` on. */
 static Step step_with_operands(Planner *planner, StepKind kind, NodeId id, int first) {
   Operands operands = planner_operands(planner, id);
   int place_count = operands.count + planner->graph->nodes.items[id].result_count;
   Step step = values_new_step(planner, kind, id, place_count);
   for (int i = first; i < operands.count && !planner->failed; i++) {
-    step.places[i] = values_demand(planner, operands.items[i]);
+    step.places[i] = place_operand(planner, operands.items[i]);
   }
   return step;
 }
@@ -486,7 +502,7 @@ static void plan_write_backs(Planner *planner) {
 }
 
 Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error) {
-  *plan = (Plan){.graph = graph};
+  *plan = (Plan){.graph = graph, .has_target = options.target != NULL};
   Planner planner = {.graph = graph, .target = options.target, .options = options, .plan = plan};
   if (planner_check(&planner, prepare(&planner))) plan_nodes(&planner);
   if (!planner.failed) plan_new_outputs(&planner);

@@ -41,7 +41,7 @@ typedef enum DensePlace {
 typedef enum StepKind {
   STEP_FUSED, /* runs `kernel` */
   STEP_DENSE, /* runs `node`, then any `kernel` on each tile: one nest over [batch, row, column] */
-  STEP_EVALUATE, /* runs `node` on the plain evaluator: operands, then any result */
+  STEP_EVALUATE, /* runs `node` by itself, most on the evaluator: operands, then any result */
   STEP_COPY,     /* copies `value` plainly, from the first placement to the second */
   STEP_CHECK,    /* a `check` or `require` whose operand fills adjacent bytes */
   /* Before `node` overwrites part of an input in place, keeps that part, which a failure puts back.
@@ -70,6 +70,7 @@ typedef struct Plan {
   BufferId *outputs; /* one per output of the graph; NO_BUFFER where it overwrites an input */
   int32_t tensor_count;
   int64_t arena_bytes;
+  bool has_target;
 } Plan;
 
 enum { ANY_DIMENSION = -1 };
