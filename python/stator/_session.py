@@ -163,10 +163,10 @@ class Session:
     def has_custom_backend(self) -> bool:
         return self.backend is not None
 
-    def native_options(self) -> tuple[bool, bytes]:
-        """Whether to build native code without waiting for a plan to be hot, and the cache."""
+    def native_options(self) -> tuple[bool, bytes, str | None]:
+        """Whether to build native code before a plan is hot, the cache, and a fault to plant."""
         cache_dir = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
-        return self.settings.builds_at_once, os.fsencode(cache_dir)
+        return self.settings.builds_at_once, os.fsencode(cache_dir), config.fault
 
     def compile_graph(self, graph: str, example_inputs: list[Any]) -> Any:
         """Hands a graph's text to a backend other than ours, and returns what runs it."""

@@ -1,6 +1,7 @@
 /* Starts the bridge, and gives Python what it needs to convert between graphs and FX. */
 #include "capture/torch/bridge.h"
 
+#include "capture/failure/failure.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/classify.h"
 #include "capture/torch/library.h"
@@ -123,7 +124,7 @@ int bridge_initialize(PyObject *module) {
       {0},
   };
   if (library_initialize() < 0 || tensor_initialize() < 0 || ambient_initialize() < 0 ||
-      classify_initialize() < 0 || mode_initialize() < 0) {
+      classify_initialize() < 0 || mode_initialize() < 0 || failure_initialize(module) < 0) {
     return -1;
   }
   return PyModule_AddFunctions(module, functions);

@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include "capture/failure/failure.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 
@@ -111,10 +112,11 @@ int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, 
 }
 
 /* Gives the object that owns the options' texts. */
-static PyObject *read_native_options(PyObject *session, CompileOptions *options) {
+static PyObject *read_native_options(PyObject *session, CompileOptions *options,
+                                     const char **fault) {
   PyObject *owner = PyObject_CallMethod(session, "native_options", NULL);
   int builds_at_once = 0;
-  if (owner && !PyArg_ParseTuple(owner, "py", &builds_at_once, &options->cache_root))
+  if (owner && !PyArg_ParseTuple(owner, "pyz", &builds_at_once, &options->cache_root, fault))
     Py_CLEAR(owner);
   options->native = builds_at_once ? NATIVE_AT_ONCE : NATIVE_WHEN_HOT;
   options->use_evaluator =
@@ -122,12 +124,14 @@ static PyObject *read_native_options(PyObject *session, CompileOptions *options)
   return owner;
 }
 
-static int compile_natively(Program *program) {
+int program_compile_natively(Program *program) {
   Error error;
   CompileOptions options = {0};
-  PyObject *owner = read_native_options(program->session, &options);
+  const char *fault = NULL;
+  PyObject *owner = read_native_options(program->session, &options, &fault);
   if (!owner) return -1;
-  Status status = executable_create(program->graph, &options, &program->executable, &error);
+  Status status =
+      fault_compile(&program->fault, fault, program->graph, &options, &program->executable, &error);
   Py_DECREF(owner);
   if (status != STATUS_OK) {
     program->executable = NULL;
@@ -161,11 +165,12 @@ static int compile(Program *program, PyObject *input_objects) {
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
     program->has_check |= graph->nodes.items[i].op == OP_CHECK;
   }
+  if (failure_verify(program, input_objects) < 0) return -1;
   PyObject *is_custom = PyObject_GetAttrString(program->session, "has_custom_backend");
   if (!is_custom) return -1;
   double start = seconds_now();
   int status = is_true_result(is_custom) ? compile_elsewhere(program, input_objects)
-                                         : compile_natively(program);
+                                         : program_compile_natively(program);
   program->backend_seconds = seconds_now() - start;
   return status;
 }
@@ -189,6 +194,7 @@ Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_cou
     program->graph = tape->graph;
     tape->graph = NULL;
     if (compile(program, tape->input_objects) == 0) return program;
+    failure_in_compilation(program, tape->input_objects);
   }
   program_destroy(program);
   return NULL;

@@ -2,6 +2,7 @@
  */
 #include "capture/torch/program.h"
 
+#include "capture/failure/failure.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 
@@ -23,6 +24,7 @@ void program_destroy(Program *program) {
   if (!program) return;
   host_table_release(&program->host);
   if (program->executable) executable_destroy(program->executable);
+  fault_release(&program->fault);
   graph_destroy(program->graph);
   for (uint32_t i = 0; i < program->deliveries.count; i++) {
     Py_XDECREF(program->deliveries.items[i].geometry);
@@ -118,7 +120,11 @@ static ProgramOutcome run_executable(const Run *run) {
   Host host = host_create(&host_run);
   int threads = executable_wants_threads(program->executable) ? thread_count() : 1;
   Error error;
-  switch (executable_run(program->executable, run->inputs, run->outputs, &host, threads, &error)) {
+  Status status =
+      program->fault.kind != FAULT_NONE
+          ? fault_strike(&program->fault, &error)
+          : executable_run(program->executable, run->inputs, run->outputs, &host, threads, &error);
+  switch (status) {
   case STATUS_OK: return PROGRAM_DONE;
   case STATUS_SIDE_EXIT: return PROGRAM_SIDE_EXIT;
   case STATUS_BAD_DATA: return PROGRAM_DECLINED;
@@ -255,6 +261,7 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
   } else if (program->executable) {
     outcome = run_executable(run);
   }
+  if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects);
   if (outcome != PROGRAM_DONE) return outcome;
   bool is_done = (!program->restricts_inputs || bump_versions(run)) && deliver_all(run, tensors);
   release_outputs(run, program->graph->outputs.count);

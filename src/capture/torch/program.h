@@ -2,6 +2,7 @@
 #ifndef STATOR_CAPTURE_TORCH_PROGRAM_H
 #define STATOR_CAPTURE_TORCH_PROGRAM_H
 
+#include "capture/failure/fault.h"
 #include "capture/torch/host.h"
 #include "capture/torch/recording.h"
 
@@ -30,6 +31,7 @@ struct Program {
   /* At most one of these two; neither if the graph has no operator. */
   Executable *executable;
   PyObject *runner; /* of another backend */
+  Fault fault;
   HostTable host;
   ARRAY(ProgramInput) inputs;
   ARRAY(Delivery) deliveries;
@@ -41,6 +43,7 @@ struct Program {
 /* finish.c: rewinds the tape to the mark and gives its graph the outputs that the live tensors and
  * the written inputs need. Fills in the program's inputs and deliveries. */
 int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program);
+int program_compile_natively(Program *program); /* which has its graph and its session */
 
 /* report.c */
 PyObject *report_graph(const Graph *graph); /* its text */

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "capture/failure/failure.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/classify.h"
@@ -82,8 +83,12 @@ static TapeId add_input(Tape *tape, const Sighting *sighting, PyObject *object) 
   type.is_number = is_plain_number(object);
   tape->graph->source = (Source){0};
   TapeId id = storage_add_root(tape, sighting, graph_add_input(tape->graph, type));
-  if (id == TAPE_NONE || !ARRAY_PUSH(&tape->inputs, id) ||
-      PyList_Append(tape->input_objects, object) < 0) {
+  PyObject *kept =
+      id == TAPE_NONE ? NULL : failure_keep_input(object, &sighting->geometry, sighting->data);
+  bool is_added =
+      kept && ARRAY_PUSH(&tape->inputs, id) && PyList_Append(tape->input_objects, kept) == 0;
+  Py_XDECREF(kept);
+  if (!is_added) {
     PyErr_NoMemory();
     return TAPE_NONE;
   }

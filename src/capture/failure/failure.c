@@ -1,0 +1,83 @@
+#include "capture/failure/failure.h"
+
+#include <string.h>
+
+#include "capture/torch/library.h"
+#include "capture/torch/tensor.h"
+
+static PyObject *settings; /* the `__dict__` of `stator.config`, which is read with no Python run */
+
+static bool verifies(void) {
+  return settings && PyDict_GetItemString(settings, "verify") == Py_True;
+}
+
+PyObject *failure_keep_input(PyObject *input, const Geometry *geometry, const char *data) {
+  if (!Py_IS_TYPE(input, (PyTypeObject *)library.tensor_type) || !verifies()) {
+    return Py_NewRef(input);
+  }
+  PyObject *packed = tensor_pack_geometry(geometry);
+  PyObject *copy = packed ? tensor_allocate(packed) : NULL;
+  Py_XDECREF(packed);
+  size_t bytes = geometry_span_bytes(geometry);
+  if (copy && bytes > 0) memcpy(tensor_data(copy), data, bytes);
+  return copy;
+}
+
+/* The pair of a graph's text and its inputs. */
+static PyObject *evidence_of(const Program *program, PyObject *const *inputs) {
+  PyObject *list = PyList_New(program->inputs.count);
+  for (uint32_t i = 0; list && i < program->inputs.count; i++) {
+    PyList_SET_ITEM(list, i, Py_NewRef(inputs[i]));
+  }
+  return list ? Py_BuildValue("NN", report_graph(program->graph), list) : NULL;
+}
+
+int failure_verify(const Program *program, PyObject *kept_inputs) {
+  if (!verifies()) return 0;
+  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs));
+  return succeeded(PyObject_CallMethod(program->session, "verify", "(N)", evidence)) ? 0 : -1;
+}
+
+static HeldError hold_exception(void) {
+  HeldError held = hold_error();
+  PyErr_NormalizeException(&held.type, &held.value, &held.traceback);
+  if (held.traceback) PyException_SetTraceback(held.value, held.traceback);
+  return held;
+}
+
+void failure_in_compilation(const Program *program, PyObject *kept_inputs) {
+  HeldError held = hold_exception();
+  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs));
+  if (!evidence || PyObject_SetAttrString(held.value, "_stator_evidence", evidence) < 0) {
+    PyErr_Clear();
+  }
+  Py_XDECREF(evidence);
+  restore_error(held);
+}
+
+ProgramOutcome failure_in_run(const Program *program, PyObject *const *inputs) {
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED;
+  HeldError held = hold_exception();
+  bool is_suppressed = succeeded(PyObject_CallMethod(program->session, "on_run_failure", "ON",
+                                                     held.value, evidence_of(program, inputs)));
+  Py_XDECREF(held.type);
+  Py_XDECREF(held.value);
+  Py_XDECREF(held.traceback);
+  return is_suppressed ? PROGRAM_DECLINED : PROGRAM_FAILED;
+}
+
+static PyObject *watch_settings(PyObject *Py_UNUSED(module), PyObject *dictionary) {
+  if (!PyDict_Check(dictionary)) return PyErr_Format(PyExc_TypeError, "expected a dict");
+  Py_XSETREF(settings, Py_NewRef(dictionary));
+  Py_RETURN_NONE;
+}
+
+int failure_initialize(PyObject *module) {
+  static PyMethodDef functions[] = {
+      {"compile_graph", failure_compile_graph, METH_VARARGS, NULL},
+      {"minify", failure_minify, METH_VARARGS, NULL},
+      {"watch_settings", watch_settings, METH_O, NULL},
+      {0},
+  };
+  return PyModule_AddFunctions(module, functions);
+}
