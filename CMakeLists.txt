@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(stator LANGUAGES C)
 
+option(STATOR_BUILD_EXTENSION "Build the extension module, which needs Python" ON)
 option(STATOR_BUILD_TESTS "Build the C tests and benchmarks" OFF)
 option(STATOR_WARNINGS_ARE_ERRORS "Fail on any compiler warning" OFF)
 
@@ -20,7 +21,6 @@ if(STATOR_WARNINGS_ARE_ERRORS)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/base/*.c src/shape/*.c src/ir/*.c src/lower/*.c src/minify/*.c src/schedule/*.c src/runtime/*.c)
@@ -30,8 +30,9 @@ target_link_libraries(stator_core PUBLIC OpenMP::OpenMP_C m)
 include(src/kernels/kernels.cmake)
 include(src/emit/emit.cmake)
 
-file(GLOB_RECURSE capture_sources CONFIGURE_DEPENDS src/capture/*.c)
-if(capture_sources)
+if(STATOR_BUILD_EXTENSION)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  file(GLOB_RECURSE capture_sources CONFIGURE_DEPENDS src/capture/*.c)
   Python_add_library(_C MODULE WITH_SOABI ${capture_sources})
   target_link_libraries(_C PRIVATE stator_core)
   install(TARGETS _C DESTINATION stator)

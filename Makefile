@@ -2,6 +2,7 @@
 #
 #   make demo [MODEL=name]    compile a model, check it against eager and time both
 #   make test [ARGS=...]      the C tests, then pytest with ARGS
+#   make test-aarch64         the C tests of the kernels, cross-compiled and run under qemu-user
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race eager, Inductor and Stator; also bench-memory and bench-guards
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
@@ -21,7 +22,7 @@ PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
 C_FILES = $(shell find src tests benchmarks -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint format bench bench-memory bench-guards sweep build build-tests clean
+.PHONY: demo test test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -30,6 +31,14 @@ demo: build $(if $(MODEL),$(VENV)/has-models)
 test: build-tests $(VENV)/has-test
 	"$(BIN)/ctest" --test-dir $(BUILD) --output-on-failure --no-tests=error
 	"$(BIN)/python" -m pytest $(ARGS)
+
+test-aarch64: $(VENV)/has-build
+	cmake -S . -B build/aarch64 -G Ninja --toolchain tools/aarch64.cmake \
+	  -DSTATOR_BUILD_EXTENSION=OFF -DSTATOR_BUILD_TESTS=ON \
+	  -DSTATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
+	cmake --build build/aarch64
+	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
+	  --tests-regex 'block|dense|executable|native|ordered|vector'
 
 lint: build-tests $(VENV)/has-lint
 	@echo "$(CLANG_FORMAT)"; $(CLANG_FORMAT) --dry-run --Werror $(C_FILES)

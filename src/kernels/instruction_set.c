@@ -30,6 +30,8 @@ bool instruction_set_is_supported(InstructionSet set) {
     return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   }
+#elif defined(__aarch64__)
+  if (set == INSTRUCTION_SET_NEON) return true;
 #endif
   return set == INSTRUCTION_SET_PORTABLE;
 }

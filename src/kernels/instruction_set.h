@@ -14,6 +14,7 @@
 /* From the slowest to the fastest. */
 #define STATOR_INSTRUCTION_SETS(X) /* identifier, name, float32 lanes */                           \
   X(PORTABLE, "portable", 4)                                                                       \
+  X(NEON, "neon", 4)                                                                               \
   X(AVX2, "avx2", 8)                                                                               \
   X(AVX512, "avx512", 16)
 
@@ -41,6 +42,10 @@ bool instruction_set_select(InstructionSet set);
   ((set) == INSTRUCTION_SET_AVX512 ? &name##_avx512                                                \
    : (set) == INSTRUCTION_SET_AVX2 ? &name##_avx2                                                  \
                                    : &name##_portable)
+#elif defined(__aarch64__)
+#define INSTRUCTION_SET_DECLARE(type, name) extern type name##_portable, name##_neon
+#define INSTRUCTION_SET_CHOOSE(name, set)                                                          \
+  ((set) == INSTRUCTION_SET_NEON ? &name##_neon : &name##_portable)
 #else
 #define INSTRUCTION_SET_DECLARE(type, name) extern type name##_portable
 #define INSTRUCTION_SET_CHOOSE(name, set) ((void)(set), &name##_portable)

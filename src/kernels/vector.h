@@ -132,6 +132,8 @@ VECTOR_INLINE Vector vector_map(Vector x, float (*function)(float)) {
 #include "kernels/avx512/lanes.h"
 #elif defined(STATOR_VECTOR_AVX2)
 #include "kernels/avx2/lanes.h"
+#elif defined(STATOR_VECTOR_NEON)
+#include "kernels/neon/lanes.h"
 #else
 #include "kernels/portable/lanes.h"
 #endif

@@ -7,6 +7,8 @@
 #define VECTOR_SYMBOL(name) name##_avx512
 #elif defined(STATOR_VECTOR_AVX2)
 #define VECTOR_SYMBOL(name) name##_avx2
+#elif defined(STATOR_VECTOR_NEON)
+#define VECTOR_SYMBOL(name) name##_neon
 #else
 #define VECTOR_SYMBOL(name) name##_portable
 #endif

@@ -1,5 +1,5 @@
-/* The vector layer in the vector extensions of GCC and Clang, which become NEON on aarch64 and SSE2
- * on x86-64. kernels/vector.h has the contracts. */
+/* The vector layer in the vector extensions of GCC and Clang, for any CPU. On x86-64 they become
+ * SSE2. kernels/vector.h has the contracts. */
 #ifndef STATOR_KERNELS_PORTABLE_LANES_H
 #define STATOR_KERNELS_PORTABLE_LANES_H
 
