@@ -4,7 +4,8 @@
 #   make test [ARGS=...]      the C tests, then pytest with ARGS
 #   make test-aarch64         the C tests of the kernels, cross-compiled and run under qemu-user
 #   make lint, make format    what CI checks; what can be mended by machine
-#   make bench [ARGS=...]     race eager, Inductor and Stator; also bench-memory and bench-guards
+#   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory
+#                             and bench-guards
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
 #
 # PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
@@ -52,8 +53,8 @@ format: $(VENV)/has-lint
 	"$(BIN)/ruff" check --fix-only
 	"$(BIN)/ruff" format
 
-bench: build $(VENV)/has-models
-	"$(BIN)/python" benchmarks/race.py $(ARGS)
+bench: build $(VENV)/has-bench
+	"$(BIN)/python" benchmarks/race.py $(or $(ARGS),--write)
 
 bench-memory bench-guards: bench-%: build $(VENV)/has-models
 	"$(BIN)/python" benchmarks/$*.py $(ARGS)
@@ -74,7 +75,7 @@ $(VENV)/has-torch: requirements/torch.txt
 	$(PIP) install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) --requirement $<
 	@touch $@
 
-$(VENV)/has-test: requirements/models.txt
+$(VENV)/has-test $(VENV)/has-bench: requirements/models.txt
 $(VENV)/has-%: requirements/%.txt $(VENV)/has-torch
 	$(PIP) install --requirement requirements/$*.txt
 	@touch $@

@@ -7,6 +7,7 @@ the end of its second call; `steady` is the median call once it is warm.
 
 import argparse
 import json
+import logging
 import multiprocessing
 import os
 import statistics
@@ -17,42 +18,72 @@ import time
 import torch
 
 import observe
+import report
 import workloads
 
-CONTESTANTS = ("eager", "inductor", "inductor-frozen", "stator", "stator-frozen")
+CONTESTANTS = tuple(report.TITLES)
 ROUNDS = 5
 ROUND_SECONDS = 0.4
 SETTLING_SECONDS = 0.3  # lets another process's threads stop spinning
 
 
-def compiler_for(who):
-    if who.startswith("stator"):
-        import stator
+class AsModule(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
 
-        return lambda model: stator.compile(model, options={"freezing": who == "stator-frozen"})
-    return torch.compile if who.startswith("inductor") else lambda model: model
+    def forward(self, *args):
+        return self.function(*args)
 
 
-def warm_up(who, name, seconds):
+def run_in_onnxruntime(function, args, scratch):
+    import onnxruntime
+
+    path = os.path.join(scratch, "model.onnx")
+    torch.onnx.export(AsModule(function).eval(), args, path, verbose=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options)
+    feed = {each.name: arg.numpy() for each, arg in zip(session.get_inputs(), args, strict=True)}
+    return lambda *_: session.run(None, feed)[0]
+
+
+def compiler_for(who, args, scratch):
+    """Returns what wraps a model, and what waits until the result is as fast as it will be."""
+    if who == "onnxruntime":
+        return lambda model: run_in_onnxruntime(model, args, scratch), lambda: None
+    if not who.startswith("stator"):
+        return torch.compile if who.startswith("inductor") else lambda model: model, lambda: None
+    import stator
+
+    options = {"freezing": who == "stator-frozen"}
+    return lambda model: stator.compile(model, options=options), stator.wait
+
+
+def warm_up(who, name, scratch):
     """Returns the compiled workload, its arguments and its start-up time."""
     function, args = workloads.build(name)
-    want, compile = function(*args), compiler_for(who)
+    want, (compile, wait) = function(*args), compiler_for(who, args, scratch)
     start = time.perf_counter()
     run = compile(function)
     run(*args), run(*args)
     start = time.perf_counter() - start
-    observe.median_call(run, args, seconds)
-    if not (error := observe.relative_error(run(*args), want)) < 1e-3:
+    wait()
+    observe.median_call(run, args, ROUND_SECONDS)
+    if not (error := observe.relative_error(torch.as_tensor(run(*args)), want)) < 1e-3:
         raise AssertionError(f"differs from eager by {error:.2g}")
     return run, args, start
 
 
-def contestant(who, name, pipe, warm_seconds):
+def contestant(who, name, pipe):
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["STATOR_CACHE_DIR"] = scratch
         os.environ["TORCHINDUCTOR_FREEZING"] = str(int(who == "inductor-frozen"))
+        if who == "stator-blocks":
+            os.environ["CC"] = os.path.join(scratch, "absent")
+            logging.disable(logging.WARNING)
         try:
-            run, args, start = warm_up(who, name, warm_seconds if "stator" in who else 0.5)
+            run, args, start = warm_up(who, name, scratch)
         except Exception as error:
             pipe.send({"failed": f"{type(error).__name__}: {error}".splitlines()[0][:100]})
             return
@@ -61,12 +92,12 @@ def contestant(who, name, pipe, warm_seconds):
             pipe.send(observe.median_call(run, args, ROUND_SECONDS))
 
 
-def race(name, contestants, warm_seconds):
+def race(name, contestants):
     """Returns {contestant: {"start": seconds, "steady": seconds} or {"failed": why}}."""
     context, results, running = multiprocessing.get_context("spawn"), {}, {}
     for who in contestants:
         ours, theirs = context.Pipe()
-        process = context.Process(target=contestant, args=(who, name, theirs, warm_seconds))
+        process = context.Process(target=contestant, args=(who, name, theirs))
         process.start()
         theirs.close()
         try:
@@ -100,24 +131,11 @@ def print_rows(name, results):
         print(f"{name:16}{who:17}{figures}{f'{gain:9.2f}x' if gain else ''}", flush=True)
 
 
-def print_summary(table):
-    gains = {}
-    for name, results in table.items():
-        for who in results:
-            if who != "eager" and (gain := speed_up(results, who)):
-                gains.setdefault((workloads.WORKLOADS[name][0], who), []).append(gain)
-    for (group, who), each in gains.items():
-        mean = statistics.geometric_mean(each)
-        print(f"{group:16}{who:17}geometric mean {mean:.2f}x of eager, worst {min(each):.2f}x")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads or groups (default: all)")
-    parser.add_argument(
-        "--who", default="eager,inductor,stator", help=f"of {','.join(CONTESTANTS)}"
-    )
-    parser.add_argument("--warm", type=float, default=5, help="seconds for native code to be built")
+    parser.add_argument("--who", default=",".join(CONTESTANTS), help="default: %(default)s")
+    parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md")
     parser.add_argument("--json", help="also write the results to this file")
     options = parser.parse_args()
     names, contestants = workloads.select(parser, options.names), options.who.split(",")
@@ -129,13 +147,16 @@ def main():
     print(f"{observe.machine()}\n{'':33}{'start, s':>9}{'steady, ms':>13}{'speed-up':>10}")
     table = {}
     for name in names:
-        table[name] = race(name, contestants, options.warm)
+        table[name] = race(name, contestants)
         print_rows(name, table[name])
-    print_summary(table)
-    if options.json:
-        with open(options.json, "w") as file:
-            json.dump(table, file, indent=1)
-    return any("failed" in result for results in table.values() for result in results.values())
+        if options.json:
+            with open(options.json, "w") as file:
+                json.dump(table, file, indent=1)
+    print(f"\n{report.summary(table)}")
+    if options.write:
+        report.write(table)
+    ours = [who for who in contestants if who.startswith("stator")]
+    return any("failed" in results[who] for results in table.values() for who in ours)
 
 
 if __name__ == "__main__":
