@@ -36,7 +36,7 @@ static bool fence(Fenced *fenced, size_t bytes, bool at_end) {
   char *pages = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return false;
   *fenced = (Fenced){pages, pages + page + (at_end ? inner - bytes : 0), inner + 2 * page};
-  return mprotect(pages + page, inner, PROT_READ | PROT_WRITE) == 0;
+  return inner == 0 || mprotect(pages + page, inner, PROT_READ | PROT_WRITE) == 0;
 }
 
 static void unfence(const Fenced *fenced) {
