@@ -6,7 +6,9 @@ A sample is recorded on one set of values and judged on another, in several form
 """
 
 import argparse
+import contextlib
 import copy
+import functools
 import itertools
 import math
 import random
@@ -78,12 +80,18 @@ def out(entry, args, kwargs):
 
 
 FORMS = {form.__name__: form for form in (plain, strided, special, in_place, out)}
+MODES = {
+    "default": contextlib.nullcontext,
+    "inference": torch.inference_mode,
+    "autocast": functools.partial(torch.autocast, "cpu", torch.bfloat16),
+}
 
 
 def calls(entry, form, dtype, seed, count):
     for reseed in (torch.manual_seed, random.seed, numpy.random.seed):
         reseed(seed)
-    for sample in itertools.islice(entry.sample_inputs("cpu", dtype, set_seed=False), count):
+    # The reference inputs begin with the ordinary samples, and go on to larger and stranger ones.
+    for sample in itertools.islice(entry.reference_inputs("cpu", dtype, set_seed=False), count):
         try:
             yield form(entry, (sample.input, *sample.args), sample.kwargs)
         except Exception:
@@ -116,7 +124,7 @@ def repeats_itself(function, args, kwargs, want):
     return True
 
 
-def check_entry(entry, form, dtype, count):
+def check_entry(entry, form, dtype, count, mode=contextlib.nullcontext):
     """Raises at the first mismatch. Returns whether all samples were native, or None if none ran."""
     verdicts = []
     sets = [list(calls(entry, form, dtype, seed, count)) for seed in (1, 2)]
@@ -126,13 +134,14 @@ def check_entry(entry, form, dtype, count):
         function, *arguments = judged
         stator.reset()
         fast = stator.compile(lambda *args, **kwargs: function(*args, **kwargs))
-        outcome(fast, *recorded[1:])
-        got, want = outcome(fast, *arguments), outcome(function, *arguments)
-        try:
-            assert_same_outcome(got, want)
-        except AssertionError as error:
-            if repeats_itself(function, *arguments, want):
-                raise AssertionError(f"sample {index}: {error}") from error
+        with mode():
+            outcome(fast, *recorded[1:])
+            got, want = outcome(fast, *arguments), outcome(function, *arguments)
+            try:
+                assert_same_outcome(got, want)
+            except AssertionError as error:
+                if repeats_itself(function, *arguments, want):
+                    raise AssertionError(f"sample {index}: {error}") from error
         if isinstance(want, list):
             verdicts.append(is_native())
     return all(verdicts) if verdicts else None
@@ -172,6 +181,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--dtype", nargs="+", default=["float32"])
     parser.add_argument("--form", nargs="+", default=FORMS, choices=[*FORMS, "errors"])
+    parser.add_argument("--mode", default="default", choices=MODES)
     parser.add_argument("--samples", type=int, default=8, help="samples of each entry")
     parser.add_argument("--every", type=int, default=1, help="take every Nth entry")
     parser.add_argument("-k", default="", help="only entries whose name matches this pattern")
@@ -185,11 +195,14 @@ def main():
         if form == "errors":
             failures += report(form, [op for op in chosen if op.error_inputs_func], check_errors)
             continue
-        failures += report(
-            f"{name} {form}",
-            chosen,
-            lambda entry: check_entry(entry, FORMS[form], dtype, options.samples),
+        check = functools.partial(
+            check_entry,
+            form=FORMS[form],
+            dtype=dtype,
+            count=options.samples,
+            mode=MODES[options.mode],
         )
+        failures += report(f"{name} {form}", chosen, check)
     return failures > 0
 
 

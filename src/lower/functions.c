@@ -94,7 +94,8 @@ ValueId lower_multivariate_log_gamma(Builder *b) {
   int last = rank_of(b, x);
   ValueId steps = scale(b, convert_like(b, count_up(b, order), x), -0.5);
   ValueId points = result_round(b, add(b, build_unsqueeze(b, x, last), steps));
-  ValueId total = sum(b, unary(b, OP_LGAMMA, points), axis_bit(last));
+  ValueId terms = result_round(b, unary(b, OP_LGAMMA, points));
+  ValueId total = result_round(b, sum(b, terms, axis_bit(last)));
   double pairs = argument_real(b, 1) * (argument_real(b, 1) - 1) / 2;
-  return result_reshape(b, 0, shift(b, total, pairs * log(pi) / 2));
+  return result_reshape(b, 0, add(b, total, result_round(b, like(b, total, pairs * log(pi) / 2))));
 }

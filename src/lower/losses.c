@@ -60,6 +60,7 @@ ValueId lower_binary_cross_entropy_of_logits(Builder *b) {
 }
 
 ValueId lower_soft_margin_loss(Builder *b) {
+  if (result_drifts_in_eager(b)) return decline(b);
   ValueId margin = multiply(b, argument_operand(b, 0), argument_operand(b, 1));
   return reduce_loss(b, unary(b, OP_LOG1P, unary(b, OP_EXP, negate(b, margin))), 2);
 }

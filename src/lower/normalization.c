@@ -68,6 +68,9 @@ static ValueId per_channel(Builder *b, int position, ValueId x) {
 }
 
 static void give_statistics(Builder *b, Moments taken) {
+  /* Which infinities survive eager's running mean depends on their order. */
+  if (result_is_used(b, 1))
+    build_require(b, invert(b, is_infinite(b, taken.mean)), "an infinite mean");
   result_give_reshaped(b, 1, taken.mean);
   result_give_reshaped(b, 2, taken.gain);
 }
@@ -197,10 +200,21 @@ static ValueId normalize_by_running_statistics(Builder *b, double epsilon) {
   return multiply_add(b, x, factor, offset);
 }
 
+/* Unless some parameter is wider, eager rounds the batch's statistics to a half type, at points
+ * that depend on the strides. */
+static bool rounds_statistics(Builder *b) {
+  for (int position = 0; position < b->node->argument_count; position++) {
+    bool is_tensor = argument_at(b, position)->kind == ARGUMENT_VALUE;
+    if (is_tensor && !is_half(argument_eager_type(b, position)->dtype)) return false;
+  }
+  return true;
+}
+
 static Moments normalize_by_batch(Builder *b, double epsilon) {
   ValueId x = argument_operand(b, 0);
   Moments taken = moments(b, x, all_axes(b, x) & ~axis_bit(1), epsilon);
   give_statistics(b, taken);
+  if (rounds_statistics(b)) decline(b);
   taken.standardized = affine(b, taken.standardized, per_channel(b, 1, x), per_channel(b, 2, x));
   return taken;
 }

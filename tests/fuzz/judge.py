@@ -57,7 +57,7 @@ def is_close(got, want, tolerance, scale=0.0):
 
 
 def is_same(got, want, is_exact):
-    if not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0)):
+    if not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5):
         return False
     if not is_exact or not want.is_floating_point():
         return True

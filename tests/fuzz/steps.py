@@ -115,6 +115,7 @@ def window(d):
 def movement(d):
     x = d.pick()
     rank, a = d[x].dim(), d.axis(x)
+    edge = d.choice(words("reflect replicate circular"))
     amounts = [d.randint(-1, 3) for _ in range(2 * d.randint(1, 3))]
     calls = [
         f"{x}.flip({d.axes(x)})",
@@ -122,7 +123,7 @@ def movement(d):
         f"{x}.repeat({[d.choice([1, 1, 2, 3]) for _ in range(rank + d.flag())]})",
         f"{x}.repeat_interleave({d.randint(1, 3)}, {a})",
         f"F.pad({x}, {amounts}, value={d.choice([0, 1, 2.5])})",
-        f"F.pad({x}, {[abs(n) for n in amounts]}, {d.choice(words('reflect replicate circular'))!r})",
+        f"F.pad({x}, {[abs(n) for n in amounts]}, {edge!r})",
         f"{x}.{d.choice(words('tril triu tril_ triu_'))}({d.randint(-2, 2)})",
     ]
     return d.choice(calls), EXACT

@@ -269,10 +269,8 @@ const Kernels *overload_kernels(const Overload *overload) {
     kernels.is_composite = true;
     kernels.opening_key = library.composite_key;
   }
-  if (kernels.opening_key) {
-    kernels.has_autocast = has_kernel(overload, library.autocast_key);
-    kernels.tracks_views = has_kernel(overload, library.view_key);
-  }
+  kernels.has_autocast = has_kernel(overload, library.autocast_key);
+  kernels.tracks_views = kernels.opening_key && has_kernel(overload, library.view_key);
   *overload->kernels = kernels;
   return overload->kernels;
 }
