@@ -1,11 +1,12 @@
 /* Compiles a graph's text and shows where the time of a run goes, step by step.
  *
- *   bench_plan GRAPH [threads] [seconds] [plan | native]
+ *   bench_plan GRAPH [threads] [seconds] [plan | native] [frozen]
  *
  * `STATOR_LOGS=graph` prints such texts. Inputs are made up: small reals, and zeros and ones for
  * integers. Steps that differ only in their operands' addresses share a line, and the time of each
  * is its least over the runs. With `plan`, the whole plan is printed first, with the
- * source of its native code. With `native`, that code is built and timed. */
+ * source of its native code. With `native`, that code is built and timed. With `frozen`, all
+ * floating inputs but the first are weights that never change. */
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
@@ -167,37 +168,44 @@ static void measure(const Bench *bench, double seconds) {
 
 int main(int argc, char **argv) {
   if (argc < 2) {
-    (void)fprintf(stderr, "usage: bench_plan GRAPH [threads] [seconds] [plan | native]\n");
+    (void)fprintf(stderr, "usage: bench_plan GRAPH [threads] [seconds] [plan | native] [frozen]\n");
     return EXIT_FAILURE;
   }
   Graph *graph = read_graph(argv[1]);
   Bench bench = {.threads = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 1};
   Error error;
-  bool is_native = argc > 4 && strcmp(argv[4], "native") == 0;
-  CompileOptions options = {.native = is_native ? NATIVE_AT_ONCE : NATIVE_NEVER};
-  double start = now();
-  require(executable_create(graph, &options, &bench.executable, &error), &error);
-  printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (now() - start));
-  build_wait(PATIENCE_SECONDS);
-  const char *failure = executable_native_failure(bench.executable);
-  if (failure) printf("no native code: %s\n", failure);
-  if (argc > 4 && !is_native) {
-    Text text = {0};
-    executable_print(bench.executable, &text);
-    executable_print_source(bench.executable, &text);
-    printf("%s", text_string(&text));
-    text_release(&text);
-  }
   uint32_t input_count = graph->inputs.count;
   bench.inputs = checked(calloc(input_count + graph->outputs.count + 1, sizeof(HostTensor)));
   bench.outputs = bench.inputs + input_count;
   for (uint32_t i = 0; i < input_count; i++) {
     bench.inputs[i].data = make_input(graph_type(graph, graph->inputs.items[i]));
   }
+  bool is_native = argc > 4 && strcmp(argv[4], "native") == 0;
+  HostTensor *frozen = checked(calloc(input_count + 1, sizeof(HostTensor)));
+  for (uint32_t i = 1; i < input_count; i++) {
+    if (dtype_is_floating(graph_type(graph, graph->inputs.items[i])->dtype))
+      frozen[i] = bench.inputs[i];
+  }
+  CompileOptions options = {.native = is_native ? NATIVE_AT_ONCE : NATIVE_NEVER};
+  if (strcmp(argv[argc - 1], "frozen") == 0) options.frozen = frozen;
+  double start = now();
+  require(executable_create(graph, &options, &bench.executable, &error), &error);
+  printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (now() - start));
+  build_wait(PATIENCE_SECONDS);
+  const char *failure = executable_native_failure(bench.executable);
+  if (failure) printf("no native code: %s\n", failure);
+  if (argc > 4 && strcmp(argv[4], "plan") == 0) {
+    Text text = {0};
+    executable_print(bench.executable, &text);
+    executable_print_source(bench.executable, &text);
+    printf("%s", text_string(&text));
+    text_release(&text);
+  }
   double seconds = argc > 3 ? strtod(argv[3], NULL) : 1;
   if (seconds > 0) measure(&bench, seconds);
   for (uint32_t i = 0; i < input_count; i++) memory_free(bench.inputs[i].data);
   free(bench.inputs);
+  free(frozen);
   executable_destroy(bench.executable);
   graph_destroy(graph);
   return EXIT_SUCCESS;

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import torch
+
 from stator import (
     _backends,
     _builds,
@@ -167,6 +169,12 @@ class Session:
         """Whether to build native code before a plan is hot, the cache, and a fault to plant."""
         cache_dir = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
         return self.settings.builds_at_once, os.fsencode(cache_dir), config.fault
+
+    def weight_test(self) -> Callable[[object], bool]:
+        """Tells the inputs that `freezing` is about: parameters, and the model's buffers."""
+        model = getattr(self._target, "__self__", self._target)
+        buffers = set(map(id, model.buffers())) if isinstance(model, torch.nn.Module) else set()
+        return lambda tensor: isinstance(tensor, torch.nn.Parameter) or id(tensor) in buffers
 
     def compile_graph(self, graph: str, example_inputs: list[Any]) -> Any:
         """Hands a graph's text to a backend other than ours, and returns what runs it."""

@@ -120,6 +120,25 @@ static Status enable_native(const CompileOptions *options, Executable *executabl
   return STATUS_OK;
 }
 
+static Status bind_graph(const CompileOptions *options, Executable *executable, Error *error) {
+  /* The kernels trust the graph, so a fault in a pass must not reach them. */
+  if (graph_verify(executable->graph, error)) {
+    if (error->status == STATUS_INVALID) error->status = STATUS_INTERNAL;
+    return error_note(error, "verify the simplified graph");
+  }
+  PlanOptions planning = {options->use_evaluator ? NULL : &TUNED_TARGET, options->may_spoil_inputs,
+                          executable->frozen.is_frozen, executable->frozen.hoisted_count};
+  if (plan_create(executable->graph, planning, &executable->plan, error)) {
+    return error_note(error, "schedule");
+  }
+  if (create_tasks(executable, error) || create_stretches(executable, error) ||
+      frozen_pack(executable, error)) {
+    return error_note(error, "bind kernels");
+  }
+  lay_out_workspace(executable);
+  return enable_native(options, executable, error);
+}
+
 static Status compile(const Graph *captured, const CompileOptions *options, Executable *executable,
                       Error *error) {
   if (graph_verify(captured, error)) return error_note(error, "verify");
@@ -128,26 +147,16 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
   Status status = simplify_graph(lowered, &executable->graph, error);
   graph_destroy(lowered);
   if (status) return error_note(error, "simplify");
-  /* The kernels trust the graph, so a fault in a pass must not reach them. */
-  if (graph_verify(executable->graph, error)) {
-    if (error->status == STATUS_INVALID) error->status = STATUS_INTERNAL;
-    return error_note(error, "verify the simplified graph");
-  }
-  PlanOptions planning = {options->use_evaluator ? NULL : &TUNED_TARGET, options->may_spoil_inputs};
-  if (plan_create(executable->graph, planning, &executable->plan, error)) {
-    return error_note(error, "schedule");
-  }
-  if (create_tasks(executable, error) || create_stretches(executable, error)) {
-    return error_note(error, "bind kernels");
-  }
-  lay_out_workspace(executable);
-  return enable_native(options, executable, error);
+  if (options->frozen && frozen_hoist(executable, options, error))
+    return error_note(error, "freeze");
+  return bind_graph(options, executable, error);
 }
 
 static Status compile_stages(const Graph *captured, const CompileOptions *options,
                              Executable *executable, Error *error) {
   if (graph_verify(captured, error)) return error_note(error, "verify");
   CompileOptions kept = *options;
+  kept.frozen = NULL;
   if (kept.cache_root) kept.cache_root = arena_copy_string(&executable->arena, kept.cache_root);
   executable->staged = ARENA_NEW(&executable->arena, Staged, 1);
   if (!executable->staged || (options->cache_root && !kept.cache_root))
@@ -155,35 +164,53 @@ static Status compile_stages(const Graph *captured, const CompileOptions *option
   return staged_create(captured, &kept, executable->staged, error);
 }
 
-static Status create(const Graph *captured, const CompileOptions *options, bool is_staged,
-                     Executable **executable, Error *error) {
-  *executable = memory_allocate(sizeof **executable);
-  if (!*executable) return error_no_memory(error);
-  workspace_add_user();
-  Status status = (is_staged ? compile_stages : compile)(captured, options, *executable, error);
-  if (status != STATUS_OK) {
-    executable_destroy(*executable);
-    *executable = NULL;
-  }
+static Executable *create_empty(void) {
+  Executable *executable = memory_allocate(sizeof *executable);
+  if (executable) workspace_add_user();
+  return executable;
+}
+
+static Status keep_if(Status status, Executable **executable) {
+  if (status == STATUS_OK) return STATUS_OK;
+  executable_destroy(*executable);
+  *executable = NULL;
   return status;
 }
 
 Status executable_create_fixed(const Graph *captured, const CompileOptions *options,
                                Executable **executable, Error *error) {
-  return create(captured, options, false, executable, error);
+  *executable = create_empty();
+  if (!*executable) return error_no_memory(error);
+  return keep_if(compile(captured, options, *executable, error), executable);
+}
+
+Status executable_create_simplified(Graph *graph, const CompileOptions *options,
+                                    Executable **executable, Error *error) {
+  *executable = create_empty();
+  if (!*executable) {
+    graph_destroy(graph);
+    return error_no_memory(error);
+  }
+  (*executable)->graph = graph;
+  return keep_if(bind_graph(options, *executable, error), executable);
 }
 
 Status executable_create(const Graph *captured, const CompileOptions *options,
                          Executable **executable, Error *error) {
   static const CompileOptions USUAL = {0};
-  return create(captured, options ? options : &USUAL, outline_is_needed(captured), executable,
-                error);
+  if (!options) options = &USUAL;
+  if (!outline_is_needed(captured))
+    return executable_create_fixed(captured, options, executable, error);
+  *executable = create_empty();
+  if (!*executable) return error_no_memory(error);
+  return keep_if(compile_stages(captured, options, *executable, error), executable);
 }
 
 void executable_destroy(Executable *executable) {
   if (!executable) return;
   if (executable->staged) staged_release(executable->staged);
   native_release(&executable->native);
+  frozen_release(&executable->frozen);
   ARRAY_RELEASE(&executable->stretches);
   arena_release(&executable->arena);
   plan_release(&executable->plan);

@@ -14,6 +14,8 @@ typedef struct HostTensor {
   void *handle; /* means something to the host alone */
 } HostTensor;
 
+typedef struct Executable Executable;
+
 /* What a run needs from whoever embeds it. All is called on the calling thread, outside any
  * parallel region; a callback that returns false ends the run with STATUS_HOST_FAILED. Values and
  * nodes are those of `executable_graph`, or of the graph that was last selected. */
@@ -40,6 +42,9 @@ typedef struct Host {
   /* Of a tensor that `call` gave for a type with a symbol. */
   void (*measure)(void *context, HostTensor tensor, int64_t *sizes, int64_t *strides);
   bool (*poll)(void *context); /* on each pass of a loop, so that it can be stopped; or NULL */
+  /* Before each run of a part: where to add the time of each step of its plan, or NULL. The part
+   * may be gone after the run. May be NULL itself. */
+  double *(*step_seconds)(void *context, const Executable *part);
 } Host;
 
 /* When the fused kernels are built as native code, which changes their speed and nothing else.
@@ -49,11 +54,12 @@ typedef enum NativeMode { NATIVE_NEVER, NATIVE_WHEN_HOT, NATIVE_AT_ONCE } Native
 typedef struct CompileOptions {
   bool use_evaluator;    /* run the plain evaluator instead of the tuned path */
   bool may_spoil_inputs; /* a failed run need not put back what it overwrote */
+  /* NULL, or one per input: its tensor if every run will be given that, unchanged; else zeroed.
+   * What depends only on those is computed now. It has no effect on a graph that runs in parts. */
+  const HostTensor *frozen;
   NativeMode native;
   const char *cache_root; /* copied; where native code is kept between processes, or NULL */
 } CompileOptions;
-
-typedef struct Executable Executable;
 
 /* `captured` must outlive the executable. */
 Status executable_create(const Graph *captured, const CompileOptions *options,
@@ -77,6 +83,8 @@ Status executable_run_sized(Executable *executable, int64_t *symbols, const Host
  * sizes; any other executable is its own only part. */
 int executable_part_count(const Executable *executable);
 Executable *executable_part(const Executable *executable, int index);
+/* Whether it has made something from a frozen input, and so would miss a change to it. */
+bool executable_keeps_input(const Executable *executable, uint32_t input);
 bool executable_is_staged(const Executable *executable);
 long executable_plan_count(const Executable *executable); /* how many it has ever made */
 

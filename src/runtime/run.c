@@ -175,7 +175,10 @@ static void fill_table(const TaskMemory *memory, const HostTensor *inputs) {
   int32_t input_count = (int32_t)executable->graph->inputs.count;
   tensors[TENSOR_ARENA].data = memory->workspace + executable->arena_offset;
   tensors[TENSOR_CONSTANTS].data = executable->plan.constants.items;
-  for (int32_t i = 0; i < input_count; i++) tensors[TENSOR_FIRST_INPUT + i] = inputs[i];
+  int32_t given = input_count - (int32_t)executable->frozen.hoisted_count;
+  for (int32_t i = 0; i < given; i++) tensors[TENSOR_FIRST_INPUT + i] = inputs[i];
+  for (int32_t i = given; i < input_count; i++)
+    tensors[TENSOR_FIRST_INPUT + i] = executable->frozen.inputs[i];
   for (int32_t i = TENSOR_FIRST_INPUT + input_count; i < executable->plan.tensor_count; i++) {
     tensors[i] = (HostTensor){0};
   }

@@ -209,8 +209,10 @@ static Status run_part(const Run *run, const Stage *stage) {
     run->operands[i] = run->slots[stage->inputs.items[i]];
   Status status = variant->has_host_nodes ? view_rows(run, stage, graph) : STATUS_OK;
   if (status == STATUS_OK) {
-    status =
-        executable_run(variant->executable, run->operands, outputs, host, run->threads, run->error);
+    double *seconds =
+        host->step_seconds ? host->step_seconds(host->context, variant->executable) : NULL;
+    status = executable_time(variant->executable, run->operands, outputs, host, run->threads,
+                             seconds, run->error);
   }
   if (variant->has_host_nodes) release_rows(run, stage);
   for (int32_t i = 0; status == STATUS_OK && i < stage->outputs.count; i++) {

@@ -84,6 +84,7 @@ bool target_describe(const Graph *graph, const Step *step, DenseProblem *problem
     } else if (slot != DENSE_RESULT && (!place || place->buffer == NO_BUFFER)) {
       continue;
     }
+    problem->is_frozen[slot] = step->frozen_places >> slot & 1;
     if (!describe_tensor(type, place, &problem->tensors[slot])) return false;
   }
   describe_attributes(node, step, problem);

@@ -187,6 +187,7 @@ static void run_dense(const Task *task, const TaskMemory *memory, const Worker *
   }
   call.scratch = memory->workspace + memory->executable->dense_offset;
   call.epilogue = task->programs ? run_epilogue : NULL;
+  call.packed = task->packed;
   call.context = &epilogue;
   dense_run(task->dense, &call, worker);
 }

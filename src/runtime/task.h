@@ -5,6 +5,7 @@
 #include "emit/native.h"
 #include "kernels/dense.h"
 #include "runtime/block_program.h"
+#include "runtime/frozen.h"
 
 /* A dense operand's first element. */
 typedef struct Address {
@@ -17,6 +18,7 @@ typedef struct Task {
   const Step *step;
   BlockProgram *programs; /* one per nest */
   const DensePlan *dense;
+  void *packed;       /* its form of a frozen operand, or NULL */
   Address *addresses; /* one per slot of a dense step */
   double nanoseconds; /* a guess, for one core */
   bool is_by_lines;   /* see lines.h */
@@ -44,6 +46,7 @@ struct Executable {
   BufferLinks *links; /* per buffer */
   bool wants_threads;
   Native native;
+  Frozen frozen;
   /* A workspace holds the table of tensors, then each of these, then the workers' scratch. */
   size_t operands_offset, dense_offset, arena_offset, workers_offset;
   size_t worker_bytes;
@@ -52,6 +55,9 @@ struct Executable {
 /* For a straight-line graph, at its recorded sizes. */
 Status executable_create_fixed(const Graph *captured, const CompileOptions *options,
                                Executable **executable, Error *error);
+/* Takes the graph, whether this succeeds or not. */
+Status executable_create_simplified(Graph *graph, const CompileOptions *options,
+                                    Executable **executable, Error *error);
 
 /* What a task needs of the run that it is part of. */
 typedef struct TaskMemory {

@@ -40,10 +40,13 @@ static bool takes_operands(const Planner *planner, Operands operands) {
 }
 
 static void place_operands(Planner *planner, Step *step, Operands operands, bool row_major) {
+  step->frozen_places = 0;
   for (int i = 0; i < operands.count; i++) {
     ValueId operand = i == 0 ? step->value : operands.items[i];
     if (row_major) values_store_row_major(planner, operand);
     step->places[i] = values_demand(planner, operand);
+    bool is_input = (uint32_t)step->places[i].buffer < planner->graph->inputs.count;
+    if (is_input && planner->values[operand].is_frozen) step->frozen_places |= 1U << i;
   }
 }
 

@@ -21,6 +21,9 @@ static int wish_for_operands(const Planner *planner, NodeId id) {
   const Node *node = &planner->graph->nodes.items[id];
   if (is_image_op(node->op)) {
     Step step = {.kind = STEP_DENSE, .node = id, .value = node->arguments[0].value};
+    bool has_weight = node->op == OP_CONVOLUTION;
+    if (has_weight && planner->values[node->arguments[1].value].is_frozen)
+      step.frozen_places = 1U << 1;
     return planner->target->preferred_dimension(planner->graph, &step, 0);
   }
   OpClass class = op_info(node->op)->class;

@@ -61,13 +61,19 @@ static void count_uses(Planner *planner) {
     planner->values[value].last_user = NO_NODE;
     planner->values[value].wished_dimension = ANY_DIMENSION;
   }
+  for (uint32_t i = 0; planner->options.is_frozen && i < graph->inputs.count; i++) {
+    planner->values[graph->inputs.items[i]].is_frozen = planner->options.is_frozen[i];
+  }
   for (NodeId id = 0; id < (NodeId)graph->nodes.count; id++) {
     Operands operands = planner_operands(planner, id);
     for (int i = 0; i < operands.count; i++) {
       ValueInfo *info = &planner->values[operands.items[i]];
       info->uses++;
       info->last_user = id;
-      if (graph->nodes.items[id].op == OP_HOST) info->is_for_host = true;
+      const Node *user = &graph->nodes.items[id];
+      if (user->op == OP_HOST) info->is_for_host = true;
+      if (op_info(user->op)->class == CLASS_VIEW)
+        planner->values[user->first_result].is_frozen = info->is_frozen;
     }
   }
   for (uint32_t i = 0; i < graph->outputs.count; i++)
@@ -227,6 +233,8 @@ static bool suits_host(const Planner *planner, ValueId value, const Placement *p
   Affine eager = affine_eager(graph_type(planner->graph, value));
   eager.offset = place->at.offset;
   if (buffer->kind == BUFFER_ARENA || buffer->kind == BUFFER_CONSTANT) return false;
+  uint32_t first_bare = planner->graph->inputs.count - planner->options.bare_inputs;
+  if (buffer->kind == BUFFER_INPUT && (uint32_t)place->buffer >= first_bare) return false;
   bool is_number = graph_type(planner->graph, value)->is_number ||
                    graph_type(planner->graph, buffer->value)->is_number;
   return affine_same(&eager, &place->at) && (buffer->value == value || !is_number);

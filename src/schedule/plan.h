@@ -56,6 +56,7 @@ typedef struct Step {
   ValueId value;     /* for a dense step, its first operand, less any padding that was folded in */
   Placement *places; /* over the dimensions of their values; NO_BUFFER if absent */
   int place_count;
+  unsigned frozen_places; /* of a dense step: a bit for each operand that lies in a frozen input */
   Kernel kernel;
   const Argument *folded_padding; /* the `before` of a pad that a convolution took over, or NULL */
   float lowest, highest;          /* of a dense step's clamp; infinite if there is none */
@@ -88,6 +89,8 @@ typedef struct Target {
 typedef struct PlanOptions {
   const Target *target;  /* without one, each node becomes a step of the plain evaluator */
   bool may_spoil_inputs; /* a failed run need not put back what it overwrote */
+  const bool *is_frozen; /* per input, or NULL */
+  uint32_t bare_inputs;  /* so many of the last inputs are not the host's tensors */
 } PlanOptions;
 
 /* The plan is to be released whether this succeeds or not. */

@@ -27,6 +27,7 @@ typedef struct ValueInfo {
   int wished_dimension; /* that its users would like to have stride 1 */
   bool is_output;       /* as a new tensor */
   bool is_for_host;     /* a new output or a host node's operand, so it needs eager's strides */
+  bool is_frozen;       /* a frozen input, or a view of one */
   bool must_run;        /* a gather whose indices nothing has checked yet */
 
   /* The fuser's notes, valid while the stamps are its own. */

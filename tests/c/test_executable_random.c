@@ -1,5 +1,6 @@
-/* Random graphs give the evaluator's results on both paths of an executable, and the same bits on
- * any number of threads. Usage: test_executable_random [first seed] [scale of the seed counts] */
+/* Random graphs give the evaluator's results on both paths of an executable, with frozen inputs
+ * too, and the same bits on any number of threads.
+ * Usage: test_executable_random [first seed] [scale of the seed counts] */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -42,11 +43,17 @@ static bool runs_like(Executable *executable, const GraphData *expected, uint64_
 static bool test_seed(const RandomGraphOptions *options, uint64_t seed) {
   RandomGraph random = random_graph_create(seed, options);
   GraphData expected = graph_data_create(random.graph, seed, false);
+  GraphData weights = graph_data_create(random.graph, seed, false);
+  HostTensor *frozen = calloc(random.graph->inputs.count + 1, sizeof *frozen);
+  if (!frozen) abort();
+  for (uint32_t i = 0; i < random.graph->inputs.count; i++) {
+    if ((i + seed) % 3 != 0) frozen[i].data = weights.inputs[i].data;
+  }
   Error error;
   bool passes = EXPECT(graph_data_evaluate(&expected, &error) == STATUS_OK);
-  for (int path = 0; path < 2 && passes; path++) {
+  for (int path = 0; path < 3 && passes; path++) {
     Executable *executable = NULL;
-    CompileOptions compile = {.use_evaluator = path == 0};
+    CompileOptions compile = {.use_evaluator = path == 0, .frozen = path == 2 ? frozen : NULL};
     Status status = executable_create(random.graph, &compile, &executable, &error);
     passes = EXPECT_THAT(status == STATUS_OK, "seed %" PRIu64 ": %s", seed, error.message);
     Text report = {0};
@@ -59,6 +66,8 @@ static bool test_seed(const RandomGraphOptions *options, uint64_t seed) {
     text_release(&report);
     executable_destroy(executable);
   }
+  free(frozen);
+  graph_data_release(&weights);
   graph_data_release(&expected);
   graph_destroy(random.graph);
   return passes;

@@ -78,7 +78,7 @@ PyObject *failure_compile_graph(PyObject *Py_UNUSED(module), PyObject *arguments
   PyObject *capsule = NULL;
   if (graph_parse(text, &program->graph, &error) != STATUS_OK) {
     PyErr_SetString(PyExc_ValueError, error.message);
-  } else if (program_compile_natively(program) == 0 && describe_interface(program)) {
+  } else if (program_compile_natively(program, NULL) == 0 && describe_interface(program)) {
     capsule = PyCapsule_New(program, NULL, destroy);
   }
   if (!capsule) program_destroy(program);

@@ -124,21 +124,39 @@ static PyObject *read_native_options(PyObject *session, CompileOptions *options,
   return owner;
 }
 
-int program_compile_natively(Program *program) {
+static Executable *create_executable(Program *program, const HostTensor *frozen) {
   Error error;
-  CompileOptions options = {0};
+  CompileOptions options = {.frozen = frozen};
   const char *fault = NULL;
   PyObject *owner = read_native_options(program->session, &options, &fault);
-  if (!owner) return -1;
+  if (!owner) return NULL;
+  if (fault && *fault) options.frozen = NULL; /* a fault is planted only once */
+  Executable *executable = NULL;
   Status status =
-      fault_compile(&program->fault, fault, program->graph, &options, &program->executable, &error);
+      fault_compile(&program->fault, fault, program->graph, &options, &executable, &error);
   Py_DECREF(owner);
-  if (status != STATUS_OK) {
-    program->executable = NULL;
-    report_error(program->session, program->graph, &error);
-    return -1;
+  if (status != STATUS_OK) report_error(program->session, program->graph, &error);
+  return executable;
+}
+
+int program_compile_natively(Program *program, PyObject *const *inputs) {
+  HostTensor *frozen = NULL;
+  HostTable host = {0};
+  uint32_t count = program->inputs.count;
+  Executable *executable = NULL;
+  if (!inputs ||
+      freezing_choose(&program->freezing, program->session, inputs, count, &frozen) == 0) {
+    executable = create_executable(program, frozen);
   }
-  return host_table_fill_for(&program->host, program->executable);
+  bool is_done = executable && host_table_fill_for(&host, executable) == 0 &&
+                 freezing_note(&program->freezing, executable, frozen, count) == 0;
+  memory_free(frozen);
+  host_table_release(is_done ? &program->host : &host);
+  executable_destroy(is_done ? program->executable : executable);
+  if (!is_done) return -1;
+  program->host = host;
+  program->executable = executable;
+  return 0;
 }
 
 static int compile_elsewhere(Program *program, PyObject *input_objects) {
@@ -169,8 +187,9 @@ static int compile(Program *program, PyObject *input_objects) {
   PyObject *is_custom = PyObject_GetAttrString(program->session, "has_custom_backend");
   if (!is_custom) return -1;
   double start = seconds_now();
-  int status = is_true_result(is_custom) ? compile_elsewhere(program, input_objects)
-                                         : program_compile_natively(program);
+  int status = is_true_result(is_custom)
+                   ? compile_elsewhere(program, input_objects)
+                   : program_compile_natively(program, PySequence_Fast_ITEMS(input_objects));
   program->backend_seconds = seconds_now() - start;
   return status;
 }

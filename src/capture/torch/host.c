@@ -336,6 +336,6 @@ static bool poll_signals(void *context) {
 }
 
 Host host_create(HostRun *run) {
-  return (Host){run,   allocate,     view,         call_node, release,     leave,
-                enter, select_graph, forget_graph, measure,   poll_signals};
+  return (Host){run,          allocate,     view,    call_node,           release, leave, enter,
+                select_graph, forget_graph, measure, .poll = poll_signals};
 }

@@ -29,6 +29,7 @@
   X(storage_offset, "_C.TensorBase.storage_offset") \
   X(data, "_C.TensorBase.data") \
   X(requires_grad, "_C.TensorBase.requires_grad") \
+  X(version, "_C.TensorBase._version") \
   X(dispatch_keys, "_C._dispatch_keys") \
   X(increment_version, "_C._increment_version") \
   X(get_generator_state, "default_generator.get_state") \

@@ -25,6 +25,7 @@ void program_destroy(Program *program) {
   host_table_release(&program->host);
   if (program->executable) executable_destroy(program->executable);
   fault_release(&program->fault);
+  freezing_release(&program->freezing);
   graph_destroy(program->graph);
   for (uint32_t i = 0; i < program->deliveries.count; i++) {
     Py_XDECREF(program->deliveries.items[i].geometry);
@@ -39,6 +40,9 @@ void program_destroy(Program *program) {
 int program_traverse(const Program *program, visitproc visit, void *arg) {
   Py_VISIT(program->session);
   Py_VISIT(program->runner);
+  for (uint32_t i = 0; i < program->freezing.weights.count; i++) {
+    Py_VISIT(program->freezing.weights.items[i].tensor);
+  }
   return 0;
 }
 
@@ -215,6 +219,21 @@ static ProgramOutcome run_with_operators(const Run *run, PyObject *const *object
   return outcome;
 }
 
+static ProgramOutcome run_graph(const Run *run, PyObject *const *objects) {
+  Program *program = run->program;
+  Freezing *freezing = &program->freezing;
+  if (freezing->is_compiling) return PROGRAM_DECLINED;
+  if (freezing->weights.count > 0 && !freezing_holds(freezing, run->inputs)) {
+    if (freezing->busy_count > 1) return PROGRAM_DECLINED;
+    freezing->is_compiling = true;
+    int status = program_compile_natively(program, objects);
+    freezing->is_compiling = false;
+    if (status < 0) return PROGRAM_FAILED;
+  }
+  if (program->runner || program->host.has_operators) return run_with_operators(run, objects);
+  return program->executable ? run_executable(run) : PROGRAM_DONE;
+}
+
 /* Results. */
 
 static PyObject *make_view(const Delivery *delivery, PyObject *base) {
@@ -252,15 +271,12 @@ static bool deliver_all(const Run *run, PyObject **tensors) {
 
 static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void *const *data,
                                   PyObject **tensors) {
-  const Program *program = run->program;
+  Program *program = run->program;
   if (!read_inputs(run, objects, data)) return PROGRAM_DECLINED;
   if (program->restricts_inputs && !inputs_are_fit(run)) return PROGRAM_DECLINED;
-  ProgramOutcome outcome = PROGRAM_DONE;
-  if (program->runner || program->host.has_operators) {
-    outcome = run_with_operators(run, objects);
-  } else if (program->executable) {
-    outcome = run_executable(run);
-  }
+  program->freezing.busy_count++;
+  ProgramOutcome outcome = run_graph(run, objects);
+  program->freezing.busy_count--;
   if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects);
   if (outcome != PROGRAM_DONE) return outcome;
   bool is_done = (!program->restricts_inputs || bump_versions(run)) && deliver_all(run, tensors);

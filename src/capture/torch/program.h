@@ -1,8 +1,10 @@
-/* The inside of a Program. Nothing in it changes once it is built but caches, under the GIL. */
+/* The inside of a Program. Nothing in it changes once it is built but caches, under the GIL, and
+ * the executable, if a frozen weight does. */
 #ifndef STATOR_CAPTURE_TORCH_PROGRAM_H
 #define STATOR_CAPTURE_TORCH_PROGRAM_H
 
 #include "capture/failure/fault.h"
+#include "capture/torch/freezing.h"
 #include "capture/torch/host.h"
 #include "capture/torch/recording.h"
 
@@ -33,6 +35,7 @@ struct Program {
   PyObject *runner; /* of another backend */
   Fault fault;
   HostTable host;
+  Freezing freezing;
   ARRAY(ProgramInput) inputs;
   ARRAY(Delivery) deliveries;
   bool restricts_inputs; /* some input is written or has its offset pinned */
@@ -43,7 +46,9 @@ struct Program {
 /* finish.c: rewinds the tape to the mark and gives its graph the outputs that the live tensors and
  * the written inputs need. Fills in the program's inputs and deliveries. */
 int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program);
-int program_compile_natively(Program *program); /* which has its graph and its session */
+/* Gives the program an executable, in place of any that it has. It must have its graph and its
+ * session. Without `inputs` nothing is frozen. */
+int program_compile_natively(Program *program, PyObject *const *inputs);
 
 /* report.c */
 PyObject *report_graph(const Graph *graph); /* its text */

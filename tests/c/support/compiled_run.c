@@ -99,8 +99,8 @@ static bool poll_loop(void *context) {
 
 Host test_host_open(TestHost *state, const Executable *executable) {
   state->graph = executable_graph(executable);
-  return (Host){state, allocate,     view, call,    release,  leave,
-                enter, select_graph, NULL, measure, poll_loop};
+  return (Host){state, allocate,     view, call,    release,          leave,
+                enter, select_graph, NULL, measure, .poll = poll_loop};
 }
 
 Status compiled_run(Executable *executable, const GraphData *data, int threads, TestHost *state,
