@@ -1,0 +1,38 @@
+/* Interned strings, and objects found by their dotted names when the module is imported. */
+#ifndef STATOR_CAPTURE_NAMES_H
+#define STATOR_CAPTURE_NAMES_H
+
+#include <Python.h>
+
+// clang-format off
+#define STATOR_NAMES(X) \
+  X(__abs__) X(__bool__) X(__build_class__) X(__call__) X(__class__) X(__contains__) X(__del__) \
+  X(__delattr__) X(__delete__) X(__delitem__) X(__dict__) X(__enter__) X(__eq__) X(__exit__) \
+  X(__float__) X(__format__) X(__ge__) X(__get__) X(__getattr__) X(__getattribute__) \
+  X(__getitem__) X(__getnewargs__) X(__getnewargs_ex__) X(__getstate__) X(__gt__) X(__hash__) \
+  X(__import__) X(__index__) X(__init__) X(__instancecheck__) X(__int__) X(__invert__) \
+  X(__iter__) X(__le__) X(__len__) X(__lt__) X(__match_args__) X(__missing__) X(__mro__) \
+  X(__name__) X(__ne__) X(__neg__) X(__new__) X(__newobj__) X(__next__) X(__package__) \
+  X(__path__) X(__pos__) X(__reduce__) X(__repr__) X(__reversed__) X(__set__) X(__setattr__) \
+  X(__setitem__) X(__slots__) X(__str__) X(__subclasscheck__) X(__class_getitem__) X(__args__) \
+  X(__round__) X(copyreg) X(default) X(default_factory) X(fullgraph) X(get) X(key) X(keys) X(last) \
+  X(on_break) X(on_failure) X(on_fallback) X(on_finish) X(on_recompile) X(on_segment) \
+  X(reverse) X(send) X(start) X(strict) X(value) X(wants_details)
+// clang-format on
+
+typedef struct Names {
+#define X(name) PyObject *name_##name;
+  STATOR_NAMES(X)
+#undef X
+} Names;
+
+extern Names interned_names;
+
+#define NAME(name) (interned_names.name_##name)
+
+int names_initialize(void);
+
+/* A new reference to `module`.`path`. A class gives its attribute as it stores it, unbound. */
+PyObject *names_resolve(const char *module, const char *path);
+
+#endif

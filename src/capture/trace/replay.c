@@ -1,0 +1,237 @@
+/* Early steps run no code of the user's and collect no garbage, so their registers can borrow. */
+#include "capture/trace/replay.h"
+
+#include "capture/cpython/internals.h"
+#include "capture/trace/describe.h"
+#include "capture/trace/recorder.h"
+
+enum { STACK_WORDS = 512 };
+
+typedef struct Run {
+  const Segment *segment;
+  Machine *machine;
+  PyObject **registers;
+  PyObject **operands; /* of the step under way; also the program's inputs */
+  void **data;         /* of the program's inputs */
+  void *heap;
+} Run;
+
+static bool run_start(Run *run, const Segment *segment, Machine *machine, void **stack) {
+  size_t input_count = segment->inputs.count, widest = (size_t)segment->widest_operand_count;
+  size_t operand_count = input_count > widest ? input_count : widest;
+  size_t words = segment->steps.count + operand_count + input_count;
+  void **memory = words <= STACK_WORDS ? stack : (void **)PyMem_Malloc(words * sizeof(void *));
+  if (!memory) return false;
+  *run = (Run){.segment = segment,
+               .machine = machine,
+               .registers = (PyObject **)memory,
+               .operands = (PyObject **)memory + segment->steps.count,
+               .data = memory + segment->steps.count + operand_count,
+               .heap = memory == stack ? NULL : (void *)memory};
+  return true;
+}
+
+/* Releases the early registers below `end`. */
+static void run_end(const Run *run, int end) {
+  const Refs *owned = &run->segment->owned;
+  for (uint32_t i = 0; i < owned->count && owned->items[i] < end; i++)
+    Py_DECREF(run->registers[owned->items[i]]);
+  if (run->heap) PyMem_Free(run->heap);
+}
+
+static void gather(const Run *run, const Ref *refs, int count) {
+  for (int i = 0; i < count; i++) run->operands[i] = run->registers[refs[i]];
+}
+
+static PyObject *call_native(const Run *run, const Step *step) {
+  gather(run, run->segment->operands.items + step->first, step->count);
+  return step->native(run->operands, step->count, step->number);
+}
+
+static PyObject *load_slot(const Machine *machine, const Step *step) {
+  const Frame *frame = machine->top;
+  for (int depth = machine->depth - 1; depth > step->count; depth--) frame = frame->caller;
+  return frame->slots[step->number].object;
+}
+
+static PyObject *load_sequence_item(PyObject *sequence, Py_ssize_t index) {
+  if (index < 0) index += Py_SIZE(sequence);
+  return index >= 0 && index < Py_SIZE(sequence) ? PySequence_Fast_ITEMS(sequence)[index] : NULL;
+}
+
+static bool has_length(PyObject *container, Py_ssize_t length) {
+  return length < 0 ? container_size(container) != 0 : container_size(container) == length;
+}
+
+static bool are_distinct(const Run *run, const Step *step) {
+  enum { FILTER_BITS = 4096, WORD_BITS = 64 };
+  uint64_t filter[FILTER_BITS / WORD_BITS] = {0};
+  gather(run, run->segment->operands.items + step->first, step->count);
+  for (int i = 0; i < step->count; i++) {
+    PyObject *object = run->operands[i];
+    size_t bit = (size_t)(((uint64_t)(uintptr_t)object * 0x9e3779b97f4a7c15U) >> 52);
+    uint64_t mask = (uint64_t)1 << (bit % WORD_BITS);
+    if (filter[bit / WORD_BITS] & mask)
+      for (int j = 0; j < i && j < step->number; j++)
+        if (run->operands[j] == object) return false;
+    if (i < step->number) filter[bit / WORD_BITS] |= mask;
+  }
+  return true;
+}
+
+/* A guard's register is never read, so any object says that it held. NULL is failure. */
+static inline PyObject *held(bool holds) { return holds ? Py_True : NULL; }
+
+static inline PyObject *run_early_step(const Run *run, const Step *step) {
+  PyObject *const *registers = run->registers;
+  PyObject *a = registers[step->a];
+  switch (step->kind) {
+  case STEP_CONSTANT: return step->object;
+  case STEP_WEAK_CONSTANT: return weak_target(step->object) == Py_None ? NULL : weak_target(step->object);
+  case STEP_SLOT: return load_slot(run->machine, step);
+  case STEP_FIELD: return *field_at(a, step->number);
+  case STEP_INSTANCE_DICT: return instance_own_dict(a);
+  case STEP_TYPE_ATTRIBUTE: return _PyType_Lookup((PyTypeObject *)a, step->object);
+  case STEP_NO_TYPE_ATTRIBUTE: return held(!_PyType_Lookup((PyTypeObject *)a, step->object));
+  case STEP_DICT_ITEM: return PyDict_GetItemWithError(a, step->b ? registers[step->b] : step->object);
+  case STEP_NO_DICT_ITEM: return held(PyDict_Contains(a, step->b ? registers[step->b] : step->object) == 0);
+  case STEP_SEQUENCE_ITEM: return load_sequence_item(a, step->number);
+  case STEP_QUERY: return call_native(run, step);
+  case STEP_ADDRESS: return PyLong_FromVoidPtr(a);
+  case STEP_HAS_WORD: return held((const void *)*field_at(a, step->number) == step->word);
+  case STEP_HAS_TYPE: return held((PyObject *)Py_TYPE(a) == ((PyWeakReference *)step->object)->wr_object);
+  case STEP_HAS_VALUE: return held(a == step->object || constants_match(a, step->object));
+  case STEP_HAS_LENGTH: return held(has_length(a, step->number));
+  case STEP_IS_SAME: return held(a == registers[step->b]);
+  case STEP_IS_OTHER: return held(a != registers[step->b]);
+  case STEP_IS_SUBTYPE:
+    return held(PyType_IsSubtype((PyTypeObject *)a, (PyTypeObject *)registers[step->b]) == step->number);
+  case STEP_ARE_DISTINCT: return held(are_distinct(run, step));
+  case STEP_IS_TENSOR: {
+    void *unused;
+    return held(tensor_guard_check(step->tensor, a, step->number < 0 ? &unused : &run->data[step->number]));
+  }
+  default: return NULL;
+  }
+}
+
+/* Returns the step that failed, or `early_count`. */
+static int run_early_steps(const Run *run, int index) {
+  const Segment *segment = run->segment;
+  const Step *steps = segment->steps.items;
+  int was_collecting = PyGC_Disable();
+  run->registers[0] = NULL;
+  for (; index < segment->early_count; index++) {
+    PyObject *result = run_early_step(run, &steps[index]);
+    run->registers[index] = result;
+    if (!result) {
+      PyErr_Clear();
+      break;
+    }
+  }
+  if (was_collecting) PyGC_Enable();
+  return index;
+}
+
+static void write_slots(const Run *run, Frame *frame, const FrameImage *image, const SlotWrite *writes) {
+  frame_truncate(frame, image->slot_count);
+  while (frame->slot_count < image->slot_count) frame->slots[frame->slot_count++] = NO_SLOT;
+  for (int i = 0; i < image->write_count; i++)
+    Py_XSETREF(frame->slots[writes[i].index].object, Py_XNewRef(run->registers[writes[i].source]));
+  frame->position = image->position;
+}
+
+static bool restore_snapshot(const Run *run) {
+  const Segment *segment = run->segment;
+  Machine *machine = run->machine;
+  while (machine->depth > segment->kept_depth) frame_destroy(frame_pop(machine));
+  const SlotWrite *writes = segment->writes.items;
+  for (uint32_t i = 0; i < segment->frames.count; i++) {
+    const FrameImage *image = &segment->frames.items[i];
+    if (i > 0) {
+      Frame *frame = frame_create(image->code);
+      if (!frame || frame_push(machine, frame) < 0) return false;
+    }
+    write_slots(run, machine->top, image, writes);
+    writes += image->write_count;
+  }
+  return true;
+}
+
+static Replay run_late_steps(const Run *run) {
+  const Segment *segment = run->segment;
+  int index = segment->early_count + segment->output_count;
+  for (; index < (int)segment->steps.count; index++) {
+    run->registers[index] = call_native(run, &segment->steps.items[index]);
+    if (!run->registers[index]) break;
+  }
+  bool done = index == (int)segment->steps.count && restore_snapshot(run);
+  for (int i = segment->early_count; i < index; i++) Py_DECREF(run->registers[i]);
+  return done ? REPLAY_DONE : REPLAY_FAILED;
+}
+
+static Replay run_effects(const Run *run) {
+  const Segment *segment = run->segment;
+  ProgramOutcome outcome = PROGRAM_DONE;
+  if (segment->program) {
+    gather(run, segment->inputs.items, (int)segment->inputs.count);
+    outcome = program_run(segment->program, run->operands, run->data, run->registers + segment->early_count);
+  }
+  switch (outcome) {
+  case PROGRAM_DONE: return run_late_steps(run);
+  case PROGRAM_SIDE_EXIT: return REPLAY_SIDE_EXIT;
+  case PROGRAM_DECLINED: return REPLAY_DECLINED;
+  default: return REPLAY_FAILED;
+  }
+}
+
+Replay segment_replay(const Segment *segment, Machine *machine) {
+  if (segment->program && !program_check_ambient(segment->program)) return REPLAY_MISMATCH;
+  void *stack[STACK_WORDS];
+  Run run;
+  if (!run_start(&run, segment, machine, stack)) {
+    PyErr_NoMemory();
+    return REPLAY_FAILED;
+  }
+  int end = run_early_steps(&run, 1);
+  Replay replay = end < segment->early_count ? REPLAY_MISMATCH : REPLAY_DONE;
+  if (replay == REPLAY_DONE && segment->ending == ENDING_STEP) {
+    const Refs *retained = &segment->retained;
+    for (uint32_t i = 0; i < retained->count; i++) Py_INCREF(run.registers[retained->items[i]]);
+    replay = run_effects(&run);
+    for (uint32_t i = 0; i < retained->count; i++) Py_DECREF(run.registers[retained->items[i]]);
+  }
+  run_end(&run, end);
+  return replay;
+}
+
+/* Whether only the value of a number or a string differs, so that the later steps are still safe. */
+static bool is_changed_value(const Run *run, const Step *step) {
+  if (step->kind != STEP_HAS_VALUE) return false;
+  PyTypeObject *type = Py_TYPE(step->object);
+  return Py_TYPE(run->registers[step->a]) == type && type != &PyBool_Type && is_scalar_type(type);
+}
+
+PyObject *segment_diagnose(const Segment *segment, Machine *machine) {
+  if (segment->program && !program_check_ambient(segment->program))
+    return program_describe_ambient(segment->program);
+  void *stack[STACK_WORDS];
+  Run run;
+  if (!run_start(&run, segment, machine, stack)) return PyErr_NoMemory();
+  int first = run_early_steps(&run, 1), end = first;
+  while (end < segment->early_count && is_changed_value(&run, &segment->steps.items[end])) {
+    const Step *step = &segment->steps.items[end];
+    bool is_number_or_string = PyUnicode_Check(step->object) || PyNumber_Check(step->object);
+    if (!is_number_or_string || !map_put(&machine->cache->changing, (uint64_t)step->number, 1)) break;
+    end = run_early_steps(&run, end + 1);
+  }
+  PyObject *reason = Py_NewRef(Py_None);
+  if (first < segment->early_count) {
+    /* Describing runs code, so the object in question must not be borrowed. */
+    PyObject *subject = Py_XNewRef(run.registers[segment->steps.items[first].a]);
+    Py_SETREF(reason, describe_failure(segment, first, subject));
+    Py_XDECREF(subject);
+  }
+  run_end(&run, end);
+  return reason;
+}

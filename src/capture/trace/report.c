@@ -1,0 +1,82 @@
+#include "capture/trace/report.h"
+
+#include <time.h>
+
+#include "capture/cpython/internals.h"
+#include "capture/names.h"
+#include "capture/trace/describe.h"
+#include "capture/trace/recorder.h"
+
+double clock_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+void report_own_error(Machine *machine) {
+  PyObject *exception = exception_take();
+  if (machine->failure) {
+    Py_XDECREF(exception);
+  } else {
+    machine->failure = exception;
+  }
+  machine->is_eager = true;
+}
+
+/* Takes the arguments, which are NULL if building them failed. Returns the answer's truth. */
+static bool call_hook(Machine *machine, PyObject *name, PyObject *arguments) {
+  machine->has_reported = true;
+  PyObject *hook = arguments ? PyObject_GetAttr(machine->session, name) : NULL;
+  PyObject *answer = hook ? PyObject_Call(hook, arguments, NULL) : NULL;
+  if (!answer) report_own_error(machine);
+  bool is_true = answer == Py_True;
+  Py_XDECREF(answer);
+  Py_XDECREF(hook);
+  Py_XDECREF(arguments);
+  return is_true;
+}
+
+void report_break(Machine *machine, const char *kind, PyObject *reason) {
+  call_hook(machine, NAME(on_break), Py_BuildValue("sON", kind, reason, frames_describe(machine)));
+}
+
+void report_fallback(Machine *machine, const char *kind, PyObject *reason) {
+  call_hook(machine, NAME(on_fallback), Py_BuildValue("sON", kind, reason, frames_describe(machine)));
+}
+
+bool report_recompile(Machine *machine, PyObject *reasons, int recording_count) {
+  return call_hook(machine, NAME(on_recompile),
+                   Py_BuildValue("OiN", reasons, recording_count, frames_describe(machine)));
+}
+
+static PyObject *describe_segment(Machine *machine, const Segment *segment, bool with_details) {
+  const Recorder *recorder = machine->recorder;
+  PyObject *record = Py_BuildValue(
+      "{sisisisNsdsisisOsdsN}", "op_count", 0, "input_count", 0, "kernel_count", 0, "host_ops",
+      PyList_New(0), "backend_seconds", 0.0, "guard_count", segment->guard_count, "cache_size",
+      recorder->variant_count, "is_entry", recorder->is_entry ? Py_True : Py_False, "seconds",
+      clock_seconds() - recorder->start_seconds, "stack", frames_describe(machine));
+  PyObject *parts[] = {
+      record && segment->program ? program_describe(segment->program, with_details) : NULL, NULL};
+  if (record && with_details && !PyErr_Occurred())
+    parts[1] = Py_BuildValue("{sN}", "guards", describe_guards(segment));
+  for (size_t i = 0; i < COUNT_OF(parts); i++) {
+    if (record && parts[i] && !PyErr_Occurred()) PyDict_Update(record, parts[i]);
+    Py_XDECREF(parts[i]);
+  }
+  if (PyErr_Occurred()) Py_CLEAR(record);
+  return record;
+}
+
+void report_segment(Machine *machine, const Segment *segment) {
+  PyObject *wanted = PyObject_GetAttr(machine->session, NAME(wants_details));
+  PyObject *record = wanted ? describe_segment(machine, segment, wanted == Py_True) : NULL;
+  Py_XDECREF(wanted);
+  call_hook(machine, NAME(on_segment), Py_BuildValue("(N)", record));
+}
+
+void report_failed_compilation(Machine *machine, PyObject *exception) {
+  call_hook(machine, NAME(on_failure), Py_BuildValue("ON", exception, frames_describe(machine)));
+}
+
+void report_finish(Machine *machine) { call_hook(machine, NAME(on_finish), PyTuple_New(0)); }

@@ -1,0 +1,78 @@
+/* The end of a recording: says why, makes the segment, and files it. */
+#include <stdarg.h>
+
+#include "capture/cpython/internals.h"
+#include "capture/trace/cache.h"
+#include "capture/trace/finish.h"
+#include "capture/trace/report.h"
+
+static const struct {
+  const char *kind;
+  bool is_eager;
+} stops[] = {
+#define X(identifier, kind, is_eager) {kind, is_eager},
+    STATOR_STOPS(X)
+#undef X
+};
+
+static void file_segment(Machine *machine, Segment *segment) {
+  Site *site = cache_open(machine->cache, machine->recorder->site);
+  if (!site || !ARRAY_PUSH(&site->segments, segment)) {
+    segment_release(segment);
+    return;
+  }
+  site->wasted_count = 0;
+  site->recording_count++;
+  if (segment->ending == ENDING_EAGER) return;
+  segment->references++;
+  report_segment(machine, segment);
+  segment_release(segment);
+}
+
+static void handle_failure(Machine *machine) {
+  PyObject *exception = exception_take();
+  if (!exception) return;
+  report_failed_compilation(machine, exception);
+  Py_DECREF(exception);
+  machine->is_eager = true;
+  Site *site = machine->failure ? NULL : cache_find(machine->cache, machine->recorder->site);
+  if (site) site->is_closed = true;
+}
+
+static void finish(Machine *machine, Ending ending) {
+  Segment *segment = segment_finish(machine, ending);
+  machine->recording = false;
+  if (segment) {
+    file_segment(machine, segment);
+  } else {
+    handle_failure(machine);
+  }
+}
+
+static void report(Machine *machine, Stop stop, const char *format, va_list arguments) {
+  /* Below a model, even a quiet stop leaves a stretch of the program to eager. */
+  if (stop == STOP_QUIET && !machine_is_nested(machine)) return;
+  PyObject *reason = PyUnicode_FromFormatV(format, arguments);
+  if (!reason) {
+    report_own_error(machine);
+  } else if (stops[stop].is_eager) {
+    report_fallback(machine, stops[stop].kind, reason);
+  } else {
+    report_break(machine, stops[stop == STOP_QUIET ? STOP_OBJECT : stop].kind, reason);
+  }
+  Py_XDECREF(reason);
+}
+
+void recorder_stop(Machine *machine, Stop stop, const char *reason, ...) {
+  if (!machine->recording) return;
+  PyObject *pending = exception_take();
+  va_list arguments;
+  va_start(arguments, reason);
+  report(machine, stop, reason, arguments);
+  va_end(arguments);
+  if (!machine->failure) finish(machine, stops[stop].is_eager ? ENDING_EAGER : ENDING_STEP);
+  machine->recording = false;
+  machine->is_eager |= stops[stop].is_eager;
+  frames_show_locals(machine, true);
+  exception_restore(pending);
+}
