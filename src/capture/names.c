@@ -14,6 +14,7 @@ int names_initialize(void) {
 #define X(name) {&interned_names.name_##name, #name},
       STATOR_NAMES(X)
 #undef X
+      {&interned_names.name_nothing, ""},
   };
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
     *rows[i].object = PyUnicode_InternFromString(rows[i].text);
@@ -23,7 +24,14 @@ int names_initialize(void) {
 }
 
 PyObject *names_resolve(const char *module, const char *path) {
-  PyObject *object = PyImport_ImportModule(module);
+  PyObject *root = PyImport_ImportModule(module);
+  PyObject *object = root ? names_follow(root, path) : NULL;
+  Py_XDECREF(root);
+  return object;
+}
+
+PyObject *names_follow(PyObject *root, const char *path) {
+  PyObject *object = Py_NewRef(root);
   while (object && *path) {
     size_t length = strcspn(path, ".");
     PyObject *name = PyUnicode_FromStringAndSize(path, (Py_ssize_t)length);

@@ -15,8 +15,8 @@
   X(__name__) X(__ne__) X(__neg__) X(__new__) X(__newobj__) X(__next__) X(__package__) \
   X(__path__) X(__pos__) X(__reduce__) X(__repr__) X(__reversed__) X(__set__) X(__setattr__) \
   X(__setitem__) X(__slots__) X(__str__) X(__subclasscheck__) X(__class_getitem__) X(__args__) \
-  X(__round__) X(copyreg) X(default) X(default_factory) X(fullgraph) X(get) X(key) X(keys) X(last) \
-  X(on_break) X(on_failure) X(on_fallback) X(on_finish) X(on_recompile) X(on_segment) \
+  X(__round__) X(__torch_function__) X(default) X(fullgraph) X(get) X(key) X(keys) X(last) \
+  X(on_break) X(on_failure) X(on_fallback) X(on_finish) X(on_recompile) X(on_record) X(on_segment) \
   X(reverse) X(send) X(start) X(strict) X(value) X(wants_details)
 // clang-format on
 
@@ -24,6 +24,7 @@ typedef struct Names {
 #define X(name) PyObject *name_##name;
   STATOR_NAMES(X)
 #undef X
+  PyObject *name_nothing; /* the empty string */
 } Names;
 
 extern Names interned_names;
@@ -32,7 +33,11 @@ extern Names interned_names;
 
 int names_initialize(void);
 
+/* Stands for no value at all, where None is one. No program has a reason to hold it. */
+#define ABSENT ((PyObject *)&PyClassMethodDescr_Type)
+
 /* A new reference to `module`.`path`. A class gives its attribute as it stores it, unbound. */
 PyObject *names_resolve(const char *module, const char *path);
+PyObject *names_follow(PyObject *root, const char *path);
 
 #endif

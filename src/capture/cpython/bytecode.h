@@ -119,6 +119,9 @@ typedef struct Code {
   int class_cell;          /* the local that holds the `__class__` cell, or -1 */
   bool first_is_cell;      /* whether the first argument is moved into a cell */
   const char *unsupported; /* why it cannot be interpreted, or NULL */
+  /* What the models make of its function, settled when that is first called. */
+  bool is_classified, is_library;
+  const void *rule;
   int instruction_count;
   Instruction *instructions;
 } Code;

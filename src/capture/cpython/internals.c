@@ -60,6 +60,11 @@ PyObject *instance_own_dict(PyObject *object) {
   return dict;
 }
 
+bool instance_has_own(PyObject *object, PyObject *name) {
+  PyObject **dict = _PyObject_GetDictPtr(object);
+  return dict && *dict && (!name || PyDict_GetItem(*dict, name));
+}
+
 bool thread_is_traced(PyThreadState *thread) { return thread->c_tracefunc != NULL; }
 
 #if PYTHON_IS_SUPPORTED

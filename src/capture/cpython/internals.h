@@ -31,6 +31,8 @@ static inline PyObject *weak_target(PyObject *reference) {
 
 PyObject *type_own_dict(PyTypeObject *type);  /* borrowed */
 PyObject *instance_own_dict(PyObject *object); /* borrowed and made on demand; NULL if it has none */
+/* Whether its `__dict__` has this name, or with NULL whether it has one at all. Makes none. */
+bool instance_has_own(PyObject *object, PyObject *name);
 bool type_has_instance_dict(PyTypeObject *type);
 bool thread_is_traced(PyThreadState *thread); /* by sys.settrace */
 
@@ -73,7 +75,11 @@ typedef struct Layout {
   Py_ssize_t tuple_getter_index;
   Py_ssize_t cached_function;
   Py_ssize_t item_getter_key;
+  Py_ssize_t default_factory;
   Py_ssize_t function_annotate; /* from 3.14 on */
+  /* What no header declares. */
+  PyTypeObject *method_wrapper_type, *cached_type, *tuple_getter_type, *thread_local_type, *union_type;
+  PyObject *abstract_check;
 } Layout;
 
 extern Layout layout;

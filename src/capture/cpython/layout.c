@@ -8,7 +8,7 @@
 Layout layout;
 
 /* Each expression gives an instance and what the field holds: an object, or a raw integer. */
-static const char PRELUDE[] = "import collections, functools, operator, types\n"
+static const char PRELUDE[] = "import _abc, _thread, collections, functools, operator, types\n"
                               "class Base: pass\n"
                               "class Leaf(Base): pass\n"
                               "def mark(): pass\n"
@@ -38,6 +38,19 @@ static const struct {
     {&layout.tuple_getter_index, "getter, 4321", true},
     {&layout.cached_function, "functools.lru_cache(mark), mark", false},
     {&layout.item_getter_key, "operator.itemgetter(mark), mark", false},
+    {&layout.default_factory, "collections.defaultdict(mark), mark", false},
+};
+
+static const struct {
+  void *object;
+  const char *expression;
+} hidden[] = {
+    {(void *)&layout.method_wrapper_type, "types.MethodWrapperType"},
+    {(void *)&layout.cached_type, "functools._lru_cache_wrapper"},
+    {(void *)&layout.tuple_getter_type, "type(getter)"},
+    {(void *)&layout.thread_local_type, "_thread._local"},
+    {(void *)&layout.union_type, "types.UnionType"},
+    {(void *)&layout.abstract_check, "_abc._abc_subclasscheck"},
 };
 
 static Py_ssize_t find_word(PyObject *instance, intptr_t word) {
@@ -48,6 +61,11 @@ static Py_ssize_t find_word(PyObject *instance, intptr_t word) {
 }
 
 static int run_probes(PyObject *scope) {
+  for (size_t i = 0; i < COUNT_OF(hidden); i++) {
+    PyObject *object = PyRun_String(hidden[i].expression, Py_eval_input, scope, scope);
+    if (!object) return -1;
+    memcpy(hidden[i].object, (void *)&object, sizeof(PyObject *));
+  }
   for (size_t i = 0; i < COUNT_OF(probes); i++) {
     PyObject *pair = PyRun_String(probes[i].expression, Py_eval_input, scope, scope);
     if (!pair) return -1;

@@ -53,7 +53,8 @@ static void check_limits(Machine *machine) {
 
 static void record(Driver *driver, uint64_t key, int variant_count) {
   Machine *machine = driver->machine;
-  if (recorder_start(machine, key, variant_count) < 0) {
+  if (machine->depth == 1) report_record(machine);
+  if (machine->failure || recorder_start(machine, key, variant_count) < 0) {
     machine->is_eager = true;
     return;
   }

@@ -17,6 +17,12 @@ int slots_push(Slots *slots, Slot borrowed) {
   return 0;
 }
 
+int slots_give(Slots *slots, Slot owned) {
+  int status = owned.object ? slots_push(slots, owned) : -1;
+  slot_drop(owned);
+  return status;
+}
+
 void slots_release(Slots *slots) {
   for (uint32_t i = 0; i < slots->count; i++) slot_drop(slots->items[i]);
   ARRAY_RELEASE(slots);

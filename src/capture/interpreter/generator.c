@@ -130,3 +130,11 @@ Slot generator_resume(Machine *machine, Slot generator, Slot value, bool *has_re
   if (park(machine, generator, parked, frame, flow) < 0) Py_CLEAR(result.object);
   return result;
 }
+
+void generator_raise_result(Machine *machine, Slot result) {
+  Slot error = call_slots(machine, slot_constant(PyExc_StopIteration), &result, !is_none(machine, result));
+  if (!error.object) return;
+  exception_note_raised(machine, error);
+  PyErr_SetObject(PyExc_StopIteration, error.object);
+  slot_drop(error);
+}

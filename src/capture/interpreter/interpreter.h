@@ -50,6 +50,9 @@ bool generator_accepts(const Machine *machine, Slot generator, Slot value);
  * exception. Gives what it yields or, setting `has_returned`, what it returns. */
 Slot generator_resume(Machine *machine, Slot generator, Slot value, bool *has_returned);
 
+/* Raises the StopIteration that carries what a generator returned. */
+void generator_raise_result(Machine *machine, Slot result);
+
 static inline Slot *frame_local(const Frame *frame, int index) {
   return &frame->slots[FRAME_LOCALS + index];
 }

@@ -43,6 +43,8 @@ static inline int slot_status(Slot slot) {
 typedef ARRAY(Slot) Slots;
 
 int slots_push(Slots *slots, Slot borrowed);
+/* Takes a result, and passes on its failure. */
+int slots_give(Slots *slots, Slot owned);
 void slots_release(Slots *slots);
 
 /* A frame's slots are these two, then its locals, then its stack. */
@@ -75,6 +77,7 @@ typedef struct Machine {
   PyObject *failure; /* our own error, which ends the call whatever the program's handlers do */
   bool failure_is_raised;
   Ref thrown; /* the provenance of the exception being raised again, or 0 */
+  const void *last_read; /* the number or list last read from a tensor, which is sure to vary */
   unsigned ticks;
 } Machine;
 

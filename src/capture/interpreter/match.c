@@ -20,8 +20,7 @@ static int add_part(Slots *parts, Slot owned) {
 }
 
 static int match_key(Machine *machine, Slot mapping, Slot key, Slots *parts) {
-  /* No program can have stored this object, so it tells an absent key. */
-  Slot absent = slot_constant((PyObject *)&PyWrapperDescr_Type);
+  Slot absent = slot_constant(ABSENT);
   Slot value = call_method(machine, mapping, NAME(get), (Slot[]){key, absent}, 2);
   if (!value.object) return -1;
   if (!guard_same(machine, value, absent)) return add_part(parts, value);

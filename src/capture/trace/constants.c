@@ -1,6 +1,7 @@
 /* Which objects can stand in a segment as themselves. */
 #include <string.h>
 
+#include "capture/cpython/internals.h"
 #include "capture/names.h"
 #include "capture/trace/recorder.h"
 
@@ -11,7 +12,16 @@ int constants_initialize(void) {
   return enumeration_type ? 0 : -1;
 }
 
-bool is_enumeration(PyTypeObject *type) { return PyType_IsSubtype(type, enumeration_type); }
+static bool is_fixed_object_type(const PyTypeObject *type) {
+  return type == &PyCode_Type || type == layout.union_type || type == &Py_GenericAliasType ||
+         strcmp(type->tp_name, "re.Pattern") == 0 || strcmp(type->tp_name, "re.Match") == 0;
+}
+
+bool is_value_type(PyTypeObject *type) {
+  return is_scalar_type(type) || is_fixed_object_type(type) || type == &PySlice_Type || type == &PyFrozenSet_Type ||
+         (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS) && !(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) ||
+         strcmp(type->tp_name, "numpy.generic") == 0;
+}
 
 /* By name, since NumPy need not be installed. */
 static bool is_numpy_number(PyTypeObject *type) {
@@ -32,7 +42,7 @@ bool is_scalar_type(PyTypeObject *type) {
 }
 
 /* A container is held strongly, so it may hold no class that could be collected. */
-static bool is_constant_item(PyObject *item) {
+bool is_constant_item(PyObject *item) {
   if (PyType_Check(item)) return !(((PyTypeObject *)item)->tp_flags & Py_TPFLAGS_HEAPTYPE);
   return is_constant(item);
 }
@@ -60,7 +70,8 @@ static bool is_unbound_c_function(PyObject *function) {
 
 bool is_constant(PyObject *object) {
   PyTypeObject *type = Py_TYPE(object);
-  if (is_scalar_type(type) || PyType_Check(object) || type == &PyCode_Type) return true;
+  if (is_scalar_type(type) || PyType_Check(object) || is_fixed_object_type(type)) return true;
+  if (Py_TYPE(type) != &PyType_Type && PyType_IsSubtype(type, enumeration_type)) return true;
   if (PyTuple_Check(object)) return is_constant_tuple(object);
   if (type == &PySlice_Type) {
     const PySliceObject *slice = (PySliceObject *)object;

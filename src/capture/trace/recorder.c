@@ -160,7 +160,7 @@ Ref record_opaque(Machine *machine, Ref target) {
   return record_step(machine, step, NULL);
 }
 
-static PyObject *run_native(Native native, const Slot *operands, Py_ssize_t count, intptr_t number) {
+PyObject *native_run(Native native, const Slot *operands, Py_ssize_t count, intptr_t number) {
   PyObject *small[STACK_OPERANDS] = {0};
   PyObject **objects = small;
   if (count > STACK_OPERANDS) objects = (PyObject **)memory_allocate((size_t)count * sizeof(PyObject *));
@@ -173,7 +173,7 @@ static PyObject *run_native(Native native, const Slot *operands, Py_ssize_t coun
 
 Slot record_query(Machine *machine, Native native, const Slot *operands, Py_ssize_t count,
                   intptr_t number) {
-  PyObject *result = run_native(native, operands, count, number);
+  PyObject *result = native_run(native, operands, count, number);
   if (!result) return NO_SLOT;
   Step step = {.kind = STEP_QUERY, .native = native, .number = number};
   return (Slot){result, record_listed(machine, step, operands, count, result)};
@@ -181,7 +181,7 @@ Slot record_query(Machine *machine, Native native, const Slot *operands, Py_ssiz
 
 Slot record_build(Machine *machine, Native native, const Slot *operands, Py_ssize_t count,
                   intptr_t number) {
-  PyObject *result = run_native(native, operands, count, number);
+  PyObject *result = native_run(native, operands, count, number);
   if (!result) return NO_SLOT;
   Step step = {.kind = STEP_BUILD, .native = native, .number = number};
   return (Slot){result, record_listed(machine, step, operands, count, NULL)};
@@ -197,7 +197,7 @@ Ref record_change(Machine *machine, Slot target, Step step, const Slot *operands
 
 Slot record_store(Machine *machine, Slot target, Native native, const Slot *operands,
                   Py_ssize_t count, intptr_t number) {
-  PyObject *result = run_native(native, operands, count, number);
+  PyObject *result = native_run(native, operands, count, number);
   if (!result) return NO_SLOT;
   Step step = {.native = native, .number = number};
   return (Slot){result, record_change(machine, target, step, operands, count)};
@@ -344,7 +344,7 @@ int field_store(Machine *machine, Slot owner, Py_ssize_t offset, Slot value) {
   Step step = {.native = native_store_field, .number = offset, .supersedes = true};
   record_change(machine, owner, step, operands, 2);
   field_note(machine, owner, offset, value.object ? value.ref : 0);
-  return slot_status(slot_constant(run_native(native_store_field, operands, 2, offset)));
+  return slot_status(slot_constant(native_run(native_store_field, operands, 2, offset)));
 }
 
 static PyObject *slot_name(const Frame *frame, int index) {
@@ -360,6 +360,8 @@ static void name_slots(Machine *machine, Frame *frame, int depth) {
       Slot *slot = &frame->slots[i];
       Step step = {.kind = STEP_SLOT, .count = depth, .number = i, .object = slot_name(frame, i)};
       slot->ref = slot->object ? record_step(machine, step, slot->object) : 0;
+      if (slot->ref && slot->object == machine->last_read && frame == machine->top && i == frame->slot_count - 1)
+        fact_of(machine, slot->ref)->flags |= FACT_CHANGING;
     }
   }
 }

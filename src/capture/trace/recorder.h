@@ -144,15 +144,19 @@ int field_store(Machine *machine, Slot owner, Py_ssize_t offset, Slot value);
 void field_note(Machine *machine, Slot owner, intptr_t key, Ref ref);
 bool field_recall(Machine *machine, Slot owner, intptr_t key, Ref *ref);
 
+PyObject *native_run(Native native, const Slot *operands, Py_ssize_t count, intptr_t number);
 /* Calls operand 0 on the rest. If `number`, the last operand holds the keywords' names. */
 PyObject *native_call(PyObject *const *operands, Py_ssize_t count, intptr_t number);
 
 /* Immutable, and compared by value: None, numbers, strings, dtypes and the like. */
 bool is_scalar_type(PyTypeObject *type);
 /* What a segment may hold on to, or assume: scalars, code, classes (weakly), C functions and
- * descriptors, and tuples, slices and frozen sets of scalars. */
+ * descriptors, members of enumerations, regular expressions, and tuples, slices and frozen sets of scalars. */
 bool is_constant(PyObject *object);
-bool is_enumeration(PyTypeObject *type);
+/* A constant that a constant tuple may hold: no class that could be collected. */
+bool is_constant_item(PyObject *object);
+/* Whether instances are immutable, and the class's C methods pure. */
+bool is_value_type(PyTypeObject *type);
 int constants_initialize(void);
 
 #endif

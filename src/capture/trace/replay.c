@@ -93,6 +93,7 @@ static inline PyObject *run_early_step(const Run *run, const Step *step) {
   case STEP_INSTANCE_DICT: return instance_own_dict(a);
   case STEP_TYPE_ATTRIBUTE: return _PyType_Lookup((PyTypeObject *)a, step->object);
   case STEP_NO_TYPE_ATTRIBUTE: return held(!_PyType_Lookup((PyTypeObject *)a, step->object));
+  case STEP_NO_OWN_ATTRIBUTE: return held(!instance_has_own(a, step->object));
   case STEP_DICT_ITEM: return PyDict_GetItemWithError(a, step->b ? registers[step->b] : step->object);
   case STEP_NO_DICT_ITEM: return held(PyDict_Contains(a, step->b ? registers[step->b] : step->object) == 0);
   case STEP_SEQUENCE_ITEM: return load_sequence_item(a, step->number);

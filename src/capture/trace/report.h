@@ -10,6 +10,8 @@ double clock_seconds(void);
 /* Moves the pending exception into `machine->failure`. */
 void report_own_error(Machine *machine);
 
+/* The call that the root frame describes is about to be recorded. */
+void report_record(Machine *machine);
 void report_break(Machine *machine, const char *kind, PyObject *reason);
 void report_fallback(Machine *machine, const char *kind, PyObject *reason);
 /* Whether another segment may be recorded at this site. */

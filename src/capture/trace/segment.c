@@ -9,6 +9,7 @@ bool step_holds_object(unsigned kind) {
   case STEP_SLOT:
   case STEP_TYPE_ATTRIBUTE:
   case STEP_NO_TYPE_ATTRIBUTE:
+  case STEP_NO_OWN_ATTRIBUTE:
   case STEP_DICT_ITEM:
   case STEP_NO_DICT_ITEM:
   case STEP_HAS_TYPE:

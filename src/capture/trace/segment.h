@@ -39,6 +39,7 @@ enum {
   X(ADDRESS, STEP_OWNS)             /* id(a) */ \
   X(HAS_WORD, STEP_CHECKS)          /* the word at byte `number` of a is `word` */ \
   X(NO_TYPE_ATTRIBUTE, STEP_CHECKS) \
+  X(NO_OWN_ATTRIBUTE, STEP_CHECKS) \
   X(NO_DICT_ITEM, STEP_CHECKS) \
   X(HAS_TYPE, STEP_CHECKS)          /* type(a) is the target of object */ \
   X(HAS_VALUE, STEP_CHECKS)         /* a cannot be told from object; `number` is a's path */ \

@@ -1,0 +1,150 @@
+#include "capture/function.h"
+
+#include <stddef.h>
+#include <structmember.h>
+
+#include "capture/cpython/internals.h"
+#include "capture/interpreter/interpreter.h"
+
+enum { STACK_SLOTS = 16 };
+
+bool function_forces_eager;
+static Function *first_function;
+
+static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
+  Function *self = (Function *)object;
+  if (!self->target) return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
+  if (function_forces_eager || !PYTHON_IS_SUPPORTED) {
+    call_counts.eager++;
+    return PyObject_Vectorcall(self->target, arguments, flagged_count, names);
+  }
+  if (names && PyTuple_GET_SIZE(names) == 0) names = NULL;
+  Py_ssize_t count = PyVectorcall_NARGS(flagged_count) + (names ? PyTuple_GET_SIZE(names) : 0);
+  Py_ssize_t slot_count = FRAME_LOCALS + count + 1;
+  Slot small[STACK_SLOTS];
+  Slot *slots = slot_count <= STACK_SLOTS ? small : PyMem_Malloc((size_t)slot_count * sizeof(Slot));
+  if (!slots) return PyErr_NoMemory();
+  slots[FRAME_FUNCTION] = slot_constant(Py_NewRef(self->target));
+  slots[FRAME_INSTANCE] = NO_SLOT;
+  for (Py_ssize_t i = 0; i < count; i++) slots[FRAME_LOCALS + i] = slot_constant(Py_NewRef(arguments[i]));
+  slots[slot_count - 1] = slot_constant(Py_XNewRef(names));
+  Frame root = {.code = &root_code, .slot_count = (int)slot_count, .slots = slots};
+  Machine machine = {.top = &root, .depth = 1, .nested_depth = NOT_NESTED, .cache = &self->cache, .session = self->session};
+  Py_INCREF(self);
+  PyObject *result = driver_run(&machine);
+  frame_truncate(&root, 0);
+  Py_DECREF(self);
+  if (slots != small) PyMem_Free(slots);
+  return result;
+}
+
+static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  static char *names[] = {"target", "session", NULL};
+  PyObject *target, *session;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO:Function", names, &target, &session)) return NULL;
+  Function *self = (Function *)type->tp_alloc(type, 0);
+  if (!self) return NULL;
+  self->vectorcall = function_call;
+  self->target = Py_NewRef(target);
+  self->session = Py_NewRef(session);
+  self->next = first_function;
+  if (first_function) first_function->previous = self;
+  first_function = self;
+  return (PyObject *)self;
+}
+
+static int function_traverse(PyObject *object, visitproc visit, void *arg) {
+  Function *self = (Function *)object;
+  Py_VISIT(self->target);
+  Py_VISIT(self->session);
+  Py_VISIT(self->dict);
+  return cache_traverse(&self->cache, visit, arg);
+}
+
+static int function_clear(PyObject *object) {
+  Function *self = (Function *)object;
+  Py_CLEAR(self->target);
+  Py_CLEAR(self->session);
+  Py_CLEAR(self->dict);
+  cache_clear(&self->cache);
+  return 0;
+}
+
+static void function_destroy(PyObject *object) {
+  Function *self = (Function *)object;
+  PyObject_GC_UnTrack(object);
+  *(self->previous ? &self->previous->next : &first_function) = self->next;
+  if (self->next) self->next->previous = self->previous;
+  if (self->weak_references) PyObject_ClearWeakRefs(object);
+  function_clear(object);
+  Py_TYPE(object)->tp_free(object);
+}
+
+void function_reset_all(void) {
+  /* Clearing one may run code that drops others. */
+  Function *function = (Function *)Py_XNewRef((PyObject *)first_function);
+  while (function) {
+    cache_clear(&function->cache);
+    Py_SETREF(function, (Function *)Py_XNewRef((PyObject *)function->next));
+  }
+}
+
+/* It binds as its target would. */
+static PyObject *function_bind(PyObject *object, PyObject *instance, PyObject *owner) {
+  (void)owner;
+  PyObject *target = ((Function *)object)->target;
+  bool binds = target && Py_TYPE(target)->tp_descr_get && !PyMethod_Check(target);
+  return binds && instance && instance != Py_None ? PyMethod_New(object, instance) : Py_NewRef(object);
+}
+
+static PyObject *call_copying(const char *name, PyObject *self, PyObject *argument) {
+  PyObject *function = names_resolve("stator._copying", name);
+  PyObject *result = function ? PyObject_CallFunctionObjArgs(function, self, argument, NULL) : NULL;
+  Py_XDECREF(function);
+  return result;
+}
+
+static PyObject *function_reduce(PyObject *self, PyObject *unused) { return call_copying("__reduce__", self, unused); }
+static PyObject *function_deep_copy(PyObject *self, PyObject *memo) { return call_copying("__deepcopy__", self, memo); }
+
+static PyObject *function_repr(PyObject *object) {
+  PyObject *target = ((Function *)object)->target;
+  return PyUnicode_FromFormat("<compiled %R>", target ? target : Py_None);
+}
+
+static PyMethodDef function_methods[] = {
+    {"__reduce__", function_reduce, METH_NOARGS, NULL},
+    {"__deepcopy__", function_deep_copy, METH_O, NULL},
+    {0},
+};
+
+static PyMemberDef function_members[] = {
+    {"_stator_target", T_OBJECT_EX, offsetof(Function, target), READONLY, NULL},
+    {"_stator_session", T_OBJECT_EX, offsetof(Function, session), READONLY, NULL},
+    {0},
+};
+
+static PyGetSetDef function_getters[] = {
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
+    {0},
+};
+
+PyTypeObject function_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "stator._C.Function",
+    .tp_basicsize = sizeof(Function),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_new = function_new,
+    .tp_dealloc = function_destroy,
+    .tp_traverse = function_traverse,
+    .tp_clear = function_clear,
+    .tp_call = PyVectorcall_Call,
+    .tp_vectorcall_offset = offsetof(Function, vectorcall),
+    .tp_dictoffset = offsetof(Function, dict),
+    .tp_weaklistoffset = offsetof(Function, weak_references),
+    .tp_descr_get = function_bind,
+    .tp_repr = function_repr,
+    .tp_methods = function_methods,
+    .tp_members = function_members,
+    .tp_getset = function_getters,
+};

@@ -1,0 +1,183 @@
+/* Conversions, and the other builtins that ask one object a question. */
+#include "capture/cpython/internals.h"
+#include "capture/interpreter/interpreter.h"
+#include "capture/model/attribute.h"
+#include "capture/model/iterator.h"
+#include "capture/model/pure.h"
+#include "capture/model/registry.h"
+
+/* The special method that the detail of a conversion stands for. */
+typedef enum Hook { HOOK_LENGTH, HOOK_ABSOLUTE, HOOK_ROUND, HOOK_INT, HOOK_FLOAT, HOOK_INDEX, HOOK_STR, HOOK_REPR, HOOK_FORMAT, HOOK_HASH } Hook;
+
+static PyObject *hook_name(Hook hook) {
+  PyObject *const names[] = {NAME(__len__), NAME(__abs__), NAME(__round__), NAME(__int__), NAME(__float__),
+                             NAME(__index__), NAME(__str__), NAME(__repr__), NAME(__format__), NAME(__hash__)};
+  return names[hook];
+}
+
+/* What the builtin would give on as it is; it checks or converts anything else. */
+static PyTypeObject *hook_result_type(Hook hook) {
+  PyTypeObject *const types[] = {&PyLong_Type, NULL, NULL, &PyLong_Type, &PyFloat_Type,
+                                 &PyLong_Type, &PyUnicode_Type, &PyUnicode_Type, &PyUnicode_Type, &PyLong_Type};
+  return types[hook];
+}
+
+static Slot check_result(Machine *machine, const Call *call, Slot result) {
+  Hook hook = (Hook)call->detail;
+  PyTypeObject *wanted = hook_result_type(hook);
+  if (!result.object || !wanted) return result;
+  PyTypeObject *type = guard_type(machine, result);
+  bool is_negative = hook == HOOK_LENGTH && PyLong_Check(result.object) && PyLong_AsLongLong(result.object) < 0;
+  if (!is_negative && (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object)))) return result;
+  Slot converted = NO_SLOT;
+  if (is_negative) {
+    PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
+  } else if (PyType_IsSubtype(type, wanted) || (hook == HOOK_LENGTH && PyIndex_Check(result.object))) {
+    converted = call_slots(machine, slot_of_type(wanted), &result, 1);
+  } else {
+    PyErr_Format(PyExc_TypeError, "%U returned non-%s (type %s)", hook_name(hook), wanted->tp_name, type->tp_name);
+  }
+  slot_drop(result);
+  return converted;
+}
+
+static Slot model_convert(Machine *machine, const Call *call) {
+  Hook hook = (Hook)call->detail;
+  if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0]))) return call_pure(machine, call);
+  Slot operands[] = {call->arguments[0], call->count > 1 ? call->arguments[1] : NO_SLOT};
+  Slot method = type_lookup(machine, Py_TYPE(operands[0].object), hook_name(hook));
+  bool takes_two = hook == HOOK_FORMAT || hook == HOOK_ROUND;
+  if (!method.object || is_none(machine, method) || call->names || call->count > 1 + takes_two) return call_pure(machine, call);
+  if (operands[1].object && is_none(machine, operands[1]) && hook == HOOK_ROUND) operands[1] = NO_SLOT;
+  if (hook == HOOK_FORMAT && !operands[1].object) operands[1] = slot_constant(NAME(nothing));
+  return check_result(machine, call, call_special(machine, method, operands, operands[1].object ? 2 : 1));
+}
+
+static Slot model_object_str(Machine *machine, const Call *call) {
+  if (call->count > 1 && !(value_pin(machine, call->arguments[1]) && PyUnicode_CheckExact(call->arguments[1].object) &&
+                           PyUnicode_GET_LENGTH(call->arguments[1].object) == 0))
+    return call_unmodelled(machine, call);
+  Slot method = type_lookup(machine, Py_TYPE(call->arguments[0].object), hook_name((Hook)call->detail));
+  return check_result(machine, call, call_special(machine, method, call->arguments, 1));
+}
+
+static Slot model_callable(Machine *machine, const Call *call) {
+  type_lookup(machine, guard_type(machine, call->arguments[0]), NAME(__call__));
+  return slot_boolean(PyCallable_Check(call->arguments[0].object));
+}
+
+static PyObject *native_address(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+  (void)count, (void)number;
+  return PyLong_FromVoidPtr(operands[0]);
+}
+
+/* An address serves as a key without being guarded: only whether two are equal can matter. */
+static Slot model_id(Machine *machine, const Call *call) {
+  Slot subject = call->arguments[0], address;
+  unsigned flags = FACT_ADDRESS;
+  if (slot_is_late(machine, subject)) {
+    address = record_build(machine, native_address, &subject, 1, 0);
+  } else {
+    bool is_value = is_scalar_type(guard_type(machine, subject));
+    Ref identity = is_value ? record_operand(machine, subject) : record_identity(machine, subject);
+    if (!is_value && machine->recording) fact_of(machine, identity)->flags |= FACT_UNIQUE;
+    address.object = PyLong_FromVoidPtr(subject.object);
+    address.ref = address.object ? record_step(machine, (Step){.kind = STEP_ADDRESS, .a = identity}, address.object) : 0;
+    flags |= FACT_CHANGING;
+  }
+  if (address.object && machine->recording) fact_of(machine, address.ref)->flags |= flags;
+  return address;
+}
+
+static Slot model_globals(Machine *machine, const Call *call) {
+  return machine->top->code->object ? slot_copy(frame_globals(machine, machine->top)) : call_unmodelled(machine, call);
+}
+
+/* For what is only asked: a replay asks again. */
+static Slot model_query(Machine *machine, const Call *call) {
+  for (Py_ssize_t i = 0; i < call_total(call); i++)
+    if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
+  Slot answer = call_recorded(machine, call, STEP_QUERY, NO_SLOT);
+  if (!answer.object) recorder_stop(machine, STOP_QUIET, "a query fails");
+  return answer;
+}
+
+static Slot finish_resuming(Machine *machine, Slot result, bool has_returned) {
+  if (!result.object || !has_returned) return result;
+  generator_raise_result(machine, result);
+  slot_drop(result);
+  return NO_SLOT;
+}
+
+static Slot model_send(Machine *machine, const Call *call) {
+  bool has_returned = false;
+  Slot result = iterator_send(machine, call->arguments[0], call->arguments[1], &has_returned);
+  return finish_resuming(machine, result, has_returned);
+}
+
+static bool may_throw_into(Machine *machine, Slot generator) {
+  return generator_is_followed(machine, generator) && generator_accepts(machine, generator, NO_SLOT);
+}
+
+/* Takes the forms that `contextlib` uses: an exception, alone or between its class and traceback. */
+static Slot model_throw(Machine *machine, const Call *call) {
+  Slot exception = call->arguments[call->count > 1];
+  if (!may_throw_into(machine, call->arguments[0]) || call->count == 3) return call_unmodelled(machine, call);
+  if (call->count == 4) exception = call->arguments[2];
+  guard_type(machine, exception);
+  if (!PyExceptionInstance_Check(exception.object) || !slot_is_late(machine, exception)) return call_unmodelled(machine, call);
+  exception_note_raised(machine, exception);
+  exception_restore(Py_NewRef(exception.object));
+  bool has_returned;
+  Slot result = generator_resume(machine, call->arguments[0], NO_SLOT, &has_returned);
+  return finish_resuming(machine, result, has_returned);
+}
+
+static Slot model_close(Machine *machine, const Call *call) {
+  if (!may_throw_into(machine, call->arguments[0])) return call_unmodelled(machine, call);
+  PyErr_SetNone(PyExc_GeneratorExit);
+  bool has_returned;
+  Slot result = generator_resume(machine, call->arguments[0], NO_SLOT, &has_returned);
+  if (result.object && has_returned && PY_MINOR_VERSION >= 13) return result;
+  if (result.object && !has_returned) PyErr_SetString(PyExc_RuntimeError, "generator ignored GeneratorExit");
+  slot_drop(result);
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_GeneratorExit)) return NO_SLOT;
+  PyErr_Clear();
+  return slot_none();
+}
+
+/* `sys.exc_info` and `sys.exception` inside a handler that the segment entered. */
+static Slot model_handled(Machine *machine, const Call *call) {
+  if (machine->recorder->handler_count <= 0) return call_unmodelled(machine, call);
+  Slot result = call_natively(machine, call);
+  if (result.object) result.ref = record_opaque(machine, 0);
+  return result;
+}
+
+// clang-format off
+const Model builtin_models[] = {
+  {"len", model_convert, 1, 1, NULL, HOOK_LENGTH},
+  {"abs operator:abs", model_convert, 1, 1, NULL, HOOK_ABSOLUTE},
+  {"round", model_convert, 1, 2, "ndigits", HOOK_ROUND},
+  {"int", model_convert, 0, 2, "base", HOOK_INT},
+  {"float", model_convert, 0, 1, NULL, HOOK_FLOAT},
+  {"operator:index", model_convert, 1, 1, NULL, HOOK_INDEX},
+  {"str", model_convert, 0, 3, "*", HOOK_STR},
+  {"repr", model_convert, 1, 1, NULL, HOOK_REPR},
+  {"format", model_convert, 1, 2, NULL, HOOK_FORMAT},
+  {"hash", model_convert, 1, 1, NULL, HOOK_HASH},
+  {"object.__str__", model_object_str, 1, 1, NULL, HOOK_REPR},
+  {"object.__format__", model_object_str, 2, 2, NULL, HOOK_STR},
+  {"ascii bin chr divmod hex oct ord list.__repr__ dict.__repr__ set.__repr__ type.__repr__ "
+   "type.__or__ type.__ror__ sys:intern", call_pure, 1, 2},
+  {"callable", model_callable, 1, 1},
+  {"id", model_id, 1, 1},
+  {"globals", model_globals, 0, 0},
+  {"sys:getrecursionlimit sys:getfilesystemencoding os:getpid os:cpu_count threading:get_ident", model_query, 0, 0},
+  {"sys:exception", model_handled, 0, 0},
+  {"types:GeneratorType.send", model_send, 2, 2},
+  {"types:GeneratorType.throw", model_throw, 2, 4},
+  {"types:GeneratorType.close", model_close, 1, 1},
+  {0},
+};
+// clang-format on

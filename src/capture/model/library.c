@@ -1,0 +1,110 @@
+/* Python functions that are not simply interpreted. They are known by their module and name, so
+ * that none of these modules has to be imported. */
+#include <string.h>
+
+#include "capture/cpython/internals.h"
+#include "capture/model/pure.h"
+#include "capture/model/registry.h"
+
+static Slot rule_residual(Machine *machine, const Call *call) { return call_unmodelled(machine, call); }
+
+static Slot rule_explicit(Machine *machine, const Call *call) {
+  return call_residual(machine, call, STOP_EXPLICIT, "an explicit graph break");
+}
+
+static Slot rule_is_compiling(Machine *machine, const Call *call) {
+  if (call_total(call) > 0) return call_natively(machine, call);
+  PyObject *answer = PyObject_GetAttr(machine->session, NAME(fullgraph));
+  return slot_constant(answer);
+}
+
+/* For a function that fills a cache of its own on first use and does nothing else: it is called
+ * once unseen, so that the recording is of the path that later calls take. */
+static Slot rule_primed(Machine *machine, const Call *call) {
+  frames_reveal(machine);
+  if (slot_status(call_natively(machine, call)) == 0) return call_inline(machine, call);
+  recorder_stop(machine, STOP_CALL, "a library function raises");
+  return NO_SLOT;
+}
+
+static Slot rule_import(Machine *machine, const Call *call) {
+  for (Py_ssize_t i = 0; i < call_total(call); i++)
+    if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
+  frames_reveal(machine);
+  Slot module = call_natively(machine, call);
+  PyObject *name = module.object && PyModule_Check(module.object) ? PyModule_GetNameObject(module.object) : NULL;
+  if (module.object) PyErr_Clear();
+  Slot found = name ? module_find(machine, name) : NO_SLOT;
+  Py_XDECREF(name);
+  if (!module.object || found.object != module.object) recorder_stop(machine, STOP_CALL, "an import cannot be followed");
+  return (Slot){module.object, found.ref};
+}
+
+typedef struct Rule {
+  const char *module;    /* and its submodules */
+  const char *functions; /* qualified names, or NULL for all; the first row that matches decides */
+  ModelFunction function;
+} Rule;
+
+// clang-format off
+static const Rule rules[] = {
+  {"torch.compiler", "is_compiling is_dynamo_compiling", rule_is_compiling},
+  {"torch._dynamo", "is_compiling", rule_is_compiling},
+  {"torch._dynamo", "graph_break", rule_explicit},
+  {"importlib", "import_module", rule_import},
+  {"logging", "Logger.isEnabledFor", rule_primed},
+  {"logging", "Logger._log", rule_residual},
+  {"re", "_compile", rule_primed},
+  {"torch.autograd.function", "Function.apply", rule_residual},
+  {"torch.autograd", "backward grad", rule_residual},
+  /* Each call of these would be many breaks in a row, with nothing to compile between them. */
+  {"asyncio", NULL, rule_residual}, {"bdb", NULL, rule_residual}, {"concurrent", NULL, rule_residual},
+  {"importlib", NULL, rule_residual}, {"json", NULL, rule_residual}, {"numpy", NULL, rule_residual},
+  {"pathlib", NULL, rule_residual}, {"pdb", NULL, rule_residual}, {"pprint", NULL, rule_residual},
+  {"queue", NULL, rule_residual}, {"random", NULL, rule_residual}, {"subprocess", NULL, rule_residual},
+  {"threading", NULL, rule_residual}, {"tqdm", NULL, rule_residual}, {"traceback", NULL, rule_residual},
+  {"warnings", NULL, rule_residual}, {"_py_warnings", NULL, rule_residual},
+  {"torch._dynamo", NULL, rule_residual}, {"torch._functorch", NULL, rule_residual},
+  {"torch._higher_order_ops", NULL, rule_residual}, {"torch._inductor", NULL, rule_residual},
+  {"torch._tensor_str", NULL, rule_residual}, {"torch.serialization", NULL, rule_residual},
+};
+// clang-format on
+
+static bool is_within(const char *module, const char *package) {
+  size_t length = strlen(package);
+  return strncmp(module, package, length) == 0 && (module[length] == '\0' || module[length] == '.');
+}
+
+static void classify(Code *code, PyObject *function) {
+  PyObject *name = PyDict_GetItem(PyFunction_GET_GLOBALS(function), NAME(__name__));
+  const char *module = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : "";
+  const char *qualified = PyUnicode_AsUTF8(code->object->co_qualname);
+  PyErr_Clear();
+  code->is_classified = true;
+  if (!module || !qualified) return;
+  code->is_library = is_within(module, "torch") || is_within(module, "stator");
+  for (size_t i = 0; !code->rule && i < COUNT_OF(rules); i++)
+    if (is_within(module, rules[i].module) && (!rules[i].functions || words_include(rules[i].functions, qualified)))
+      code->rule = &rules[i];
+}
+
+Slot library_call(Machine *machine, const Call *call) {
+  Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
+  if (!code) return NO_SLOT;
+  if (!code->is_classified) classify(code, call->callable.object);
+  const Rule *rule = code->rule;
+  return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);
+}
+
+Slot library_substitute(Machine *machine, const Call *call, const char *name) {
+  PyObject *function = names_resolve("stator._substitutes", name);
+  if (!function) return NO_SLOT;
+  Call inner = *call;
+  inner.callable = slot_constant(function);
+  inner.is_tail = false;
+  Slot result = call_value(machine, &inner);
+  /* A generator only stands in for the real iterator, so it must not outlive the segment. */
+  if (result.object && PyGen_CheckExact(result.object) && slot_is_late(machine, result)) record_opaque(machine, result.ref);
+  Py_DECREF(function);
+  return result;
+}
