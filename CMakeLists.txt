@@ -35,6 +35,8 @@ if(STATOR_BUILD_EXTENSION)
   file(GLOB_RECURSE capture_sources CONFIGURE_DEPENDS src/capture/*.c)
   Python_add_library(_C MODULE WITH_SOABI ${capture_sources})
   target_link_libraries(_C PRIVATE stator_core)
+  # The rows of its tables leave out the trailing fields that they do not need.
+  target_compile_options(_C PRIVATE -Wno-missing-field-initializers)
   install(TARGETS _C DESTINATION stator)
 endif()
 

@@ -11,9 +11,11 @@ enum { STACK_SLOTS = 16 };
 bool function_forces_eager;
 static Function *first_function;
 
-static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count, PyObject *names) {
+static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count,
+                               PyObject *names) {
   Function *self = (Function *)object;
-  if (!self->target) return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
+  if (!self->target)
+    return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
   if (function_forces_eager || !PYTHON_IS_SUPPORTED) {
     call_counts.eager++;
     return PyObject_Vectorcall(self->target, arguments, flagged_count, names);
@@ -26,10 +28,15 @@ static PyObject *function_call(PyObject *object, PyObject *const *arguments, siz
   if (!slots) return PyErr_NoMemory();
   slots[FRAME_FUNCTION] = slot_constant(Py_NewRef(self->target));
   slots[FRAME_INSTANCE] = NO_SLOT;
-  for (Py_ssize_t i = 0; i < count; i++) slots[FRAME_LOCALS + i] = slot_constant(Py_NewRef(arguments[i]));
+  for (Py_ssize_t i = 0; i < count; i++)
+    slots[FRAME_LOCALS + i] = slot_constant(Py_NewRef(arguments[i]));
   slots[slot_count - 1] = slot_constant(Py_XNewRef(names));
   Frame root = {.code = &root_code, .slot_count = (int)slot_count, .slots = slots};
-  Machine machine = {.top = &root, .depth = 1, .nested_depth = NOT_NESTED, .cache = &self->cache, .session = self->session};
+  Machine machine = {.top = &root,
+                     .depth = 1,
+                     .nested_depth = NOT_NESTED,
+                     .cache = &self->cache,
+                     .session = self->session};
   Py_INCREF(self);
   PyObject *result = driver_run(&machine);
   frame_truncate(&root, 0);
@@ -41,7 +48,8 @@ static PyObject *function_call(PyObject *object, PyObject *const *arguments, siz
 static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   static char *names[] = {"target", "session", NULL};
   PyObject *target, *session;
-  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO:Function", names, &target, &session)) return NULL;
+  if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OO:Function", names, &target, &session))
+    return NULL;
   Function *self = (Function *)type->tp_alloc(type, 0);
   if (!self) return NULL;
   self->vectorcall = function_call;
@@ -94,7 +102,8 @@ static PyObject *function_bind(PyObject *object, PyObject *instance, PyObject *o
   (void)owner;
   PyObject *target = ((Function *)object)->target;
   bool binds = target && Py_TYPE(target)->tp_descr_get && !PyMethod_Check(target);
-  return binds && instance && instance != Py_None ? PyMethod_New(object, instance) : Py_NewRef(object);
+  return binds && instance && instance != Py_None ? PyMethod_New(object, instance)
+                                                  : Py_NewRef(object);
 }
 
 static PyObject *call_copying(const char *name, PyObject *self, PyObject *argument) {
@@ -104,8 +113,12 @@ static PyObject *call_copying(const char *name, PyObject *self, PyObject *argume
   return result;
 }
 
-static PyObject *function_reduce(PyObject *self, PyObject *unused) { return call_copying("__reduce__", self, unused); }
-static PyObject *function_deep_copy(PyObject *self, PyObject *memo) { return call_copying("__deepcopy__", self, memo); }
+static PyObject *function_reduce(PyObject *self, PyObject *unused) {
+  return call_copying("__reduce__", self, unused);
+}
+static PyObject *function_deep_copy(PyObject *self, PyObject *memo) {
+  return call_copying("__deepcopy__", self, memo);
+}
 
 static PyObject *function_repr(PyObject *object) {
   PyObject *target = ((Function *)object)->target;

@@ -1,4 +1,5 @@
 /* The extension module `stator._C`; `_C.pyi` describes it. */
+#include "capture/builds.h"
 #include "capture/cpython/internals.h"
 #include "capture/function.h"
 #include "capture/interpreter/interpreter.h"
@@ -14,7 +15,8 @@ static PyObject *reset(PyObject *module, PyObject *unused) {
 
 static PyObject *count_calls(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
-  return Py_BuildValue("{sLsLsL}", "compiled", call_counts.compiled, "recorded", call_counts.recorded, "eager", call_counts.eager);
+  return Py_BuildValue("{sLsLsL}", "compiled", call_counts.compiled, "recorded",
+                       call_counts.recorded, "eager", call_counts.eager);
 }
 
 static PyObject *set_force_eager(PyObject *module, PyObject *enabled) {
@@ -30,7 +32,8 @@ static PyObject *graph_break(PyObject *module, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
-static PyObject *call_disabled(PyObject *module, PyObject *const *arguments, Py_ssize_t count, PyObject *names) {
+static PyObject *call_disabled(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                               PyObject *names) {
   (void)module;
   if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a function to call");
   return PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, names);
@@ -46,17 +49,23 @@ static PyMethodDef functions[] = {
     {"call_counts", count_calls, METH_NOARGS, NULL},
     {"set_force_eager", set_force_eager, METH_O, NULL},
     {"graph_break", graph_break, METH_NOARGS, NULL},
-    {"call_disabled", (PyCFunction)(void (*)(void))call_disabled, METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"call_disabled", (PyCFunction)(void (*)(void))call_disabled, METH_FASTCALL | METH_KEYWORDS,
+     NULL},
     {"supports_this_python", supports_this_python, METH_NOARGS, NULL},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "stator._C", .m_size = -1, .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "stator._C", .m_size = -1,
+                                 .m_methods = functions};
 
 static int initialize(PyObject *module) {
-  if (PyModule_AddType(module, &function_type) < 0 || names_initialize() < 0 || bridge_initialize(module) < 0) return -1;
+  if (PyModule_AddType(module, &function_type) < 0 || names_initialize() < 0 ||
+      bridge_initialize(module) < 0 || builds_initialize(module) < 0)
+    return -1;
   if (!PYTHON_IS_SUPPORTED) return 0;
-  if (layout_initialize() < 0 || bytecode_initialize() < 0 || constants_initialize() < 0 || operators_initialize() < 0) return -1;
+  if (layout_initialize() < 0 || bytecode_initialize() < 0 || constants_initialize() < 0 ||
+      operators_initialize() < 0)
+    return -1;
   return registry_initialize(module);
 }
 

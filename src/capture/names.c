@@ -14,7 +14,7 @@ int names_initialize(void) {
 #define X(name) {&interned_names.name_##name, #name},
       STATOR_NAMES(X)
 #undef X
-      {&interned_names.name_nothing, ""},
+          {&interned_names.name_nothing, ""},
   };
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
     *rows[i].object = PyUnicode_InternFromString(rows[i].text);
@@ -36,7 +36,8 @@ PyObject *names_follow(PyObject *root, const char *path) {
     size_t length = strcspn(path, ".");
     PyObject *name = PyUnicode_FromStringAndSize(path, (Py_ssize_t)length);
     PyObject *next = NULL;
-    if (name && PyType_Check(object)) next = Py_XNewRef(_PyType_Lookup((PyTypeObject *)object, name));
+    if (name && PyType_Check(object))
+      next = Py_XNewRef(_PyType_Lookup((PyTypeObject *)object, name));
     if (name && !next) next = PyObject_GetAttr(object, name);
     Py_XDECREF(name);
     Py_SETREF(object, next);

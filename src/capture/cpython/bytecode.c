@@ -370,7 +370,8 @@ static void decode_units(Decoder *decoder, int *position_at) {
     if (opcode == EXTENDED_ARG) continue;
     decoder->offset = offset;
     decoder->next = offset + 1;
-    while (decoder->next < decoder->unit_count && decoder->units[2 * (size_t)decoder->next] == CACHE)
+    while (decoder->next < decoder->unit_count &&
+           decoder->units[2 * (size_t)decoder->next] == CACHE)
       decoder->next++;
     if (!decode_instruction(decoder, opcode, argument))
       decoder->code->unsupported = "a statement that is not interpreted, such as `except*`";

@@ -9,7 +9,8 @@
 #include <stdint.h>
 
 /* `n` is the argument and `object` the instruction's constant or name. A call's arguments lie on
- * two slots: an empty one and the callable in either order, or the callable and a first argument. */
+ * two slots: an empty one and the callable in either order, or the callable and a first argument.
+ */
 typedef enum Opcode {
   DO_POP,
   DO_PUSH_EMPTY,
@@ -58,7 +59,8 @@ typedef enum Opcode {
   DO_DICT_MERGE,
   DO_APPLY, /* calls `object` on the top n slots */
   DO_UNPACK,
-  DO_UNPACK_STARRED, /* the low byte of n counts the targets before the star, the rest those after */
+  DO_UNPACK_STARRED, /* the low byte of n counts the targets before the star, the rest those after
+                      */
   DO_JUMP,           /* to n, as do all that follow, up to DO_SEND */
   DO_JUMP_IF_TRUE,
   DO_JUMP_IF_FALSE,

@@ -29,8 +29,9 @@ static inline PyObject *weak_target(PyObject *reference) {
   return Py_REFCNT(target) > 0 ? target : Py_None;
 }
 
-PyObject *type_own_dict(PyTypeObject *type);  /* borrowed */
-PyObject *instance_own_dict(PyObject *object); /* borrowed and made on demand; NULL if it has none */
+PyObject *type_own_dict(PyTypeObject *type); /* borrowed */
+PyObject *
+instance_own_dict(PyObject *object); /* borrowed and made on demand; NULL if it has none */
 /* Whether its `__dict__` has this name, or with NULL whether it has one at all. Makes none. */
 bool instance_has_own(PyObject *object, PyObject *name);
 bool type_has_instance_dict(PyTypeObject *type);
@@ -42,7 +43,8 @@ PyFrameObject *stand_in_create(PyCodeObject *code, PyObject *globals);
 void stand_in_move(PyFrameObject *stand_in, int offset);
 void stand_in_link(PyFrameObject *stand_in);
 void stand_in_unlink(PyFrameObject *stand_in); /* the one linked last */
-/* Gives it new references to its locals, which lie `stride` pointers apart; NULL takes them away. */
+/* Gives it new references to its locals, which lie `stride` pointers apart; NULL takes them away.
+ */
 void stand_in_set_locals(PyFrameObject *stand_in, PyObject *const *locals, size_t stride);
 
 /* A real generator that has no state until `generator_park` gives it one. */
@@ -78,7 +80,8 @@ typedef struct Layout {
   Py_ssize_t default_factory;
   Py_ssize_t function_annotate; /* from 3.14 on */
   /* What no header declares. */
-  PyTypeObject *method_wrapper_type, *cached_type, *tuple_getter_type, *thread_local_type, *union_type;
+  PyTypeObject *method_wrapper_type, *cached_type, *tuple_getter_type, *thread_local_type,
+      *union_type;
   PyObject *abstract_check;
 } Layout;
 

@@ -1,5 +1,6 @@
 /* Finds the fields of C types whose structs are private, by building an instance around known
- * objects and looking for them. A type that has changed makes the import fail, never a guard lie. */
+ * objects and looking for them. A type that has changed makes the import fail, never a guard lie.
+ */
 #include <stddef.h>
 
 #include "base/array.h"
@@ -86,7 +87,8 @@ int layout_initialize(void) {
 #if PY_MINOR_VERSION >= 14
   layout.function_annotate = offsetof(PyFunctionObject, func_annotate);
 #endif
-  PyObject *scope = Py_BuildValue("{sOss}", "__builtins__", PyEval_GetBuiltins(), "__name__", "stator");
+  PyObject *scope =
+      Py_BuildValue("{sOss}", "__builtins__", PyEval_GetBuiltins(), "__name__", "stator");
   if (!scope) return -1;
   PyObject *done = PyRun_String(PRELUDE, Py_file_input, scope, scope);
   int result = done ? run_probes(scope) : -1;

@@ -20,7 +20,8 @@ static Binding bind_positional(Machine *machine, const Call *call, Frame *frame)
   const PyCodeObject *code = frame->code->object;
   Py_ssize_t named_count = call->count < code->co_argcount ? call->count : code->co_argcount;
   for (int i = 0; i < named_count; i++) *frame_local(frame, i) = slot_copy(call->arguments[i]);
-  if (!(code->co_flags & CO_VARARGS)) return named_count == call->count ? BINDING_DONE : BINDING_MISFIT;
+  if (!(code->co_flags & CO_VARARGS))
+    return named_count == call->count ? BINDING_DONE : BINDING_MISFIT;
   Slot rest = tuple_create(machine, call->arguments + named_count, call->count - named_count);
   *frame_local(frame, code->co_argcount + code->co_kwonlyargcount) = rest;
   return rest.object ? BINDING_DONE : BINDING_FAILED;
@@ -57,7 +58,8 @@ static Slot find_default(Machine *machine, Slot function, const Code *code, int 
   Slot defaults = field_load(machine, function, offset);
   if (!defaults.object) return NO_SLOT;
   guard_type(machine, defaults);
-  if (from_end <= 0) return dict_find(machine, defaults, slot_constant(bytecode_local_name(code, index)));
+  if (from_end <= 0)
+    return dict_find(machine, defaults, slot_constant(bytecode_local_name(code, index)));
   Py_ssize_t position = sequence_length(machine, defaults) - from_end;
   return position < 0 ? NO_SLOT : sequence_item(machine, defaults, position);
 }

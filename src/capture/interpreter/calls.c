@@ -13,7 +13,8 @@ static bool find_super_arguments(Machine *machine, const Frame *frame, Slot argu
   Py_ssize_t content = offsetof(PyCellObject, ob_ref);
   arguments[0] = field_load(machine, *frame_local(frame, code->class_cell), content);
   arguments[1] = *frame_local(frame, 0);
-  if (code->first_is_cell && arguments[1].object && guard_type(machine, arguments[1]) == &PyCell_Type)
+  if (code->first_is_cell && arguments[1].object &&
+      guard_type(machine, arguments[1]) == &PyCell_Type)
     arguments[1] = field_load(machine, arguments[1], content);
   return arguments[0].object && arguments[1].object;
 }
@@ -75,7 +76,8 @@ static Flow call_unpacked(Machine *machine, Frame *frame, bool has_keyword_slot)
   if (is_iterable(machine, slots[2])) {
     status = iterable_drain(machine, slots[2], &arguments);
   } else {
-    PyErr_Format(PyExc_TypeError, "argument after * must be an iterable, not %.200s", Py_TYPE(slots[2].object)->tp_name);
+    PyErr_Format(PyExc_TypeError, "argument after * must be an iterable, not %.200s",
+                 Py_TYPE(slots[2].object)->tp_name);
   }
   call.count = arguments.count;
   if (status == 0 && has_keyword_slot && slots[3].object)
@@ -87,7 +89,8 @@ static Flow call_unpacked(Machine *machine, Frame *frame, bool has_keyword_slot)
   return flow;
 }
 
-static PyObject *native_make_function(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+static PyObject *native_make_function(PyObject *const *operands, Py_ssize_t count,
+                                      intptr_t number) {
   (void)count, (void)number;
   return PyFunction_New(operands[0], operands[1]);
 }
@@ -103,7 +106,8 @@ static Slot make_function(Machine *machine, const Frame *frame, Slot code) {
   if (!function.object) return NO_SLOT;
   for (size_t i = 0; i < COUNT_OF(from_code); i++) field_note(machine, function, from_code[i], 0);
   field_note(machine, function, offsetof(PyFunctionObject, func_globals), operands[1].ref);
-  field_note(machine, function, offsetof(PyFunctionObject, func_builtins), frame_builtins(machine, frame).ref);
+  field_note(machine, function, offsetof(PyFunctionObject, func_builtins),
+             frame_builtins(machine, frame).ref);
   return function;
 }
 
@@ -131,7 +135,8 @@ Flow execute_call(Machine *machine, Frame *frame, const Instruction *instruction
   case DO_CALL_WITH_NAMES: return call_on_stack(machine, frame, n, take_names(machine, frame), 1);
   case DO_CALL_UNPACKED: return call_unpacked(machine, frame, n);
   case DO_CALL_TARGET: return call_target(machine, frame);
-  case DO_MAKE_FUNCTION: return frame_replace(frame, 1, make_function(machine, frame, *frame_peek(frame, 1)));
+  case DO_MAKE_FUNCTION:
+    return frame_replace(frame, 1, make_function(machine, frame, *frame_peek(frame, 1)));
   default: return set_function_part(machine, frame, (FunctionPart)n);
   }
 }

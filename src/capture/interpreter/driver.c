@@ -70,7 +70,7 @@ static void record(Driver *driver, uint64_t key, int variant_count) {
   }
   recorder_destroy(machine);
   /* An error of the program's own is no fault of this site. */
-  Site *site = driver->has_raised ? cache_find(machine->cache, key) : NULL;
+  Site *site = driver->has_raised ? site_find(machine->cache, key) : NULL;
   if (site && site->wasted_count) site->wasted_count--;
 }
 
@@ -78,14 +78,14 @@ static void record(Driver *driver, uint64_t key, int variant_count) {
 static Replay replay_site(Machine *machine, uint64_t key, int *side_exit_count) {
   Replay worst = REPLAY_MISMATCH;
   for (uint32_t i = 0;; i++) {
-    Site *site = cache_find(machine->cache, key);
+    Site *site = site_find(machine->cache, key);
     if (!site || i >= site->segments.count) return worst;
     Segment *segment = site->segments.items[i];
     segment->references++;
     Replay replay = segment_replay(segment, machine);
     if (replay == REPLAY_DONE) {
       machine->is_eager = segment->ending == ENDING_EAGER;
-      if (i > 0) cache_promote(cache_find(machine->cache, key), segment);
+      if (i > 0) site_promote(site_find(machine->cache, key), segment);
     }
     segment->has_missed_branch |= replay == REPLAY_SIDE_EXIT;
     segment_release(segment);
@@ -101,7 +101,7 @@ static void stop_guessing(Cache *cache, Site *site) {
   size_t count = 0;
   for (uint32_t i = 0; i < site->segments.count && count < MAX_GUESSES; i++)
     if (site->segments.items[i]->has_missed_branch) guesses[count++] = site->segments.items[i];
-  for (size_t i = 0; i < count; i++) cache_remove(site, guesses[i]);
+  for (size_t i = 0; i < count; i++) site_remove(site, guesses[i]);
   for (size_t i = 0; i < count; i++) segment_release(guesses[i]);
 }
 
@@ -109,13 +109,14 @@ static void stop_guessing(Cache *cache, Site *site) {
 static PyObject *diagnose_site(Machine *machine, uint64_t key) {
   PyObject *reasons = PyList_New(0);
   for (uint32_t i = 0; reasons; i++) {
-    const Site *site = cache_find(machine->cache, key);
+    const Site *site = site_find(machine->cache, key);
     if (!site || i >= site->segments.count) break;
     Segment *segment = site->segments.items[i];
     segment->references++;
     PyObject *reason = segment_diagnose(segment, machine);
     segment_release(segment);
-    if (reason == Py_None) Py_SETREF(reason, PyUnicode_FromString("the tensors' data took another path"));
+    if (reason == Py_None)
+      Py_SETREF(reason, PyUnicode_FromString("the tensors' data took another path"));
     if (!reason || PyList_Append(reasons, reason) < 0) Py_CLEAR(reasons);
     Py_XDECREF(reason);
   }
@@ -131,7 +132,7 @@ static bool may_recompile(Machine *machine, uint64_t key, int variant_count) {
   }
   bool is_allowed = report_recompile(machine, reasons, variant_count);
   Py_DECREF(reasons);
-  Site *site = cache_find(machine->cache, key);
+  Site *site = site_find(machine->cache, key);
   if (site && !is_allowed && !machine->failure) site->is_closed = true;
   return is_allowed;
 }
@@ -148,7 +149,7 @@ static void give_up(Machine *machine, const char *kind, const char *reason) {
 
 static void handle_miss(Driver *driver, uint64_t key, Replay replay, int side_exit_count) {
   Machine *machine = driver->machine;
-  Site *site = cache_open(machine->cache, key);
+  Site *site = site_open(machine->cache, key);
   if (!site || site->is_closed) {
     finish_frame_as_eager(driver);
     return;
@@ -162,13 +163,14 @@ static void handle_miss(Driver *driver, uint64_t key, Replay replay, int side_ex
     return;
   }
   if (is_variant && !may_recompile(machine, key, variant_count)) return;
-  site = cache_find(machine->cache, key);
+  site = site_find(machine->cache, key);
   if (site && side_exit_count >= MAX_GUESSES) stop_guessing(machine->cache, site);
   record(driver, key, variant_count);
 }
 
 static const char *find_obstacle(void) {
-  return thread_is_traced(PyThreadState_Get()) ? "a debugger or trace function is active" : bridge_obstacle();
+  return thread_is_traced(PyThreadState_Get()) ? "a debugger or trace function is active"
+                                               : bridge_obstacle();
 }
 
 static void advance(Driver *driver) {

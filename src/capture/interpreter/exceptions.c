@@ -30,7 +30,8 @@ static bool enter_handler(Frame *frame, Slot exception) {
 }
 
 bool exception_unwind(Machine *machine, int base, bool is_reraised) {
-  if (!PyErr_Occurred()) PyErr_SetString(PyExc_SystemError, "an instruction failed without an exception");
+  if (!PyErr_Occurred())
+    PyErr_SetString(PyExc_SystemError, "an instruction failed without an exception");
   Slot exception = {exception_take(), is_reraised ? machine->thrown : 0};
   if (is_accident(exception.object)) recorder_abandon(machine);
   if (!exception.ref) exception.ref = record_opaque(machine, 0);
@@ -46,7 +47,8 @@ bool exception_unwind(Machine *machine, int base, bool is_reraised) {
 
 static Slot make_exception(Machine *machine, Slot value, const char *complaint) {
   guard_type(machine, value);
-  Slot exception = PyExceptionClass_Check(value.object) ? call_slots(machine, value, NULL, 0) : slot_copy(value);
+  Slot exception =
+      PyExceptionClass_Check(value.object) ? call_slots(machine, value, NULL, 0) : slot_copy(value);
   if (!exception.object || PyExceptionInstance_Check(exception.object)) return exception;
   slot_drop(exception);
   PyErr_SetString(PyExc_TypeError, complaint);
@@ -63,7 +65,8 @@ void exception_note_raised(Machine *machine, Slot exception) {
 }
 
 static Flow raise_new(Machine *machine, const Slot *operands, bool has_cause) {
-  Slot exception = make_exception(machine, operands[0], "exceptions must derive from BaseException");
+  Slot exception =
+      make_exception(machine, operands[0], "exceptions must derive from BaseException");
   if (!exception.object) return FLOW_RAISE;
   exception_note_raised(machine, exception);
   Slot cause = NO_SLOT;
@@ -97,7 +100,8 @@ static int matches(Machine *machine, PyTypeObject *type, Slot pattern) {
     return guard_subtype(machine, type, (PyTypeObject *)pattern.object);
   }
   if (!PyTuple_Check(pattern.object)) {
-    PyErr_SetString(PyExc_TypeError, "catching classes that do not inherit from BaseException is not allowed");
+    PyErr_SetString(PyExc_TypeError,
+                    "catching classes that do not inherit from BaseException is not allowed");
     return -1;
   }
   int found = 0;
@@ -145,7 +149,8 @@ Flow execute_exception(Machine *machine, Frame *frame, const Instruction *instru
     PyTypeObject *type = guard_type(machine, *frame_peek(frame, 2));
     return frame_replace(frame, 1, slot_boolean(matches(machine, type, top)));
   }
-  if (!slot_is_late(machine, top)) recorder_stop(machine, STOP_QUIET, "an exception from before is handled");
+  if (!slot_is_late(machine, top))
+    recorder_stop(machine, STOP_QUIET, "an exception from before is handled");
   switch (instruction->opcode) {
   case DO_RERAISE:
     machine->thrown = top.ref;

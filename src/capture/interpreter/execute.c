@@ -53,7 +53,8 @@ static int check_unpacked_count(Py_ssize_t found, int wanted, bool is_starred) {
 static Flow unpack(Machine *machine, Frame *frame, int before, int after) {
   Slot source = *frame_peek(frame, 1);
   if (!is_iterable(machine, source)) {
-    PyErr_Format(PyExc_TypeError, "cannot unpack non-iterable %.200s object", Py_TYPE(source.object)->tp_name);
+    PyErr_Format(PyExc_TypeError, "cannot unpack non-iterable %.200s object",
+                 Py_TYPE(source.object)->tp_name);
     return FLOW_RAISE;
   }
   bool is_starred = after >= 0;
@@ -68,7 +69,8 @@ static Flow unpack(Machine *machine, Frame *frame, int before, int after) {
   }
   Flow flow = frame_consume(frame, 1, status);
   if (flow == FLOW_ON) {
-    for (int i = 1; i <= after; i++) frame_give(frame, slot_copy(items.items[items.count - (uint32_t)i]));
+    for (int i = 1; i <= after; i++)
+      frame_give(frame, slot_copy(items.items[items.count - (uint32_t)i]));
     if (is_starred) frame_give(frame, rest);
     for (int i = before - 1; i >= 0; i--) frame_give(frame, slot_copy(items.items[i]));
   }
@@ -88,7 +90,8 @@ static Slot build_dict(Machine *machine, const Slot *items, Py_ssize_t count, Sl
   Slot dict = table_create(machine, &PyDict_Type);
   for (Py_ssize_t i = 0; dict.object && i < count; i++) {
     Slot key = keys.object ? sequence_item(machine, keys, i) : items[2 * i];
-    if (table_store(machine, dict, key, items[keys.object ? i : 2 * i + 1]) < 0) Py_CLEAR(dict.object);
+    if (table_store(machine, dict, key, items[keys.object ? i : 2 * i + 1]) < 0)
+      Py_CLEAR(dict.object);
   }
   return dict;
 }
@@ -112,9 +115,12 @@ static Flow build(Machine *machine, Frame *frame, const Instruction *instruction
 }
 
 static int merge_mapping(Machine *machine, Slot dict, Slot mapping, bool is_call) {
-  if (!PyDict_Check(mapping.object) && !type_lookup(machine, guard_type(machine, mapping), NAME(keys)).object &&
+  if (!PyDict_Check(mapping.object) &&
+      !type_lookup(machine, guard_type(machine, mapping), NAME(keys)).object &&
       !type_has_dynamic_attributes(machine, mapping)) {
-    PyErr_Format(PyExc_TypeError, is_call ? "argument after ** must be a mapping, not %.200s" : "'%.200s' object is not a mapping",
+    PyErr_Format(PyExc_TypeError,
+                 is_call ? "argument after ** must be a mapping, not %.200s"
+                         : "'%.200s' object is not a mapping",
                  Py_TYPE(mapping.object)->tp_name);
     return -1;
   }
@@ -133,7 +139,9 @@ static Flow accumulate(Machine *machine, Frame *frame, const Instruction *instru
   case DO_SET_ADD: status = table_store(machine, container, operands[0], NO_SLOT); break;
   case DO_SET_UPDATE: status = set_update(machine, container, operands[0]); break;
   case DO_DICT_ADD: status = table_store(machine, container, operands[0], operands[1]); break;
-  default: status = merge_mapping(machine, container, operands[0], instruction->opcode == DO_DICT_MERGE); break;
+  default:
+    status = merge_mapping(machine, container, operands[0], instruction->opcode == DO_DICT_MERGE);
+    break;
   }
   return frame_consume(frame, operand_count, status);
 }
@@ -175,31 +183,43 @@ Flow instruction_execute(Machine *machine) {
   case DO_LOAD_CONSTANT: return push(frame, slot_constant(Py_NewRef(object)));
   case DO_LOAD_LOCAL ... DO_DELETE_CELL: return execute_variable(machine, frame, instruction);
   case DO_LOAD_ATTRIBUTE: return frame_replace(frame, 1, attribute_load(machine, top[-1], object));
-  case DO_STORE_ATTRIBUTE: return frame_consume(frame, 2, attribute_store(machine, top[-1], object, top[-2]));
-  case DO_DELETE_ATTRIBUTE: return frame_consume(frame, 1, attribute_store(machine, top[-1], object, NO_SLOT));
+  case DO_STORE_ATTRIBUTE:
+    return frame_consume(frame, 2, attribute_store(machine, top[-1], object, top[-2]));
+  case DO_DELETE_ATTRIBUTE:
+    return frame_consume(frame, 1, attribute_store(machine, top[-1], object, NO_SLOT));
   case DO_LOAD_SPECIAL: return frame_replace(frame, 1, load_special(machine, top[-1], object));
   case DO_LOAD_ITEM: return frame_replace(frame, 2, item_load(machine, top[-2], top[-1]));
-  case DO_STORE_ITEM: return frame_consume(frame, 3, item_store(machine, top[-2], top[-1], top[-3]));
-  case DO_DELETE_ITEM: return frame_consume(frame, 2, item_store(machine, top[-2], top[-1], NO_SLOT));
+  case DO_STORE_ITEM:
+    return frame_consume(frame, 3, item_store(machine, top[-2], top[-1], top[-3]));
+  case DO_DELETE_ITEM:
+    return frame_consume(frame, 2, item_store(machine, top[-2], top[-1], NO_SLOT));
   case DO_UNARY: return frame_replace(frame, 1, operator_unary(machine, (UnaryOperator)n, top[-1]));
   case DO_BINARY: return frame_replace(frame, 2, operator_binary(machine, n, top[-2], top[-1]));
   case DO_COMPARE: return frame_replace(frame, 2, operator_compare(machine, n, top[-2], top[-1]));
-  case DO_IS: return frame_replace(frame, 2, slot_boolean(invert_if(guard_same(machine, top[-2], top[-1]), n)));
+  case DO_IS:
+    return frame_replace(frame, 2,
+                         slot_boolean(invert_if(guard_same(machine, top[-2], top[-1]), n)));
   case DO_CONTAINS:
-    return frame_replace(frame, 2, slot_boolean(invert_if(operator_contains(machine, top[-1], top[-2]), n)));
-  case DO_TRUTH: return frame_replace(frame, 1, slot_boolean(invert_if(operator_truth(machine, top[-1]), n)));
+    return frame_replace(frame, 2,
+                         slot_boolean(invert_if(operator_contains(machine, top[-1], top[-2]), n)));
+  case DO_TRUTH:
+    return frame_replace(frame, 1, slot_boolean(invert_if(operator_truth(machine, top[-1]), n)));
   case DO_BUILD_TUPLE ... DO_BUILD_STRING: return build(machine, frame, instruction);
   case DO_LIST_APPEND ... DO_DICT_MERGE: return accumulate(machine, frame, instruction);
-  case DO_APPLY: return frame_replace(frame, n, call_slots(machine, slot_constant(object), top - n, n));
+  case DO_APPLY:
+    return frame_replace(frame, n, call_slots(machine, slot_constant(object), top - n, n));
   case DO_UNPACK: return unpack(machine, frame, n, -1);
   case DO_UNPACK_STARRED: return unpack(machine, frame, n & 0xff, n >> 8);
   case DO_JUMP: return jump(machine, frame, n);
   case DO_JUMP_IF_TRUE:
   case DO_JUMP_IF_FALSE:
-    return branch(machine, frame, invert_if(operator_truth(machine, top[-1]), instruction->opcode == DO_JUMP_IF_FALSE), n);
+    return branch(
+        machine, frame,
+        invert_if(operator_truth(machine, top[-1]), instruction->opcode == DO_JUMP_IF_FALSE), n);
   case DO_JUMP_IF_NONE:
   case DO_JUMP_IF_NOT_NONE:
-    return branch(machine, frame, is_none(machine, top[-1]) == (instruction->opcode == DO_JUMP_IF_NONE), n);
+    return branch(machine, frame,
+                  is_none(machine, top[-1]) == (instruction->opcode == DO_JUMP_IF_NONE), n);
   case DO_NEXT: return next_item(machine, frame, n);
   case DO_SEND: return delegate(machine, frame, n);
   case DO_ITERATE: return frame_replace(frame, 1, iterator_create(machine, top[-1]));

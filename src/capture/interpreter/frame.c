@@ -138,10 +138,10 @@ void frames_trace(Machine *machine, PyObject *exception) {
   Frame *frame = machine->top;
   if (!update_stand_in(frame)) return;
   PyObject *inner = PyException_GetTraceback(exception);
-  PyObject *entry = PyObject_CallFunction(
-      (PyObject *)&PyTraceBack_Type, "OOii", inner ? inner : Py_None, frame->stand_in,
-      2 * frame->code->instructions[frame->position].offset,
-      bytecode_line(frame->code, frame->position));
+  PyObject *entry =
+      PyObject_CallFunction((PyObject *)&PyTraceBack_Type, "OOii", inner ? inner : Py_None,
+                            frame->stand_in, 2 * frame->code->instructions[frame->position].offset,
+                            bytecode_line(frame->code, frame->position));
   if (entry) {
     PyException_SetTraceback(exception, entry);
     show_locals(frame);

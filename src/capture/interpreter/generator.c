@@ -25,8 +25,8 @@ static PyObject *native_create(PyObject *const *operands, Py_ssize_t count, intp
 static PyObject *native_park(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)number;
   long place = PyLong_AsLong(operands[1]);
-  generator_park(operands[0], (GeneratorState)(place & ((1 << STATE_BITS) - 1)), (int)(place >> STATE_BITS),
-                 operands + PARK_OPERANDS, (int)count - PARK_OPERANDS);
+  generator_park(operands[0], (GeneratorState)(place & ((1 << STATE_BITS) - 1)),
+                 (int)(place >> STATE_BITS), operands + PARK_OPERANDS, (int)count - PARK_OPERANDS);
   Py_RETURN_NONE;
 }
 
@@ -49,12 +49,15 @@ static int park(Machine *machine, Slot generator, Parked *parked, Frame *frame, 
   for (int i = FRAME_LOCALS; i < frame->slot_count; i++) parked->refs[i] = frame->slots[i].ref;
   slot_drop(frame->slots[0]);
   frame->slots[0] = slot_copy(generator);
-  frame->slots[1] = slot_constant(PyLong_FromLong((long)instruction->offset << STATE_BITS | parked->state));
+  frame->slots[1] =
+      slot_constant(PyLong_FromLong((long)instruction->offset << STATE_BITS | parked->state));
   Slot done = NO_SLOT;
-  if (frame->slots[1].object) done = record_store(machine, generator, native_park, frame->slots, frame->slot_count, 0);
+  if (frame->slots[1].object)
+    done = record_store(machine, generator, native_park, frame->slots, frame->slot_count, 0);
   if (done.object && machine->recording) {
     machine->recorder->steps.items[done.ref].supersedes = true;
-    if (parked->state != GENERATOR_FINISHED && (instruction->handler >= 0 || parked->state == GENERATOR_DELEGATING))
+    if (parked->state != GENERATOR_FINISHED &&
+        (instruction->handler >= 0 || parked->state == GENERATOR_DELEGATING))
       fact_of(machine, done.ref)->flags |= FACT_CLEANS_UP;
   }
   frame_destroy(frame);
@@ -69,7 +72,8 @@ Slot generator_start(Machine *machine, Frame *frame) {
   Slot operands[] = {slot_constant((PyObject *)code->object), frame->slots[FRAME_FUNCTION]};
   Slot generator = NO_SLOT;
   /* Its opening instructions only make cells. */
-  if (parked && recorder_keep(machine, operands[1].object) == 0 && interpreter_run(machine, frame, false) == FLOW_YIELD) {
+  if (parked && recorder_keep(machine, operands[1].object) == 0 &&
+      interpreter_run(machine, frame, false) == FLOW_YIELD) {
     record_operand(machine, operands[0]);
     record_operand(machine, operands[1]);
     /* Should it be dropped while it has handlers to run, the step before it says what to avoid. */
@@ -132,7 +136,8 @@ Slot generator_resume(Machine *machine, Slot generator, Slot value, bool *has_re
 }
 
 void generator_raise_result(Machine *machine, Slot result) {
-  Slot error = call_slots(machine, slot_constant(PyExc_StopIteration), &result, !is_none(machine, result));
+  Slot error =
+      call_slots(machine, slot_constant(PyExc_StopIteration), &result, !is_none(machine, result));
   if (!error.object) return;
   exception_note_raised(machine, error);
   PyErr_SetObject(PyExc_StopIteration, error.object);

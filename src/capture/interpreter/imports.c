@@ -16,12 +16,14 @@ static PyObject *absolute_name(Machine *machine, Slot globals, PyObject *name, l
   Py_ssize_t end = PyUnicode_GET_LENGTH(package.object);
   for (; level > 1 && end > 0; level--) end = PyUnicode_FindChar(package.object, '.', 0, end, -1);
   PyObject *base = end > 0 ? PyUnicode_Substring(package.object, 0, end) : NULL;
-  if (base && PyUnicode_GET_LENGTH(name)) Py_SETREF(base, PyUnicode_FromFormat("%U.%U", base, name));
+  if (base && PyUnicode_GET_LENGTH(name))
+    Py_SETREF(base, PyUnicode_FromFormat("%U.%U", base, name));
   return base;
 }
 
 /* The reads that give what the import gave. Returns false if they do not. */
-static bool record_import(Machine *machine, Slot globals, PyObject *name, const Slot *operands, Slot *module) {
+static bool record_import(Machine *machine, Slot globals, PyObject *name, const Slot *operands,
+                          Slot *module) {
   PyObject *full_name = absolute_name(machine, globals, name, PyLong_AsLong(operands[0].object));
   Slot found = full_name ? module_find(machine, full_name) : NO_SLOT;
   if (found.object && !is_none(machine, found) && operands[1].object == Py_None) {
@@ -36,13 +38,15 @@ static bool record_import(Machine *machine, Slot globals, PyObject *name, const 
 }
 
 static Slot import(Machine *machine, const Frame *frame, PyObject *name, const Slot *operands) {
-  Slot importer = dict_find(machine, frame_builtins(machine, frame), slot_constant(NAME(__import__)));
+  Slot importer =
+      dict_find(machine, frame_builtins(machine, frame), slot_constant(NAME(__import__)));
   if (!importer.object) {
     PyErr_SetString(PyExc_ImportError, "__import__ not found");
     return NO_SLOT;
   }
   Slot globals = frame_globals(machine, frame);
-  Slot arguments[] = {slot_constant(name), globals, slot_constant(Py_None), operands[1], operands[0]};
+  Slot arguments[] = {slot_constant(name), globals, slot_constant(Py_None), operands[1],
+                      operands[0]};
   Call call = {.callable = importer, .arguments = arguments, .count = COUNT_OF(arguments)};
   if (guard_type(machine, importer) != &PyCFunction_Type)
     return call_residual(machine, &call, STOP_CALL, "`__import__` has been replaced");
@@ -51,7 +55,8 @@ static Slot import(Machine *machine, const Frame *frame, PyObject *name, const S
   guard_value(machine, operands[1]);
   frames_reveal(machine);
   Slot module = call_natively(machine, &call);
-  if (machine->recording && !(module.object && record_import(machine, globals, name, operands, &module)))
+  if (machine->recording &&
+      !(module.object && record_import(machine, globals, name, operands, &module)))
     recorder_stop(machine, STOP_CALL, "the import of %U cannot be followed", name);
   return module;
 }
@@ -66,7 +71,8 @@ static Slot import_from(Machine *machine, Slot module, PyObject *name) {
   if (full_name) value.object = PyImport_GetModule(full_name);
   if (!value.object) {
     PyErr_Clear();
-    PyObject *message = PyUnicode_FromFormat("cannot import name %R from %R", name, module_name ? module_name : module.object);
+    PyObject *message = PyUnicode_FromFormat("cannot import name %R from %R", name,
+                                             module_name ? module_name : module.object);
     if (message) PyErr_SetImportError(message, module_name, NULL);
     Py_XDECREF(message);
   }
@@ -77,6 +83,7 @@ static Slot import_from(Machine *machine, Slot module, PyObject *name) {
 
 Flow execute_import(Machine *machine, Frame *frame, const Instruction *instruction) {
   if (instruction->opcode == DO_IMPORT)
-    return frame_replace(frame, 2, import(machine, frame, instruction->object, frame_peek(frame, 2)));
+    return frame_replace(frame, 2,
+                         import(machine, frame, instruction->object, frame_peek(frame, 2)));
   return frame_replace(frame, 0, import_from(machine, *frame_peek(frame, 1), instruction->object));
 }

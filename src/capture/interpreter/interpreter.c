@@ -31,7 +31,8 @@ static Flow follow(Machine *machine, int base, Flow flow) {
 
 Flow interpreter_advance(Machine *machine, int base) {
   if (!machine->recording) frames_reveal(machine);
-  return follow(machine, base, call_raise_failure(machine) ? FLOW_RAISE : instruction_execute(machine));
+  return follow(machine, base,
+                call_raise_failure(machine) ? FLOW_RAISE : instruction_execute(machine));
 }
 
 Flow interpreter_run(Machine *machine, Frame *frame, bool is_throwing) {

@@ -60,7 +60,9 @@ static inline Slot *frame_local(const Frame *frame, int index) {
 static inline Slot *frame_peek(const Frame *frame, int count) {
   return &frame->slots[frame->slot_count - count];
 }
-static inline void frame_give(Frame *frame, Slot owned) { frame->slots[frame->slot_count++] = owned; }
+static inline void frame_give(Frame *frame, Slot owned) {
+  frame->slots[frame->slot_count++] = owned;
+}
 static inline Slot frame_take(Frame *frame) {
   Slot slot = frame->slots[--frame->slot_count];
   frame->slots[frame->slot_count] = NO_SLOT;
@@ -93,7 +95,8 @@ Flow execute_exception(Machine *machine, Frame *frame, const Instruction *instru
 Flow execute_import(Machine *machine, Frame *frame, const Instruction *instruction);
 Flow execute_match(Machine *machine, Frame *frame, const Instruction *instruction);
 
-/* Makes a call on behalf of the instruction, whose result replaces the top `operand_count` slots. */
+/* Makes a call on behalf of the instruction, whose result replaces the top `operand_count` slots.
+ */
 Flow call_from_stack(Machine *machine, Frame *frame, Call call, int operand_count);
 
 /* Both are borrowed. */

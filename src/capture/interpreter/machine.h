@@ -52,7 +52,7 @@ enum { FRAME_FUNCTION, FRAME_INSTANCE /* that `__init__` is run for, or empty */
 
 typedef struct Frame {
   struct Frame *caller;
-  Code *code; /* the frame holds a reference to its code object */
+  Code *code;   /* the frame holds a reference to its code object */
   int position; /* of the instruction under way */
   int slot_count;
   PyFrameObject *stand_in; /* made when somebody might look */
@@ -76,7 +76,7 @@ typedef struct Machine {
   PyObject *session;
   PyObject *failure; /* our own error, which ends the call whatever the program's handlers do */
   bool failure_is_raised;
-  Ref thrown; /* the provenance of the exception being raised again, or 0 */
+  Ref thrown;            /* the provenance of the exception being raised again, or 0 */
   const void *last_read; /* the number or list last read from a tensor, which is sure to vary */
   unsigned ticks;
 } Machine;

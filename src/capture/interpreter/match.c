@@ -7,7 +7,8 @@
 #define MATCHES_SELF (1UL << 22)
 
 static Slot found_parts(Machine *machine, Slots *parts, int status) {
-  Slot result = status > 0 ? tuple_create(machine, parts->items, parts->count) : slot_none_unless(status);
+  Slot result =
+      status > 0 ? tuple_create(machine, parts->items, parts->count) : slot_none_unless(status);
   slots_release(parts);
   return result;
 }
@@ -37,12 +38,14 @@ static Slot match_keys(Machine *machine, Slot mapping, Slot keys) {
   return found_parts(machine, &parts, status);
 }
 
-static int match_attributes(Machine *machine, Slot subject, PyObject *names, Py_ssize_t count, Slots *parts) {
+static int match_attributes(Machine *machine, Slot subject, PyObject *names, Py_ssize_t count,
+                            Slots *parts) {
   int status = 1;
   for (Py_ssize_t i = 0; status > 0 && i < count; i++) {
     PyObject *name = PyTuple_GET_ITEM(names, i);
     if (!PyUnicode_CheckExact(name)) {
-      PyErr_Format(PyExc_TypeError, "__match_args__ elements must be strings (got %s)", Py_TYPE(name)->tp_name);
+      PyErr_Format(PyExc_TypeError, "__match_args__ elements must be strings (got %s)",
+                   Py_TYPE(name)->tp_name);
       return -1;
     }
     Slot value = NO_SLOT;
@@ -58,11 +61,12 @@ static int match_positional(Machine *machine, Slot subject, Slot class, int coun
   int status = attribute_find(machine, class, NAME(__match_args__), &names);
   if (status < 0) return -1;
   Py_ssize_t allowed = (type->tp_flags & MATCHES_SELF) != 0;
-  if (names.object) allowed = PyTuple_CheckExact(names.object) ? PyTuple_GET_SIZE(names.object) : -1;
+  if (names.object)
+    allowed = PyTuple_CheckExact(names.object) ? PyTuple_GET_SIZE(names.object) : -1;
   if (names.object) guard_value(machine, names);
   if (allowed < count) {
-    PyErr_Format(PyExc_TypeError, "%s() accepts %zd positional sub-pattern%s (%d given)", type->tp_name,
-                 allowed, allowed == 1 ? "" : "s", count);
+    PyErr_Format(PyExc_TypeError, "%s() accepts %zd positional sub-pattern%s (%d given)",
+                 type->tp_name, allowed, allowed == 1 ? "" : "s", count);
     status = -1;
   } else {
     status = names.object ? match_attributes(machine, subject, names.object, count, parts)
@@ -82,8 +86,11 @@ static Slot match_class(Machine *machine, const Slot *operands, int positional_c
   guard_value(machine, names);
   Slots parts = {0};
   int status = is_instance(machine, subject, class);
-  if (status > 0 && positional_count) status = match_positional(machine, subject, class, positional_count, &parts);
-  if (status > 0) status = match_attributes(machine, subject, names.object, PyTuple_GET_SIZE(names.object), &parts);
+  if (status > 0 && positional_count)
+    status = match_positional(machine, subject, class, positional_count, &parts);
+  if (status > 0)
+    status =
+        match_attributes(machine, subject, names.object, PyTuple_GET_SIZE(names.object), &parts);
   return found_parts(machine, &parts, status);
 }
 
@@ -91,7 +98,9 @@ Flow execute_match(Machine *machine, Frame *frame, const Instruction *instructio
   const Slot *top = frame_peek(frame, 0);
   switch (instruction->opcode) {
   case DO_MATCH_FLAG:
-    return frame_replace(frame, 0, slot_boolean((guard_type(machine, top[-1])->tp_flags >> instruction->argument & 1) != 0));
+    return frame_replace(
+        frame, 0,
+        slot_boolean((guard_type(machine, top[-1])->tp_flags >> instruction->argument & 1) != 0));
   case DO_MATCH_KEYS: return frame_replace(frame, 0, match_keys(machine, top[-2], top[-1]));
   default: return frame_replace(frame, 3, match_class(machine, top - 3, instruction->argument));
   }

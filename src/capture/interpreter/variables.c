@@ -38,15 +38,18 @@ static Flow raise_unknown_name(PyObject *name) {
 static Flow raise_unbound(const Code *code, int index) {
   PyObject *name = bytecode_local_name(code, index);
   if (index < code->local_count - code->object->co_nfreevars)
-    return raise_undefined(PyExc_UnboundLocalError,
-                           "cannot access local variable '%U' where it is not associated with a value", name);
+    return raise_undefined(
+        PyExc_UnboundLocalError,
+        "cannot access local variable '%U' where it is not associated with a value", name);
   return raise_undefined(PyExc_NameError,
                          "cannot access free variable '%U' where it is not associated with a value "
-                         "in enclosing scope", name);
+                         "in enclosing scope",
+                         name);
 }
 
 static Slot load_name(Machine *machine, Slot namespace, PyObject *name) {
-  if (PyDict_CheckExact(namespace.object)) return slot_copy(dict_find(machine, namespace, slot_constant(name)));
+  if (PyDict_CheckExact(namespace.object))
+    return slot_copy(dict_find(machine, namespace, slot_constant(name)));
   recorder_stop(machine, STOP_OBJECT, "the globals are a %s", Py_TYPE(namespace.object)->tp_name);
   PyObject *value = PyObject_GetItem(namespace.object, name);
   if (!value && PyErr_ExceptionMatches(PyExc_KeyError)) PyErr_Clear();
@@ -56,8 +59,10 @@ static Slot load_name(Machine *machine, Slot namespace, PyObject *name) {
 static Flow load_global(Machine *machine, Frame *frame, const Instruction *instruction) {
   PyObject *name = instruction->object;
   Slot value = NO_SLOT;
-  if (instruction->opcode == DO_LOAD_GLOBAL) value = load_name(machine, frame_globals(machine, frame), name);
-  if (!value.object && !PyErr_Occurred()) value = load_name(machine, frame_builtins(machine, frame), name);
+  if (instruction->opcode == DO_LOAD_GLOBAL)
+    value = load_name(machine, frame_globals(machine, frame), name);
+  if (!value.object && !PyErr_Occurred())
+    value = load_name(machine, frame_builtins(machine, frame), name);
   if (!value.object && !PyErr_Occurred()) return raise_unknown_name(name);
   return frame_replace(frame, 0, value);
 }
@@ -82,7 +87,8 @@ static PyObject *native_make_cell(PyObject *const *operands, Py_ssize_t count, i
 static Flow make_cell(Machine *machine, Frame *frame, int index) {
   Slot cell = record_build(machine, native_make_cell, NULL, 0, 0);
   Slot content = *frame_local(frame, index);
-  if (cell.object && content.object && field_store(machine, cell, CELL_CONTENT, content) < 0) Py_CLEAR(cell.object);
+  if (cell.object && content.object && field_store(machine, cell, CELL_CONTENT, content) < 0)
+    Py_CLEAR(cell.object);
   return cell.object ? set_local(frame, index, cell) : FLOW_RAISE;
 }
 
@@ -91,7 +97,8 @@ static Flow copy_free_cells(Machine *machine, Frame *frame, int count) {
   guard_type(machine, function);
   Slot closure = field_load(machine, function, offsetof(PyFunctionObject, func_closure));
   for (int i = 0; i < count; i++)
-    *frame_local(frame, frame->code->local_count - count + i) = slot_copy(sequence_item(machine, closure, i));
+    *frame_local(frame, frame->code->local_count - count + i) =
+        slot_copy(sequence_item(machine, closure, i));
   return frame_consume(frame, 0, 0);
 }
 
@@ -121,8 +128,9 @@ Flow execute_variable(Machine *machine, Frame *frame, const Instruction *instruc
   case DO_LOAD_GLOBAL:
   case DO_LOAD_BUILTIN: return load_global(machine, frame, instruction);
   case DO_STORE_GLOBAL:
-    return frame_consume(frame, 1, table_store(machine, frame_globals(machine, frame),
-                                               slot_constant(instruction->object), *frame_peek(frame, 1)));
+    return frame_consume(frame, 1,
+                         table_store(machine, frame_globals(machine, frame),
+                                     slot_constant(instruction->object), *frame_peek(frame, 1)));
   case DO_DELETE_GLOBAL: return delete_global(machine, frame, instruction->object);
   case DO_MAKE_CELL: return make_cell(machine, frame, index);
   case DO_COPY_FREE_CELLS: return copy_free_cells(machine, frame, index);

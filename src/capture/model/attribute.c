@@ -26,7 +26,8 @@ Slot type_lookup(Machine *machine, PyTypeObject *type, PyObject *name) {
   } else if (write && PyType_IsSubtype(type, (PyTypeObject *)PyTuple_GET_ITEM(write, 0))) {
     recorder_stop(machine, STOP_QUIET, "%U is inherited from a class that was just written", name);
   } else {
-    Step step = {.kind = found.object ? STEP_TYPE_ATTRIBUTE : STEP_NO_TYPE_ATTRIBUTE, .object = name};
+    Step step = {.kind = found.object ? STEP_TYPE_ATTRIBUTE : STEP_NO_TYPE_ATTRIBUTE,
+                 .object = name};
     step.a = record_operand(machine, slot_of_type(type));
     Ref ref = record_step(machine, step, found.object);
     if (found.object) found.ref = ref;
@@ -44,12 +45,14 @@ static void *wrapped_slot(Machine *machine, Slot method) {
 bool type_has_dynamic_attributes(Machine *machine, Slot value) {
   PyTypeObject *type = guard_type(machine, value);
   return type_lookup(machine, type, NAME(__getattr__)).object ||
-         wrapped_slot(machine, type_lookup(machine, type, NAME(__getattribute__))) != (void *)PyObject_GenericGetAttr;
+         wrapped_slot(machine, type_lookup(machine, type, NAME(__getattribute__))) !=
+             (void *)PyObject_GenericGetAttr;
 }
 
 static PyObject *native_part(PyObject *const *operands, Py_ssize_t count, intptr_t offset) {
   (void)count;
-  return offset == NOTE_INSTANCE_DICT ? PyObject_GenericGetDict(operands[0], NULL) : Py_NewRef(*field_at(operands[0], offset));
+  return offset == NOTE_INSTANCE_DICT ? PyObject_GenericGetDict(operands[0], NULL)
+                                      : Py_NewRef(*field_at(operands[0], offset));
 }
 
 /* The part is noted as a change to its owner, so that a replay fills it if it builds the owner. */
@@ -64,7 +67,9 @@ Slot instance_dict(Machine *machine, Slot owner) {
   Slot dict = slot_constant(instance_own_dict(owner.object));
   if (!dict.object) return slot_constant(PyErr_NoMemory());
   if (!slot_is_late(machine, owner)) {
-    dict.ref = record_step(machine, (Step){.kind = STEP_INSTANCE_DICT, .a = record_identity(machine, owner)}, dict.object);
+    dict.ref = record_step(machine,
+                           (Step){.kind = STEP_INSTANCE_DICT, .a = record_identity(machine, owner)},
+                           dict.object);
   } else if (!field_recall(machine, owner, NOTE_INSTANCE_DICT, &dict.ref)) {
     dict = field_adopt(machine, owner, NOTE_INSTANCE_DICT);
   }
@@ -76,7 +81,11 @@ static Slot find_own(Machine *machine, Slot owner, PyObject *name) {
   if (!type_has_instance_dict(Py_TYPE(owner.object))) return NO_SLOT;
   if (bridge_is_plain_type(Py_TYPE(owner.object)) && !instance_has_own(owner.object, NULL)) {
     if (!slot_is_late(machine, owner))
-      record_step(machine, (Step){.kind = STEP_NO_OWN_ATTRIBUTE, .a = record_identity(machine, owner), .object = name}, NULL);
+      record_step(machine,
+                  (Step){.kind = STEP_NO_OWN_ATTRIBUTE,
+                         .a = record_identity(machine, owner),
+                         .object = name},
+                  NULL);
     return NO_SLOT;
   }
   Slot dict = instance_dict(machine, owner);
@@ -107,7 +116,8 @@ static Slot search_class(Machine *machine, Slot class, PyObject *name) {
 
 /* Whether a search came to nothing. If so, clears its AttributeError. */
 static bool is_missing(Slot found) {
-  if (found.object || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError))) return false;
+  if (found.object || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError)))
+    return false;
   PyErr_Clear();
   return true;
 }
@@ -123,7 +133,8 @@ static Slot search_method(Machine *machine, Slot method, PyObject *name) {
   Slot descriptor = type_lookup(machine, &PyMethod_Type, name);
   if (descriptor.object) return descriptor_bind(machine, descriptor, method, &PyMethod_Type);
   Slot found = NO_SLOT;
-  attribute_find(machine, field_load(machine, method, offsetof(PyMethodObject, im_func)), name, &found);
+  attribute_find(machine, field_load(machine, method, offsetof(PyMethodObject, im_func)), name,
+                 &found);
   return found;
 }
 
@@ -134,7 +145,8 @@ static PyObject *native_inherited(PyObject *const *operands, Py_ssize_t count, i
   bool has_begun = false;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(order); i++) {
     PyObject *base = PyTuple_GET_ITEM(order, i);
-    PyObject *found = has_begun ? PyDict_GetItem(type_own_dict((PyTypeObject *)base), operands[2]) : NULL;
+    PyObject *found =
+        has_begun ? PyDict_GetItem(type_own_dict((PyTypeObject *)base), operands[2]) : NULL;
     if (found) return Py_NewRef(found);
     has_begun |= base == operands[1];
   }
@@ -143,19 +155,24 @@ static PyObject *native_inherited(PyObject *const *operands, Py_ssize_t count, i
 
 static Slot search_super(Machine *machine, Slot super, PyObject *name) {
   Slot self = field_load(machine, super, layout.super_self);
-  if (!self.object || PyUnicode_Compare(name, NAME(__class__)) == 0) return search_object(machine, super, name);
-  Slot operands[] = {field_load(machine, super, layout.super_self_class), field_load(machine, super, layout.super_class), slot_constant(name)};
+  if (!self.object || PyUnicode_Compare(name, NAME(__class__)) == 0)
+    return search_object(machine, super, name);
+  Slot operands[] = {field_load(machine, super, layout.super_self_class),
+                     field_load(machine, super, layout.super_class), slot_constant(name)};
   guard_value(machine, operands[0]);
   guard_value(machine, operands[1]);
   operands[0].ref = operands[1].ref = 0;
-  if (machine->recording && machine->recorder->class_writes && PyDict_GetItem(machine->recorder->class_writes, name))
+  if (machine->recording && machine->recorder->class_writes &&
+      PyDict_GetItem(machine->recorder->class_writes, name))
     recorder_stop(machine, STOP_QUIET, "%U is inherited from a class that was just written", name);
   Slot found = record_query(machine, native_inherited, operands, 3, 0);
   if (!found.object) return NO_SLOT;
   guard_type(machine, self);
-  Slot result = guard_same(machine, found, slot_constant(ABSENT))
-                    ? search_object(machine, super, name)
-                    : descriptor_bind(machine, found, self.object == operands[0].object ? NO_SLOT : self, (PyTypeObject *)operands[0].object);
+  Slot result =
+      guard_same(machine, found, slot_constant(ABSENT))
+          ? search_object(machine, super, name)
+          : descriptor_bind(machine, found, self.object == operands[0].object ? NO_SLOT : self,
+                            (PyTypeObject *)operands[0].object);
   slot_drop(found);
   return result;
 }
@@ -182,7 +199,8 @@ static Slot search_by_slot(Machine *machine, void *slot, Slot owner, PyObject *n
   if (slot == (void *)PyModule_Type.tp_getattro) return search_module(machine, owner, name);
   if (slot == (void *)PySuper_Type.tp_getattro) return search_super(machine, owner, name);
   if (slot == (void *)PyMethod_Type.tp_getattro) return search_method(machine, owner, name);
-  if (slot == (void *)layout.thread_local_type->tp_getattro) return search_thread_local(machine, owner, name);
+  if (slot == (void *)layout.thread_local_type->tp_getattro)
+    return search_thread_local(machine, owner, name);
   if (!is_constant(owner.object) || !value_pin(machine, owner))
     recorder_stop(machine, STOP_OBJECT, "%U of a %s is read", name, Py_TYPE(owner.object)->tp_name);
   return value_adopt(machine, ((getattrofunc)slot)(owner.object, name));
@@ -195,8 +213,10 @@ static Slot search(Machine *machine, Slot owner, PyObject *name) {
   Slot getter = type_lookup(machine, type, NAME(__getattribute__));
   if (!getter.object) return NO_SLOT;
   void *slot = wrapped_slot(machine, getter);
-  Slot found = slot ? search_by_slot(machine, slot, owner, name) : call_special(machine, getter, operands, 2);
-  if (found.object || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError))) return found;
+  Slot found = slot ? search_by_slot(machine, slot, owner, name)
+                    : call_special(machine, getter, operands, 2);
+  if (found.object || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError)))
+    return found;
   PyObject *error = exception_take();
   Slot fallback = type_lookup(machine, type, NAME(__getattr__));
   exception_restore(error);
@@ -209,22 +229,28 @@ static Slot require(Slot found, Slot owner, PyObject *name) {
   if (found.object || PyErr_Occurred()) return found;
   PyObject *subject = owner.object, *message;
   if (PyType_Check(subject)) {
-    message = PyUnicode_FromFormat("type object '%s' has no attribute '%U'", ((PyTypeObject *)subject)->tp_name, name);
+    message = PyUnicode_FromFormat("type object '%s' has no attribute '%U'",
+                                   ((PyTypeObject *)subject)->tp_name, name);
   } else if (PyModule_Check(subject) && PyModule_GetName(subject)) {
-    message = PyUnicode_FromFormat("module '%s' has no attribute '%U'", PyModule_GetName(subject), name);
+    message =
+        PyUnicode_FromFormat("module '%s' has no attribute '%U'", PyModule_GetName(subject), name);
   } else {
     PyErr_Clear();
-    message = PyUnicode_FromFormat("'%s' object has no attribute '%U'", Py_TYPE(subject)->tp_name, name);
+    message =
+        PyUnicode_FromFormat("'%s' object has no attribute '%U'", Py_TYPE(subject)->tp_name, name);
   }
   PyObject *error = message ? PyObject_CallOneArg(PyExc_AttributeError, message) : NULL;
-  if (error && PyObject_SetAttrString(error, "name", name) == 0 && PyObject_SetAttrString(error, "obj", subject) == 0)
+  if (error && PyObject_SetAttrString(error, "name", name) == 0 &&
+      PyObject_SetAttrString(error, "obj", subject) == 0)
     PyErr_SetObject(PyExc_AttributeError, error);
   Py_XDECREF(error);
   Py_XDECREF(message);
   return NO_SLOT;
 }
 
-Slot attribute_load(Machine *machine, Slot owner, PyObject *name) { return require(search(machine, owner, name), owner, name); }
+Slot attribute_load(Machine *machine, Slot owner, PyObject *name) {
+  return require(search(machine, owner, name), owner, name);
+}
 
 int attribute_find(Machine *machine, Slot owner, PyObject *name, Slot *value) {
   *value = search(machine, owner, name);
@@ -234,7 +260,8 @@ int attribute_find(Machine *machine, Slot owner, PyObject *name, Slot *value) {
 static int store_in_object(Machine *machine, Slot owner, PyObject *name, Slot value) {
   PyTypeObject *type = Py_TYPE(owner.object);
   Slot descriptor = type_lookup(machine, type, name);
-  if (descriptor.object && descriptor_is_data(machine, descriptor)) return descriptor_store(machine, descriptor, owner, value);
+  if (descriptor.object && descriptor_is_data(machine, descriptor))
+    return descriptor_store(machine, descriptor, owner, value);
   if (type_has_instance_dict(type)) {
     Slot dict = instance_dict(machine, owner);
     if (!dict.object) return -1;
@@ -245,9 +272,11 @@ static int store_in_object(Machine *machine, Slot owner, PyObject *name, Slot va
   return PyObject_GenericSetAttr(owner.object, name, value.object);
 }
 
-static PyObject *native_store_in_class(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+static PyObject *native_store_in_class(PyObject *const *operands, Py_ssize_t count,
+                                       intptr_t number) {
   (void)count, (void)number;
-  return PyType_Type.tp_setattro(operands[0], operands[1], operands[2]) < 0 ? NULL : Py_NewRef(Py_None);
+  return PyType_Type.tp_setattro(operands[0], operands[1], operands[2]) < 0 ? NULL
+                                                                            : Py_NewRef(Py_None);
 }
 
 static void note_class_write(Machine *machine, PyObject *class, PyObject *name, Slot value) {
@@ -265,11 +294,14 @@ static int store_in_class(Machine *machine, Slot class, PyObject *name, Slot val
   guard_value(machine, class);
   PyObject *writes = machine->recording ? machine->recorder->class_writes : NULL;
   PyObject *earlier = writes ? PyDict_GetItem(writes, name) : NULL;
-  bool is_special = PyUnicode_GET_LENGTH(name) > 1 && PyUnicode_READ_CHAR(name, 0) == '_' && PyUnicode_READ_CHAR(name, 1) == '_';
+  bool is_special = PyUnicode_GET_LENGTH(name) > 1 && PyUnicode_READ_CHAR(name, 0) == '_' &&
+                    PyUnicode_READ_CHAR(name, 1) == '_';
   if (is_special || !value.object || type_lookup(machine, Py_TYPE(class.object), name).object ||
       (earlier && PyTuple_GET_ITEM(earlier, 0) != class.object))
-    recorder_stop(machine, STOP_MUTATION, "%U of the class %s is changed", name, ((PyTypeObject *)class.object)->tp_name);
-  int status = slot_status(record_store(machine, class, native_store_in_class, (Slot[]){class, slot_constant(name), value}, 3, 0));
+    recorder_stop(machine, STOP_MUTATION, "%U of the class %s is changed", name,
+                  ((PyTypeObject *)class.object)->tp_name);
+  int status = slot_status(record_store(machine, class, native_store_in_class,
+                                        (Slot[]){class, slot_constant(name), value}, 3, 0));
   if (status == 0 && machine->recording) note_class_write(machine, class.object, name, value);
   return status;
 }
@@ -277,17 +309,22 @@ static int store_in_class(Machine *machine, Slot class, PyObject *name, Slot val
 static int store_by_slot(Machine *machine, void *slot, Slot owner, PyObject *name, Slot value) {
   if (slot == (void *)PyObject_GenericSetAttr) return store_in_object(machine, owner, name, value);
   if (slot == (void *)PyType_Type.tp_setattro) return store_in_class(machine, owner, name, value);
-  recorder_stop(machine, STOP_MUTATION, "%U of a %s is changed", name, Py_TYPE(owner.object)->tp_name);
+  recorder_stop(machine, STOP_MUTATION, "%U of a %s is changed", name,
+                Py_TYPE(owner.object)->tp_name);
   return ((setattrofunc)slot)(owner.object, name, value.object);
 }
 
 int attribute_store(Machine *machine, Slot owner, PyObject *name, Slot value) {
   PyTypeObject *type = guard_type(machine, owner);
-  Slot setter = machine->recording ? type_lookup(machine, type, value.object ? NAME(__setattr__) : NAME(__delattr__)) : NO_SLOT;
+  Slot setter =
+      machine->recording
+          ? type_lookup(machine, type, value.object ? NAME(__setattr__) : NAME(__delattr__))
+          : NO_SLOT;
   if (!setter.object) return PyObject_SetAttr(owner.object, name, value.object);
   void *slot = wrapped_slot(machine, setter);
   if (slot) return store_by_slot(machine, slot, owner, name, value);
-  return slot_status(call_special(machine, setter, (Slot[]){owner, slot_constant(name), value}, value.object ? 3 : 2));
+  return slot_status(call_special(machine, setter, (Slot[]){owner, slot_constant(name), value},
+                                  value.object ? 3 : 2));
 }
 
 /* In all that follow, the second argument is a name. */
@@ -308,7 +345,8 @@ static Slot model_slot_store(Machine *machine, const Call *call) {
   void *slot = ((PyWrapperDescrObject *)call->callable.object)->d_wrapped;
   if (!name || (PyType_Check(call->arguments[0].object) && slot == (void *)PyObject_GenericSetAttr))
     return call_unmodelled(machine, call);
-  return slot_none_unless(store_by_slot(machine, slot, call->arguments[0], name, call->count > 2 ? call->arguments[2] : NO_SLOT));
+  return slot_none_unless(store_by_slot(machine, slot, call->arguments[0], name,
+                                        call->count > 2 ? call->arguments[2] : NO_SLOT));
 }
 
 static Slot model_getattr(Machine *machine, const Call *call) {
@@ -316,7 +354,9 @@ static Slot model_getattr(Machine *machine, const Call *call) {
   if (!name) return call_unmodelled(machine, call);
   if (call->count == 2) return attribute_load(machine, call->arguments[0], name);
   Slot value;
-  return attribute_find(machine, call->arguments[0], name, &value) == 0 ? slot_copy(call->arguments[2]) : value;
+  return attribute_find(machine, call->arguments[0], name, &value) == 0
+             ? slot_copy(call->arguments[2])
+             : value;
 }
 
 static Slot model_hasattr(Machine *machine, const Call *call) {
@@ -331,12 +371,15 @@ static Slot model_hasattr(Machine *machine, const Call *call) {
 static Slot model_setattr(Machine *machine, const Call *call) {
   PyObject *name = pin_name(machine, call);
   if (!name) return call_unmodelled(machine, call);
-  return slot_none_unless(attribute_store(machine, call->arguments[0], name, call->count > 2 ? call->arguments[2] : NO_SLOT));
+  return slot_none_unless(attribute_store(machine, call->arguments[0], name,
+                                          call->count > 2 ? call->arguments[2] : NO_SLOT));
 }
 
 static Slot model_vars(Machine *machine, const Call *call) {
   Slot dict;
-  return attribute_find(machine, call->arguments[0], NAME(__dict__), &dict) == 0 ? call_unmodelled(machine, call) : dict;
+  return attribute_find(machine, call->arguments[0], NAME(__dict__), &dict) == 0
+             ? call_unmodelled(machine, call)
+             : dict;
 }
 
 const Model attribute_models[] = {
@@ -346,7 +389,8 @@ const Model attribute_models[] = {
     {"delattr", model_setattr, 2, 2},
     {"vars", model_vars, 1, 1},
     {"type.__getattribute__ types:ModuleType.__getattribute__", model_generic_load, 2, 2},
-    {"object.__setattr__ type.__setattr__ types:ModuleType.__setattr__ BaseException.__setattr__", model_slot_store, 3, 3},
+    {"object.__setattr__ type.__setattr__ types:ModuleType.__setattr__ BaseException.__setattr__",
+     model_slot_store, 3, 3},
     {"object.__delattr__ types:ModuleType.__delattr__", model_slot_store, 2, 2},
     {0},
 };

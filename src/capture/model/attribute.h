@@ -4,7 +4,8 @@
 
 #include "capture/model/call.h"
 
-/* The attribute as the class or one of its bases stores it: borrowed, and empty if there is none. */
+/* The attribute as the class or one of its bases stores it: borrowed, and empty if there is none.
+ */
 Slot type_lookup(Machine *machine, PyTypeObject *type, PyObject *name);
 bool type_has_dynamic_attributes(Machine *machine, Slot value);
 

@@ -7,18 +7,38 @@
 #include "capture/model/registry.h"
 
 /* The special method that the detail of a conversion stands for. */
-typedef enum Hook { HOOK_LENGTH, HOOK_ABSOLUTE, HOOK_ROUND, HOOK_INT, HOOK_FLOAT, HOOK_INDEX, HOOK_STR, HOOK_REPR, HOOK_FORMAT, HOOK_HASH } Hook;
+typedef enum Hook {
+  HOOK_LENGTH,
+  HOOK_ABSOLUTE,
+  HOOK_ROUND,
+  HOOK_INT,
+  HOOK_FLOAT,
+  HOOK_INDEX,
+  HOOK_STR,
+  HOOK_REPR,
+  HOOK_FORMAT,
+  HOOK_HASH
+} Hook;
 
 static PyObject *hook_name(Hook hook) {
-  PyObject *const names[] = {NAME(__len__), NAME(__abs__), NAME(__round__), NAME(__int__), NAME(__float__),
-                             NAME(__index__), NAME(__str__), NAME(__repr__), NAME(__format__), NAME(__hash__)};
+  PyObject *const names[] = {NAME(__len__),    NAME(__abs__),   NAME(__round__), NAME(__int__),
+                             NAME(__float__),  NAME(__index__), NAME(__str__),   NAME(__repr__),
+                             NAME(__format__), NAME(__hash__)};
   return names[hook];
 }
 
 /* What the builtin would give on as it is; it checks or converts anything else. */
 static PyTypeObject *hook_result_type(Hook hook) {
-  PyTypeObject *const types[] = {&PyLong_Type, NULL, NULL, &PyLong_Type, &PyFloat_Type,
-                                 &PyLong_Type, &PyUnicode_Type, &PyUnicode_Type, &PyUnicode_Type, &PyLong_Type};
+  PyTypeObject *const types[] = {&PyLong_Type,
+                                 NULL,
+                                 NULL,
+                                 &PyLong_Type,
+                                 &PyFloat_Type,
+                                 &PyLong_Type,
+                                 &PyUnicode_Type,
+                                 &PyUnicode_Type,
+                                 &PyUnicode_Type,
+                                 &PyLong_Type};
   return types[hook];
 }
 
@@ -27,15 +47,20 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
   PyTypeObject *wanted = hook_result_type(hook);
   if (!result.object || !wanted) return result;
   PyTypeObject *type = guard_type(machine, result);
-  bool is_negative = hook == HOOK_LENGTH && PyLong_Check(result.object) && PyLong_AsLongLong(result.object) < 0;
-  if (!is_negative && (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object)))) return result;
+  bool is_negative =
+      hook == HOOK_LENGTH && PyLong_Check(result.object) && PyLong_AsLongLong(result.object) < 0;
+  if (!is_negative &&
+      (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object))))
+    return result;
   Slot converted = NO_SLOT;
   if (is_negative) {
     PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
-  } else if (PyType_IsSubtype(type, wanted) || (hook == HOOK_LENGTH && PyIndex_Check(result.object))) {
+  } else if (PyType_IsSubtype(type, wanted) ||
+             (hook == HOOK_LENGTH && PyIndex_Check(result.object))) {
     converted = call_slots(machine, slot_of_type(wanted), &result, 1);
   } else {
-    PyErr_Format(PyExc_TypeError, "%U returned non-%s (type %s)", hook_name(hook), wanted->tp_name, type->tp_name);
+    PyErr_Format(PyExc_TypeError, "%U returned non-%s (type %s)", hook_name(hook), wanted->tp_name,
+                 type->tp_name);
   }
   slot_drop(result);
   return converted;
@@ -43,21 +68,27 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
 
 static Slot model_convert(Machine *machine, const Call *call) {
   Hook hook = (Hook)call->detail;
-  if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0]))) return call_pure(machine, call);
+  if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0])))
+    return call_pure(machine, call);
   Slot operands[] = {call->arguments[0], call->count > 1 ? call->arguments[1] : NO_SLOT};
   Slot method = type_lookup(machine, Py_TYPE(operands[0].object), hook_name(hook));
   bool takes_two = hook == HOOK_FORMAT || hook == HOOK_ROUND;
-  if (!method.object || is_none(machine, method) || call->names || call->count > 1 + takes_two) return call_pure(machine, call);
-  if (operands[1].object && is_none(machine, operands[1]) && hook == HOOK_ROUND) operands[1] = NO_SLOT;
+  if (!method.object || is_none(machine, method) || call->names || call->count > 1 + takes_two)
+    return call_pure(machine, call);
+  if (operands[1].object && is_none(machine, operands[1]) && hook == HOOK_ROUND)
+    operands[1] = NO_SLOT;
   if (hook == HOOK_FORMAT && !operands[1].object) operands[1] = slot_constant(NAME(nothing));
-  return check_result(machine, call, call_special(machine, method, operands, operands[1].object ? 2 : 1));
+  return check_result(machine, call,
+                      call_special(machine, method, operands, operands[1].object ? 2 : 1));
 }
 
 static Slot model_object_str(Machine *machine, const Call *call) {
-  if (call->count > 1 && !(value_pin(machine, call->arguments[1]) && PyUnicode_CheckExact(call->arguments[1].object) &&
-                           PyUnicode_GET_LENGTH(call->arguments[1].object) == 0))
+  if (call->count > 1 &&
+      !(value_pin(machine, call->arguments[1]) && PyUnicode_CheckExact(call->arguments[1].object) &&
+        PyUnicode_GET_LENGTH(call->arguments[1].object) == 0))
     return call_unmodelled(machine, call);
-  Slot method = type_lookup(machine, Py_TYPE(call->arguments[0].object), hook_name((Hook)call->detail));
+  Slot method =
+      type_lookup(machine, Py_TYPE(call->arguments[0].object), hook_name((Hook)call->detail));
   return check_result(machine, call, call_special(machine, method, call->arguments, 1));
 }
 
@@ -82,7 +113,9 @@ static Slot model_id(Machine *machine, const Call *call) {
     Ref identity = is_value ? record_operand(machine, subject) : record_identity(machine, subject);
     if (!is_value && machine->recording) fact_of(machine, identity)->flags |= FACT_UNIQUE;
     address.object = PyLong_FromVoidPtr(subject.object);
-    address.ref = address.object ? record_step(machine, (Step){.kind = STEP_ADDRESS, .a = identity}, address.object) : 0;
+    address.ref = address.object ? record_step(machine, (Step){.kind = STEP_ADDRESS, .a = identity},
+                                               address.object)
+                                 : 0;
     flags |= FACT_CHANGING;
   }
   if (address.object && machine->recording) fact_of(machine, address.ref)->flags |= flags;
@@ -90,7 +123,8 @@ static Slot model_id(Machine *machine, const Call *call) {
 }
 
 static Slot model_globals(Machine *machine, const Call *call) {
-  return machine->top->code->object ? slot_copy(frame_globals(machine, machine->top)) : call_unmodelled(machine, call);
+  return machine->top->code->object ? slot_copy(frame_globals(machine, machine->top))
+                                    : call_unmodelled(machine, call);
 }
 
 /* For what is only asked: a replay asks again. */
@@ -116,16 +150,20 @@ static Slot model_send(Machine *machine, const Call *call) {
 }
 
 static bool may_throw_into(Machine *machine, Slot generator) {
-  return generator_is_followed(machine, generator) && generator_accepts(machine, generator, NO_SLOT);
+  return generator_is_followed(machine, generator) &&
+         generator_accepts(machine, generator, NO_SLOT);
 }
 
-/* Takes the forms that `contextlib` uses: an exception, alone or between its class and traceback. */
+/* Takes the forms that `contextlib` uses: an exception, alone or between its class and traceback.
+ */
 static Slot model_throw(Machine *machine, const Call *call) {
   Slot exception = call->arguments[call->count > 1];
-  if (!may_throw_into(machine, call->arguments[0]) || call->count == 3) return call_unmodelled(machine, call);
+  if (!may_throw_into(machine, call->arguments[0]) || call->count == 3)
+    return call_unmodelled(machine, call);
   if (call->count == 4) exception = call->arguments[2];
   guard_type(machine, exception);
-  if (!PyExceptionInstance_Check(exception.object) || !slot_is_late(machine, exception)) return call_unmodelled(machine, call);
+  if (!PyExceptionInstance_Check(exception.object) || !slot_is_late(machine, exception))
+    return call_unmodelled(machine, call);
   exception_note_raised(machine, exception);
   exception_restore(Py_NewRef(exception.object));
   bool has_returned;
@@ -139,7 +177,8 @@ static Slot model_close(Machine *machine, const Call *call) {
   bool has_returned;
   Slot result = generator_resume(machine, call->arguments[0], NO_SLOT, &has_returned);
   if (result.object && has_returned && PY_MINOR_VERSION >= 13) return result;
-  if (result.object && !has_returned) PyErr_SetString(PyExc_RuntimeError, "generator ignored GeneratorExit");
+  if (result.object && !has_returned)
+    PyErr_SetString(PyExc_RuntimeError, "generator ignored GeneratorExit");
   slot_drop(result);
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_GeneratorExit)) return NO_SLOT;
   PyErr_Clear();

@@ -15,7 +15,8 @@ enum { STACK_ARGUMENTS = 16 };
 
 Slot call_keyword(const Call *call, PyObject *name) {
   for (Py_ssize_t i = 0; i < call_keyword_count(call); i++)
-    if (PyUnicode_Compare(PyTuple_GET_ITEM(call->names, i), name) == 0) return call->arguments[call->count + i];
+    if (PyUnicode_Compare(PyTuple_GET_ITEM(call->names, i), name) == 0)
+      return call->arguments[call->count + i];
   return NO_SLOT;
 }
 
@@ -23,7 +24,9 @@ Slot call_argument(const Call *call, Py_ssize_t position, PyObject *name) {
   return position < call->count ? call->arguments[position] : call_keyword(call, name);
 }
 
-bool is_none(Machine *machine, Slot value) { return guard_type(machine, value) == Py_TYPE(Py_None); }
+bool is_none(Machine *machine, Slot value) {
+  return guard_type(machine, value) == Py_TYPE(Py_None);
+}
 
 bool call_raise_failure(Machine *machine) {
   if (!machine->failure || machine->failure_is_raised) return false;
@@ -35,11 +38,15 @@ bool call_raise_failure(Machine *machine) {
 Slot call_natively(Machine *machine, const Call *call) {
   if (call_raise_failure(machine)) return NO_SLOT;
   PyObject *small[STACK_ARGUMENTS];
+  small[0] = NULL;
   Py_ssize_t total = call_total(call);
-  PyObject **objects = total <= STACK_ARGUMENTS ? small : (PyObject **)PyMem_Malloc((size_t)total * sizeof(PyObject *));
+  PyObject **objects = total <= STACK_ARGUMENTS
+                           ? small
+                           : (PyObject **)PyMem_Malloc((size_t)total * sizeof(PyObject *));
   if (!objects) return slot_constant(PyErr_NoMemory());
   for (Py_ssize_t i = 0; i < total; i++) objects[i] = call->arguments[i].object;
-  PyObject *result = PyObject_Vectorcall(call->callable.object, objects, (size_t)call->count, call->names);
+  PyObject *result =
+      PyObject_Vectorcall(call->callable.object, objects, (size_t)call->count, call->names);
   if (objects != small) PyMem_Free((void *)objects);
   return slot_constant(result);
 }
@@ -48,7 +55,8 @@ Slot call_natively(Machine *machine, const Call *call) {
 static PyObject *name_of(PyObject *callable) {
   if (PyFunction_Check(callable)) return Py_NewRef(((PyFunctionObject *)callable)->func_qualname);
   if (PyType_Check(callable)) return PyUnicode_FromString(((PyTypeObject *)callable)->tp_name);
-  if (PyCFunction_Check(callable)) return PyUnicode_FromString(((PyCFunctionObject *)callable)->m_ml->ml_name);
+  if (PyCFunction_Check(callable))
+    return PyUnicode_FromString(((PyCFunctionObject *)callable)->m_ml->ml_name);
   if (Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type))
     return PyUnicode_FromFormat("%s.%U", PyDescr_TYPE(callable)->tp_name, PyDescr_NAME(callable));
   return PyUnicode_FromFormat("a %s", Py_TYPE(callable)->tp_name);
@@ -69,14 +77,16 @@ Slot call_residual(Machine *machine, const Call *call, Stop stop, const char *re
 Slot call_recorded(Machine *machine, const Call *call, StepKind kind, Slot target) {
   Slots operands = {0};
   int status = slots_push(&operands, call->callable);
-  for (Py_ssize_t i = 0; status == 0 && i < call_total(call); i++) status = slots_push(&operands, call->arguments[i]);
+  for (Py_ssize_t i = 0; status == 0 && i < call_total(call); i++)
+    status = slots_push(&operands, call->arguments[i]);
   bool has_names = call_keyword_count(call) > 0;
   if (status == 0 && has_names) status = slots_push(&operands, slot_constant(call->names));
   Slot result = NO_SLOT;
   if (status == 0 && kind == STEP_STORE) {
     result = record_store(machine, target, native_call, operands.items, operands.count, has_names);
   } else if (status == 0) {
-    result = (kind == STEP_QUERY ? record_query : record_build)(machine, native_call, operands.items, operands.count, has_names);
+    result = (kind == STEP_QUERY ? record_query : record_build)(
+        machine, native_call, operands.items, operands.count, has_names);
   }
   slots_release(&operands);
   return result;
@@ -86,15 +96,18 @@ Slot call_slots(Machine *machine, Slot callable, const Slot *arguments, Py_ssize
   return call_value(machine, &(Call){.callable = callable, .arguments = arguments, .count = count});
 }
 
-Slot call_method(Machine *machine, Slot owner, PyObject *name, const Slot *arguments, Py_ssize_t count) {
+Slot call_method(Machine *machine, Slot owner, PyObject *name, const Slot *arguments,
+                 Py_ssize_t count) {
   Slot method = attribute_load(machine, owner, name);
   Slot result = method.object ? call_slots(machine, method, arguments, count) : NO_SLOT;
   slot_drop(method);
   return result;
 }
 
-Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first, Py_ssize_t skipped) {
-  Call next = {callable, call->arguments + skipped, call->count - skipped, call->names, call->is_tail, 0};
+Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first,
+                  Py_ssize_t skipped) {
+  Call next = {
+      callable, call->arguments + skipped, call->count - skipped, call->names, call->is_tail, 0};
   Slot small[STACK_ARGUMENTS], *arguments = small;
   if (first.object) {
     size_t total = (size_t)call_total(&next);
@@ -137,7 +150,8 @@ Slot call_inline(Machine *machine, const Call *call) {
   Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
   if (!code) return NO_SLOT;
   if (code->unsupported) {
-    recorder_stop(machine, STOP_BYTECODE, "%U is or has %s", code->object->co_qualname, code->unsupported);
+    recorder_stop(machine, STOP_BYTECODE, "%U is or has %s", code->object->co_qualname,
+                  code->unsupported);
     return call_natively(machine, call);
   }
   Frame *frame = frame_bind(machine, call, code);
@@ -159,14 +173,17 @@ Slot call_inline(Machine *machine, const Call *call) {
 static Slot call_bound_builtin(Machine *machine, const Call *call) {
   Slot self;
   Slot descriptor = builtin_method_split(machine, call->callable, &self);
-  return descriptor.object ? call_forward(machine, call, descriptor, self, 0) : call_unmodelled(machine, call);
+  return descriptor.object ? call_forward(machine, call, descriptor, self, 0)
+                           : call_unmodelled(machine, call);
 }
 
 /* The slots that every iterator and every exception has for itself. */
 static ModelFunction model_by_slot(PyObject *callable) {
   if (!Py_IS_TYPE(callable, &PyWrapperDescr_Type)) return NULL;
-  if (((PyWrapperDescrObject *)callable)->d_wrapped == (void *)PyObject_SelfIter) return model_identity;
-  if (((PyWrapperDescrObject *)callable)->d_wrapped == (void *)PyObject_GenericGetAttr) return model_generic_load;
+  if (((PyWrapperDescrObject *)callable)->d_wrapped == (void *)PyObject_SelfIter)
+    return model_identity;
+  if (((PyWrapperDescrObject *)callable)->d_wrapped == (void *)PyObject_GenericGetAttr)
+    return model_generic_load;
   if (PyDescr_NAME(callable) == NAME(__next__)) return model_next;
   bool is_exception = PyExceptionClass_Check((PyObject *)PyDescr_TYPE(callable));
   return is_exception && PyDescr_NAME(callable) == NAME(__init__) ? model_exception_init : NULL;
@@ -178,7 +195,8 @@ static Slot call_builtin(Machine *machine, const Call *original) {
   Call call = *original;
   call.callable.ref = 0;
   if (!PyCFunction_Check(callable)) {
-    bool has_self = call.count > 0 && PyType_IsSubtype(guard_type(machine, call.arguments[0]), PyDescr_TYPE(callable));
+    bool has_self = call.count > 0 && PyType_IsSubtype(guard_type(machine, call.arguments[0]),
+                                                       PyDescr_TYPE(callable));
     if (!has_self) return call_unmodelled(machine, &call);
   }
   if (!machine->recording) return call_natively(machine, &call);
@@ -205,8 +223,10 @@ static Slot call_instance(Machine *machine, const Call *call) {
   Slot method = type_lookup(machine, Py_TYPE(callable), NAME(__call__));
   if (!method.object) return call_natively(machine, call);
   PyTypeObject *kind = guard_type(machine, method);
-  if (kind == &PyWrapperDescr_Type && !registry_find(method.object)) return call_unmodelled(machine, call);
-  if (kind->tp_flags & Py_TPFLAGS_METHOD_DESCRIPTOR) return call_forward(machine, call, method, call->callable, 0);
+  if (kind == &PyWrapperDescr_Type && !registry_find(method.object))
+    return call_unmodelled(machine, call);
+  if (kind->tp_flags & Py_TPFLAGS_METHOD_DESCRIPTOR)
+    return call_forward(machine, call, method, call->callable, 0);
   Slot bound = descriptor_bind(machine, method, call->callable, Py_TYPE(callable));
   Slot result = bound.object ? call_forward(machine, call, bound, NO_SLOT, 0) : NO_SLOT;
   slot_drop(bound);
@@ -226,10 +246,14 @@ Slot call_value(Machine *machine, const Call *call) {
   }
   if (type == &PyMethod_Type) {
     Slot function = field_load(machine, callable, offsetof(PyMethodObject, im_func));
-    return call_forward(machine, call, function, field_load(machine, callable, offsetof(PyMethodObject, im_self)), 0);
+    return call_forward(machine, call, function,
+                        field_load(machine, callable, offsetof(PyMethodObject, im_self)), 0);
   }
-  if (type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type) return call_builtin(machine, call);
-  if (PyCFunction_Check(callable.object) && is_constant(callable.object)) return call_builtin(machine, call);
-  if (PyCFunction_Check(callable.object) || type == layout.method_wrapper_type) return call_bound_builtin(machine, call);
+  if (type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type)
+    return call_builtin(machine, call);
+  if (PyCFunction_Check(callable.object) && is_constant(callable.object))
+    return call_builtin(machine, call);
+  if (PyCFunction_Check(callable.object) || type == layout.method_wrapper_type)
+    return call_bound_builtin(machine, call);
   return call_instance(machine, call);
 }

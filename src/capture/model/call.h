@@ -1,5 +1,6 @@
-/* Calls. A Python function is interpreted; a C callable is modelled, pure, or residual. A model does
- * what its original does, on the real objects, through operations that note what they relied on. */
+/* Calls. A Python function is interpreted; a C callable is modelled, pure, or residual. A model
+ * does what its original does, on the real objects, through operations that note what they relied
+ * on. */
 #ifndef STATOR_CAPTURE_MODEL_CALL_H
 #define STATOR_CAPTURE_MODEL_CALL_H
 
@@ -29,9 +30,11 @@ Slot call_argument(const Call *call, Py_ssize_t position, PyObject *name);
 
 Slot call_value(Machine *machine, const Call *call);
 Slot call_slots(Machine *machine, Slot callable, const Slot *arguments, Py_ssize_t count);
-Slot call_method(Machine *machine, Slot owner, PyObject *name, const Slot *arguments, Py_ssize_t count);
+Slot call_method(Machine *machine, Slot owner, PyObject *name, const Slot *arguments,
+                 Py_ssize_t count);
 /* Calls another callable on `first`, if that is not empty, and the arguments after `skipped`. */
-Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first, Py_ssize_t skipped);
+Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first,
+                  Py_ssize_t skipped);
 /* Calls what was found on the type of the call's first argument, as a method of that argument. */
 Slot call_unbound(Machine *machine, const Call *call);
 Slot call_special(Machine *machine, Slot method, const Slot *operands, Py_ssize_t count);

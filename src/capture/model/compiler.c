@@ -8,19 +8,22 @@
 /* A compiled function is part of its caller's trace, like any other. */
 static Slot model_inner_call(Machine *machine, const Call *call) {
   Slot target = field_load(machine, call->arguments[0], offsetof(Function, target));
-  return target.object ? call_forward(machine, call, target, NO_SLOT, 1) : call_unmodelled(machine, call);
+  return target.object ? call_forward(machine, call, target, NO_SLOT, 1)
+                       : call_unmodelled(machine, call);
 }
 
 static Slot model_inner_bind(Machine *machine, const Call *call) {
   Slot self = call->arguments[0], target = field_load(machine, self, offsetof(Function, target));
   PyTypeObject *type = target.object ? guard_type(machine, target) : &PyMethod_Type;
-  bool binds = type->tp_descr_get && type != &PyMethod_Type && !is_none(machine, call->arguments[1]);
+  bool binds =
+      type->tp_descr_get && type != &PyMethod_Type && !is_none(machine, call->arguments[1]);
   return binds ? method_create(machine, self, call->arguments[1]) : slot_copy(self);
 }
 
 /* The detail says that a disabled function is called. */
 static Slot model_break(Machine *machine, const Call *call) {
-  return call_residual(machine, call, STOP_EXPLICIT, call->detail ? "a disabled function is called" : "an explicit graph break");
+  return call_residual(machine, call, STOP_EXPLICIT,
+                       call->detail ? "a disabled function is called" : "an explicit graph break");
 }
 
 const Model compiler_models[] = {

@@ -20,7 +20,8 @@ int sequence_gather(Machine *machine, Slot sequence, Slots *items);
 int list_append(Machine *machine, Slot list, Slot item);
 int list_extend(Machine *machine, Slot list, Slot iterable);
 /* Puts the items in place of those from `start` to `stop`, which are in range. */
-int list_replace(Machine *machine, Slot list, Py_ssize_t start, Py_ssize_t stop, const Slot *items, Py_ssize_t count);
+int list_replace(Machine *machine, Slot list, Py_ssize_t start, Py_ssize_t stop, const Slot *items,
+                 Py_ssize_t count);
 
 Slot slice_create(Machine *machine, const Slot *parts, int count);
 void slice_parts(Machine *machine, Slot slice, Slot parts[3]); /* borrowed */

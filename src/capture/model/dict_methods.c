@@ -9,7 +9,8 @@
 
 static int merge_entry(Machine *machine, Slot dict, Slot key, Slot value, Merge merge) {
   int is_taken = merge == MERGE_KEYWORDS ? table_contains(machine, dict, key) : 0;
-  if (is_taken > 0) PyErr_Format(PyExc_TypeError, "got multiple values for keyword argument '%S'", key.object);
+  if (is_taken > 0)
+    PyErr_Format(PyExc_TypeError, "got multiple values for keyword argument '%S'", key.object);
   if (is_taken != 0) return -1;
   return (merge == MERGE_ASSIGN ? item_store : table_store)(machine, dict, key, value);
 }
@@ -17,7 +18,8 @@ static int merge_entry(Machine *machine, Slot dict, Slot key, Slot value, Merge 
 /* Whether CPython would read this mapping's entries directly. */
 static bool is_read_directly(Machine *machine, Slot mapping, Merge merge) {
   PyTypeObject *type = guard_type(machine, mapping);
-  if (type == &PyDict_Type || !PyDict_Check(mapping.object) || merge == MERGE_ASSIGN) return type == &PyDict_Type;
+  if (type == &PyDict_Type || !PyDict_Check(mapping.object) || merge == MERGE_ASSIGN)
+    return type == &PyDict_Type;
   type_lookup(machine, type, NAME(__iter__));
   return type->tp_iter == PyDict_Type.tp_iter;
 }
@@ -26,10 +28,15 @@ int dict_merge(Machine *machine, Slot dict, Slot mapping, Merge merge) {
   bool is_direct = is_read_directly(machine, mapping, merge);
   Slots keys = {0};
   Slot listing = is_direct ? NO_SLOT : call_method(machine, mapping, NAME(keys), NULL, 0);
-  int status = is_direct ? table_keys(machine, mapping, &keys) : listing.object ? iterable_drain(machine, listing, &keys) : -1;
+  int status = is_direct        ? table_keys(machine, mapping, &keys)
+               : listing.object ? iterable_drain(machine, listing, &keys)
+                                : -1;
   for (uint32_t i = 0; status == 0 && i < keys.count; i++) {
-    Slot value = is_direct ? slot_copy(dict_find(machine, mapping, keys.items[i])) : item_load(machine, mapping, keys.items[i]);
-    status = value.object ? merge_entry(machine, dict, keys.items[i], value, merge) : PyErr_Occurred() ? -1 : 0;
+    Slot value = is_direct ? slot_copy(dict_find(machine, mapping, keys.items[i]))
+                           : item_load(machine, mapping, keys.items[i]);
+    status = value.object       ? merge_entry(machine, dict, keys.items[i], value, merge)
+             : PyErr_Occurred() ? -1
+                                : 0;
     slot_drop(value);
   }
   slot_drop(listing);
@@ -60,7 +67,9 @@ static int merge_pair(Machine *machine, Slot dict, Slot pair, Merge merge, Py_ss
   Slots parts = {0};
   int status = iterable_drain(machine, pair, &parts);
   if (status == 0 && parts.count != 2) {
-    PyErr_Format(PyExc_ValueError, "dictionary update sequence element #%zd has length %u; 2 is required", position, parts.count);
+    PyErr_Format(PyExc_ValueError,
+                 "dictionary update sequence element #%zd has length %u; 2 is required", position,
+                 parts.count);
     status = -1;
   }
   if (status == 0) status = merge_entry(machine, dict, parts.items[0], parts.items[1], merge);
@@ -70,7 +79,9 @@ static int merge_pair(Machine *machine, Slot dict, Slot pair, Merge merge, Py_ss
 
 static int merge_source(Machine *machine, Slot dict, Slot source, Merge merge) {
   Slot method = NO_SLOT;
-  int is_mapping = guard_type(machine, source) == &PyDict_Type ? 1 : attribute_find(machine, source, NAME(keys), &method);
+  int is_mapping = guard_type(machine, source) == &PyDict_Type
+                       ? 1
+                       : attribute_find(machine, source, NAME(keys), &method);
   slot_drop(method);
   if (is_mapping != 0) return is_mapping < 0 ? -1 : dict_merge(machine, dict, source, merge);
   Slot iterator = iterator_create(machine, source);
@@ -88,7 +99,8 @@ static int merge_source(Machine *machine, Slot dict, Slot source, Merge merge) {
 static int fill(Machine *machine, Slot dict, const Call *call, Py_ssize_t first, Merge merge) {
   int status = first < call->count ? merge_source(machine, dict, call->arguments[first], merge) : 0;
   for (Py_ssize_t i = 0; status == 0 && i < call_keyword_count(call); i++)
-    status = merge_entry(machine, dict, slot_constant(PyTuple_GET_ITEM(call->names, i)), call->arguments[call->count + i], merge);
+    status = merge_entry(machine, dict, slot_constant(PyTuple_GET_ITEM(call->names, i)),
+                         call->arguments[call->count + i], merge);
   return status;
 }
 
@@ -100,10 +112,13 @@ static Slot model_dict(Machine *machine, const Call *call) {
 
 /* `dict`'s own methods would write past an OrderedDict's order. */
 static bool bypasses_order(const Call *call) {
-  return PyODict_Check(call->arguments[0].object) && PyDescr_TYPE(call->callable.object) == &PyDict_Type;
+  return PyODict_Check(call->arguments[0].object) &&
+         PyDescr_TYPE(call->callable.object) == &PyDict_Type;
 }
 
-static Merge merge_of(const Call *call) { return PyDescr_TYPE(call->callable.object) == &PyODict_Type ? MERGE_ASSIGN : MERGE_STORE; }
+static Merge merge_of(const Call *call) {
+  return PyDescr_TYPE(call->callable.object) == &PyODict_Type ? MERGE_ASSIGN : MERGE_STORE;
+}
 
 /* The detail says to give the dict, as `|=` does. */
 static Slot model_update(Machine *machine, const Call *call) {
@@ -113,8 +128,10 @@ static Slot model_update(Machine *machine, const Call *call) {
 }
 
 static Slot model_default_init(Machine *machine, const Call *call) {
-  Slot self = call->arguments[0], factory = call->count > 1 ? call->arguments[1] : slot_constant(Py_None);
-  if (!is_none(machine, factory) && !PyCallable_Check(factory.object)) return call_natively(machine, call);
+  Slot self = call->arguments[0],
+       factory = call->count > 1 ? call->arguments[1] : slot_constant(Py_None);
+  if (!is_none(machine, factory) && !PyCallable_Check(factory.object))
+    return call_natively(machine, call);
   if (field_store(machine, self, layout.default_factory, factory) < 0) return NO_SLOT;
   return slot_none_unless(fill(machine, self, call, 2, MERGE_STORE));
 }
@@ -135,7 +152,8 @@ static Slot model_default_missing(Machine *machine, const Call *call) {
   Slot factory = field_load(machine, call->arguments[0], layout.default_factory);
   if (!factory.object || is_none(machine, factory)) return raise_missing(call->arguments[1]);
   Slot value = call_slots(machine, factory, NULL, 0);
-  if (value.object && item_store(machine, call->arguments[0], call->arguments[1], value) < 0) Py_CLEAR(value.object);
+  if (value.object && item_store(machine, call->arguments[0], call->arguments[1], value) < 0)
+    Py_CLEAR(value.object);
   return value;
 }
 
@@ -143,10 +161,13 @@ static Slot model_get_item(Machine *machine, const Call *call) {
   Slot value = dict_find(machine, call->arguments[0], call->arguments[1]);
   if (value.object || PyErr_Occurred()) return slot_copy(value);
   Slot fallback = type_lookup(machine, Py_TYPE(call->arguments[0].object), NAME(__missing__));
-  return fallback.object ? call_special(machine, fallback, call->arguments, 2) : raise_missing(call->arguments[1]);
+  return fallback.object ? call_special(machine, fallback, call->arguments, 2)
+                         : raise_missing(call->arguments[1]);
 }
 
-static Slot default_of(const Call *call) { return slot_copy(call->count > 2 ? call->arguments[2] : slot_constant(Py_None)); }
+static Slot default_of(const Call *call) {
+  return slot_copy(call->count > 2 ? call->arguments[2] : slot_constant(Py_None));
+}
 
 static Slot model_get(Machine *machine, const Call *call) {
   Slot value = dict_find(machine, call->arguments[0], call->arguments[1]);
@@ -155,15 +176,18 @@ static Slot model_get(Machine *machine, const Call *call) {
 
 static Slot model_set_item(Machine *machine, const Call *call) {
   if (bypasses_order(call)) return call_unmodelled(machine, call);
-  return slot_none_unless(table_store(machine, call->arguments[0], call->arguments[1], call->arguments[2]));
+  return slot_none_unless(
+      table_store(machine, call->arguments[0], call->arguments[1], call->arguments[2]));
 }
 
 static Slot model_set_default(Machine *machine, const Call *call) {
-  if (PyODict_Check(call->arguments[0].object) && !PyODict_CheckExact(call->arguments[0].object)) return call_unmodelled(machine, call);
+  if (PyODict_Check(call->arguments[0].object) && !PyODict_CheckExact(call->arguments[0].object))
+    return call_unmodelled(machine, call);
   Slot value = slot_copy(dict_find(machine, call->arguments[0], call->arguments[1]));
   if (value.object || PyErr_Occurred()) return value;
   value = default_of(call);
-  if (table_store(machine, call->arguments[0], call->arguments[1], value) < 0) Py_CLEAR(value.object);
+  if (table_store(machine, call->arguments[0], call->arguments[1], value) < 0)
+    Py_CLEAR(value.object);
   return value;
 }
 
@@ -178,12 +202,14 @@ static Slot model_pop(Machine *machine, const Call *call) {
   if (bypasses_order(call)) return call_unmodelled(machine, call);
   Slot value = take_entry(machine, call->arguments[0], call->arguments[1]);
   if (value.object) return call->detail ? slot_none_unless(slot_status(value)) : value;
-  return call->count > 2 && !PyErr_Occurred() ? default_of(call) : raise_missing(call->arguments[1]);
+  return call->count > 2 && !PyErr_Occurred() ? default_of(call)
+                                              : raise_missing(call->arguments[1]);
 }
 
 static Slot model_pop_item(Machine *machine, const Call *call) {
   Slot self = call->arguments[0], last = call_argument(call, 1, NAME(last));
-  if (bypasses_order(call) || table_length(machine, self) == 0) return call_unmodelled(machine, call);
+  if (bypasses_order(call) || table_length(machine, self) == 0)
+    return call_unmodelled(machine, call);
   int is_last = last.object ? operator_truth(machine, last) : 1;
   Slots keys = {0};
   Slot pair[] = {NO_SLOT, NO_SLOT};
@@ -209,7 +235,8 @@ static Slot model_clear(Machine *machine, const Call *call) {
   if (bypasses_order(call)) return call_unmodelled(machine, call);
   Slots keys = {0};
   int status = table_keys(machine, call->arguments[0], &keys);
-  for (uint32_t i = 0; status >= 0 && i < keys.count; i++) status = table_delete(machine, call->arguments[0], keys.items[i]);
+  for (uint32_t i = 0; status >= 0 && i < keys.count; i++)
+    status = table_delete(machine, call->arguments[0], keys.items[i]);
   slots_release(&keys);
   return slot_none_unless(status);
 }
@@ -217,8 +244,10 @@ static Slot model_clear(Machine *machine, const Call *call) {
 /* With a second argument, this is `|`. */
 static Slot model_copy(Machine *machine, const Call *call) {
   PyTypeObject *type = PyDescr_TYPE(call->callable.object);
-  if (call->count > 1 && !PyType_IsSubtype(guard_type(machine, call->arguments[1]), &PyDict_Type)) return slot_copy(slot_constant(Py_NotImplemented));
-  if (type != &PyDict_Type && !Py_IS_TYPE(call->arguments[0].object, type)) return call_unmodelled(machine, call);
+  if (call->count > 1 && !PyType_IsSubtype(guard_type(machine, call->arguments[1]), &PyDict_Type))
+    return slot_copy(slot_constant(Py_NotImplemented));
+  if (type != &PyDict_Type && !Py_IS_TYPE(call->arguments[0].object, type))
+    return call_unmodelled(machine, call);
   Slot copy = table_create(machine, type);
   for (Py_ssize_t i = 0; copy.object && i < call->count; i++)
     if (dict_merge(machine, copy, call->arguments[i], MERGE_STORE) < 0) Py_CLEAR(copy.object);
@@ -229,9 +258,12 @@ static Slot model_from_keys(Machine *machine, const Call *call) {
   Slots keys = {0};
   PyTypeObject *type = (PyTypeObject *)PyCFunction_GET_SELF(call->callable.object);
   if (type != &PyDict_Type && type != &PyODict_Type) return call_unmodelled(machine, call);
-  Slot dict = iterable_drain(machine, call->arguments[0], &keys) < 0 ? NO_SLOT : table_create(machine, type);
+  Slot dict = iterable_drain(machine, call->arguments[0], &keys) < 0 ? NO_SLOT
+                                                                     : table_create(machine, type);
   for (uint32_t i = 0; dict.object && i < keys.count; i++)
-    if (table_store(machine, dict, keys.items[i], call->count > 1 ? call->arguments[1] : slot_constant(Py_None)) < 0) Py_CLEAR(dict.object);
+    if (table_store(machine, dict, keys.items[i],
+                    call->count > 1 ? call->arguments[1] : slot_constant(Py_None)) < 0)
+      Py_CLEAR(dict.object);
   slots_release(&keys);
   return dict;
 }
@@ -243,27 +275,37 @@ static Slot model_view(Machine *machine, const Call *call) {
   return view;
 }
 
-static Slot table_of(Machine *machine, Slot self) { return is_dict_view(self.object) ? view_dict(machine, self) : self; }
+static Slot table_of(Machine *machine, Slot self) {
+  return is_dict_view(self.object) ? view_dict(machine, self) : self;
+}
 
 static Slot model_length(Machine *machine, const Call *call) {
-  return slot_constant(PyLong_FromSsize_t(table_length(machine, table_of(machine, call->arguments[0]))));
+  return slot_constant(
+      PyLong_FromSsize_t(table_length(machine, table_of(machine, call->arguments[0]))));
 }
 
 static Slot model_contains(Machine *machine, const Call *call) {
-  return slot_boolean(table_contains(machine, table_of(machine, call->arguments[0]), call->arguments[1]));
+  return slot_boolean(
+      table_contains(machine, table_of(machine, call->arguments[0]), call->arguments[1]));
 }
 
 static Slot model_equal(Machine *machine, const Call *call) {
-  if (!PyType_IsSubtype(guard_type(machine, call->arguments[1]), &PyDict_Type)) return slot_copy(slot_constant(Py_NotImplemented));
-  if (table_length(machine, call->arguments[0]) != table_length(machine, call->arguments[1])) return slot_boolean(call->detail == Py_NE);
+  if (!PyType_IsSubtype(guard_type(machine, call->arguments[1]), &PyDict_Type))
+    return slot_copy(slot_constant(Py_NotImplemented));
+  if (table_length(machine, call->arguments[0]) != table_length(machine, call->arguments[1]))
+    return slot_boolean(call->detail == Py_NE);
   return call_pure(machine, call);
 }
 
-static Slot model_proxy(Machine *machine, const Call *call) { return proxy_create(machine, call->arguments[0]); }
+static Slot model_proxy(Machine *machine, const Call *call) {
+  return proxy_create(machine, call->arguments[0]);
+}
 
 /* A proxy hands each of its methods to its mapping. */
 static Slot model_proxy_method(Machine *machine, const Call *call) {
-  Slot method = attribute_load(machine, field_load(machine, call->arguments[0], layout.proxy_mapping), PyDescr_NAME(call->callable.object));
+  Slot method =
+      attribute_load(machine, field_load(machine, call->arguments[0], layout.proxy_mapping),
+                     PyDescr_NAME(call->callable.object));
   Slot result = method.object ? call_forward(machine, call, method, NO_SLOT, 1) : NO_SLOT;
   slot_drop(method);
   return result;

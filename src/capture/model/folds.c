@@ -25,32 +25,43 @@ static Slot model_any_or_all(Machine *machine, const Call *call) {
 static PyObject *native_sum(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)number;
   PyObject *terms = PyTuple_New(count - 2);
-  for (Py_ssize_t i = 2; terms && i < count; i++) PyTuple_SET_ITEM(terms, i - 2, Py_NewRef(operands[i]));
+  for (Py_ssize_t i = 2; terms && i < count; i++)
+    PyTuple_SET_ITEM(terms, i - 2, Py_NewRef(operands[i]));
   return terms ? PyObject_CallFunction(operands[0], "NO", terms, operands[1]) : NULL;
 }
 
-static bool is_number(Slot value) { return PyLong_CheckExact(value.object) || PyFloat_CheckExact(value.object) || PyBool_Check(value.object); }
+static bool is_number(Slot value) {
+  return PyLong_CheckExact(value.object) || PyFloat_CheckExact(value.object) ||
+         PyBool_Check(value.object);
+}
 
 /* Leading numbers are left to `sum`, whose rounding differs between versions of Python. Gives their
  * total, and in `next` the first item that is something else. */
 static Slot sum_numbers(Machine *machine, Slot sum, Slot start, Slot iterator, Slot *next) {
   Slots operands = {0};
   int status = slots_push(&operands, sum) | slots_push(&operands, start);
-  while (status == 0 && (*next = iterator_next(machine, iterator)).object && is_number(start) && is_number(*next)) {
+  while (status == 0 && (*next = iterator_next(machine, iterator)).object && is_number(start) &&
+         is_number(*next)) {
     status = slots_give(&operands, *next) | interpreter_breathe(machine);
     *next = NO_SLOT;
   }
-  Slot total = PyErr_Occurred() ? NO_SLOT : operands.count > 2 ? value_compute(machine, native_sum, operands.items, operands.count, 0) : slot_copy(start);
+  Slot total = PyErr_Occurred() ? NO_SLOT
+               : operands.count > 2
+                   ? value_apply(machine, native_sum, operands.items, operands.count, 0)
+                   : slot_copy(start);
   slots_release(&operands);
   return total;
 }
 
 static Slot model_sum(Machine *machine, const Call *call) {
   Slot start = call_argument(call, 1, NAME(start));
-  if (start.object && (guard_type(machine, start), PyUnicode_Check(start.object) || PyBytes_Check(start.object))) return call_natively(machine, call);
+  if (start.object &&
+      (guard_type(machine, start), PyUnicode_Check(start.object) || PyBytes_Check(start.object)))
+    return call_natively(machine, call);
   start = start.object ? slot_copy(start) : slot_constant(PyLong_FromLong(0));
   Slot iterator = iterator_create(machine, call->arguments[0]), item = NO_SLOT;
-  Slot total = iterator.object ? sum_numbers(machine, call->callable, start, iterator, &item) : NO_SLOT;
+  Slot total =
+      iterator.object ? sum_numbers(machine, call->callable, start, iterator, &item) : NO_SLOT;
   while (total.object && item.object) {
     Slot before = total;
     total = operator_binary(machine, NB_ADD, before, item);
@@ -66,7 +77,8 @@ static Slot model_sum(Machine *machine, const Call *call) {
 }
 
 static Slot key_of(Machine *machine, Slot function, Slot item) {
-  return !function.object || is_none(machine, function) ? slot_copy(item) : call_slots(machine, function, &item, 1);
+  return !function.object || is_none(machine, function) ? slot_copy(item)
+                                                        : call_slots(machine, function, &item, 1);
 }
 
 static Slot find_extreme(Machine *machine, Slot iterator, Slot function, int comparison) {
@@ -75,7 +87,8 @@ static Slot find_extreme(Machine *machine, Slot iterator, Slot function, int com
     Slot next[] = {iterator_next(machine, iterator), NO_SLOT};
     if (!next[0].object) break;
     next[1] = key_of(machine, function, next[0]);
-    bool is_better = next[1].object && (!best[0].object || operator_holds(machine, comparison, next[1], best[1]) > 0);
+    bool is_better = next[1].object &&
+                     (!best[0].object || operator_holds(machine, comparison, next[1], best[1]) > 0);
     for (int i = 0; i < 2; i++) {
       slot_drop(is_better ? best[i] : next[i]);
       if (is_better) best[i] = next[i];
@@ -93,25 +106,33 @@ static Slot model_extreme(Machine *machine, const Call *call) {
   bool are_numbers = call->count > 1 && !call->names;
   for (Py_ssize_t i = 0; i < call->count; i++) are_numbers &= is_number(call->arguments[i]);
   if (are_numbers) return call_pure(machine, call);
-  Slot source = call->count > 1 ? tuple_create(machine, call->arguments, call->count) : slot_copy(call->arguments[0]);
+  Slot source = call->count > 1 ? tuple_create(machine, call->arguments, call->count)
+                                : slot_copy(call->arguments[0]);
   Slot iterator = source.object ? iterator_create(machine, source) : NO_SLOT;
-  Slot best = iterator.object ? find_extreme(machine, iterator, call_keyword(call, NAME(key)), call->detail) : NO_SLOT;
+  Slot best = iterator.object
+                  ? find_extreme(machine, iterator, call_keyword(call, NAME(key)), call->detail)
+                  : NO_SLOT;
   slot_drop(iterator);
   slot_drop(source);
   if (best.object || PyErr_Occurred()) return best;
-  return fallback.object ? slot_copy(fallback) : slot_constant(PyObject_CallFunction(call->callable.object, "(())"));
+  return fallback.object ? slot_copy(fallback)
+                         : slot_constant(PyObject_CallFunction(call->callable.object, "(())"));
 }
 
-/* Both give a list of the keys' positions, in rising order of the keys, and equal ones as they were. */
+/* Both give a list of the keys' positions, in rising order of the keys, and equal ones as they
+ * were. */
 static PyObject *order_natively(const Slots *keys) {
   PyObject *values = PyList_New(keys->count), *order = PyList_New(keys->count);
   for (uint32_t i = 0; values && order && i < keys->count; i++) {
     PyList_SET_ITEM(values, i, Py_NewRef(keys->items[i].object));
     PyList_SET_ITEM(order, i, PyLong_FromLong(i));
   }
-  PyObject *options = PyErr_Occurred() ? NULL : Py_BuildValue("{sN}", "key", PyObject_GetAttr(values, NAME(__getitem__)));
+  PyObject *options =
+      PyErr_Occurred() ? NULL
+                       : Py_BuildValue("{sN}", "key", PyObject_GetAttr(values, NAME(__getitem__)));
   PyObject *sort = options ? PyObject_GetAttrString(order, "sort") : NULL;
-  if (!sort || slot_status(slot_constant(PyObject_VectorcallDict(sort, NULL, 0, options))) < 0) Py_CLEAR(order);
+  if (!sort || slot_status(slot_constant(PyObject_VectorcallDict(sort, NULL, 0, options))) < 0)
+    Py_CLEAR(order);
   Py_XDECREF(sort);
   Py_XDECREF(options);
   Py_XDECREF(values);
@@ -124,7 +145,8 @@ static PyObject *order_by_comparing(Machine *machine, const Slots *keys) {
     Py_ssize_t low = 0, high = i;
     while (low < high && !PyErr_Occurred()) {
       Py_ssize_t middle = low + (high - low) / 2;
-      if (operator_holds(machine, Py_LT, keys->items[i], keys->items[PyLong_AsLong(PyList_GET_ITEM(order, middle))]) > 0) {
+      if (operator_holds(machine, Py_LT, keys->items[i],
+                         keys->items[PyLong_AsLong(PyList_GET_ITEM(order, middle))]) > 0) {
         high = middle;
       } else {
         low = middle + 1;
@@ -147,15 +169,21 @@ static void reverse_slots(Slots *slots) {
 
 static int sort_items(Machine *machine, Slots *items, const Call *call, Slots *sorted) {
   Slot reverse = call_keyword(call, NAME(reverse));
-  int is_reversed = reverse.object ? operator_truth(machine, reverse) : 0, status = is_reversed < 0 ? -1 : 0;
+  int is_reversed = reverse.object ? operator_truth(machine, reverse) : 0,
+      status = is_reversed < 0 ? -1 : 0;
   Slots keys = {0};
-  for (uint32_t i = 0; status == 0 && i < items->count; i++) status = slots_give(&keys, key_of(machine, call_keyword(call, NAME(key)), items->items[i]));
+  for (uint32_t i = 0; status == 0 && i < items->count; i++)
+    status = slots_give(&keys, key_of(machine, call_keyword(call, NAME(key)), items->items[i]));
   if (status == 0 && is_reversed) reverse_slots(items), reverse_slots(&keys);
   bool are_values = true;
-  for (uint32_t i = 0; status == 0 && are_values && i < keys.count; i++) are_values = value_pin(machine, keys.items[i]);
-  PyObject *order = status < 0 ? NULL : are_values || !machine->recording ? order_natively(&keys) : order_by_comparing(machine, &keys);
+  for (uint32_t i = 0; status == 0 && are_values && i < keys.count; i++)
+    are_values = value_pin(machine, keys.items[i]);
+  PyObject *order = status < 0                          ? NULL
+                    : are_values || !machine->recording ? order_natively(&keys)
+                                                        : order_by_comparing(machine, &keys);
   if (!order) status = -1;
-  for (uint32_t i = 0; status == 0 && i < keys.count; i++) status = slots_push(sorted, items->items[PyLong_AsLong(PyList_GET_ITEM(order, i))]);
+  for (uint32_t i = 0; status == 0 && i < keys.count; i++)
+    status = slots_push(sorted, items->items[PyLong_AsLong(PyList_GET_ITEM(order, i))]);
   if (is_reversed) reverse_slots(sorted);
   Py_XDECREF(order);
   slots_release(&keys);
@@ -166,9 +194,13 @@ static int sort_items(Machine *machine, Slots *items, const Call *call, Slots *s
 static Slot model_sort(Machine *machine, const Call *call) {
   Slot source = call->arguments[0], result = NO_SLOT;
   Slots items = {0}, sorted = {0};
-  if ((call->detail ? sequence_gather : iterable_drain)(machine, source, &items) == 0 && sort_items(machine, &items, call, &sorted) == 0) {
-    result = call->detail ? slot_none_unless(list_replace(machine, source, 0, sequence_length(machine, source), sorted.items, sorted.count))
-                          : list_create(machine, sorted.items, sorted.count);
+  if ((call->detail ? sequence_gather : iterable_drain)(machine, source, &items) == 0 &&
+      sort_items(machine, &items, call, &sorted) == 0) {
+    result =
+        call->detail
+            ? slot_none_unless(list_replace(machine, source, 0, sequence_length(machine, source),
+                                            sorted.items, sorted.count))
+            : list_create(machine, sorted.items, sorted.count);
   }
   slots_release(&items);
   slots_release(&sorted);
@@ -178,13 +210,19 @@ static Slot model_sort(Machine *machine, const Call *call) {
 /* A pure function of an iterable, which is the argument that the detail numbers. */
 static Slot model_consume(Machine *machine, const Call *call) {
   enum { MAX_ARGUMENTS = 3 };
-  if (call->count <= call->detail || call_total(call) > MAX_ARGUMENTS) return call_pure(machine, call);
+  if (call->count <= call->detail || call_total(call) > MAX_ARGUMENTS)
+    return call_pure(machine, call);
   Slot source = call->arguments[call->detail];
   if (value_pin(machine, source) || !is_iterable(machine, source)) return call_pure(machine, call);
   Slot arguments[MAX_ARGUMENTS];
   memcpy(arguments, call->arguments, (size_t)call_total(call) * sizeof(Slot));
-  Slot items = arguments[call->detail] = call_slots(machine, slot_of_type(&PyTuple_Type), &source, 1);
-  Slot result = items.object ? call_pure(machine, &(Call){.callable = call->callable, .arguments = arguments, .count = call->count, .names = call->names}) : NO_SLOT;
+  Slot items = arguments[call->detail] =
+      call_slots(machine, slot_of_type(&PyTuple_Type), &source, 1);
+  Slot result = items.object ? call_pure(machine, &(Call){.callable = call->callable,
+                                                          .arguments = arguments,
+                                                          .count = call->count,
+                                                          .names = call->names})
+                             : NO_SLOT;
   slot_drop(items);
   return result;
 }

@@ -29,17 +29,19 @@ typedef struct Cursor {
   Slot source; /* a container, or a function */
   Py_ssize_t index, stride;
   Py_ssize_t part_count;
-  Slot parts[]; /* a table's keys, which the recorder keeps, or inner iterators */
+  Slot *parts; /* a table's keys, which the recorder keeps, or inner iterators */
 } Cursor;
 
 static Slot attach(Machine *machine, Slot iterator, Cursor cursor, const Slot *parts) {
   if (!iterator.object || !machine->recording) return iterator;
-  Cursor *kept = recorder_allocate(machine, sizeof(Cursor) + (size_t)cursor.part_count * sizeof(Slot));
+  Cursor *kept =
+      recorder_allocate(machine, sizeof(Cursor) + (size_t)cursor.part_count * sizeof(Slot));
   if (!kept) {
     slot_drop(iterator);
     return NO_SLOT;
   }
   *kept = cursor;
+  kept->parts = (Slot *)(kept + 1);
   for (Py_ssize_t i = 0; i < cursor.part_count; i++) kept->parts[i] = parts[i];
   fact_of(machine, iterator.ref)->state = kept;
   return iterator;
@@ -47,7 +49,8 @@ static Slot attach(Machine *machine, Slot iterator, Cursor cursor, const Slot *p
 
 static Slot model_iterate_constant(Machine *machine, const Call *call) {
   if (!value_pin(machine, call->arguments[0])) return call_unmodelled(machine, call);
-  return attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT), (Cursor){.kind = CURSOR_CONSTANT}, NULL);
+  return attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT),
+                (Cursor){.kind = CURSOR_CONSTANT}, NULL);
 }
 
 /* The detail is the direction, as in the next. */
@@ -59,32 +62,43 @@ static Slot model_iterate_sequence(Machine *machine, const Call *call) {
 
 static Slot model_iterate_table(Machine *machine, const Call *call) {
   PyObject *object = call->arguments[0].object;
-  Cursor cursor = {.kind = PyDictValues_Check(object) ? CURSOR_VALUES : PyDictItems_Check(object) ? CURSOR_ITEMS : CURSOR_KEYS,
-                   .source = is_dict_view(object) ? view_dict(machine, call->arguments[0]) : call->arguments[0],
+  Cursor cursor = {.kind = PyDictValues_Check(object)  ? CURSOR_VALUES
+                           : PyDictItems_Check(object) ? CURSOR_ITEMS
+                                                       : CURSOR_KEYS,
+                   .source = is_dict_view(object) ? view_dict(machine, call->arguments[0])
+                                                  : call->arguments[0],
                    .stride = call->detail};
   Slots keys = {0};
   int status = table_keys(machine, cursor.source, &keys);
-  for (uint32_t i = 0; status == 0 && i < keys.count; i++) status = recorder_keep(machine, keys.items[i].object);
+  for (uint32_t i = 0; status == 0 && i < keys.count; i++)
+    status = recorder_keep(machine, keys.items[i].object);
   cursor.part_count = keys.count;
   if (cursor.stride < 0) cursor.index = cursor.part_count - 1;
-  Slot iterator = status < 0 ? NO_SLOT : attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT), cursor, keys.items);
+  Slot iterator = status < 0 ? NO_SLOT
+                             : attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT),
+                                      cursor, keys.items);
   slots_release(&keys);
   return iterator;
 }
 
 /* Builds an iterator over others, which are made of the arguments from `first` to `end`. */
-static Slot combine(Machine *machine, const Call *call, Cursor cursor, Py_ssize_t first, Py_ssize_t end) {
+static Slot combine(Machine *machine, const Call *call, Cursor cursor, Py_ssize_t first,
+                    Py_ssize_t end) {
   Slots arguments = {0};
   int status = 0;
   for (Py_ssize_t i = 0; status == 0 && i < call_total(call); i++) {
     Slot argument = call->arguments[i];
-    if (i >= end && !value_pin(machine, argument)) recorder_stop(machine, STOP_OBJECT, "an iterator is given an object as an option");
-    status = slots_give(&arguments, i >= first && i < end ? iterator_create(machine, argument) : slot_copy(argument));
+    if (i >= end && !value_pin(machine, argument))
+      recorder_stop(machine, STOP_OBJECT, "an iterator is given an object as an option");
+    status = slots_give(&arguments, i >= first && i < end ? iterator_create(machine, argument)
+                                                          : slot_copy(argument));
   }
   Call inner = *call;
   inner.arguments = arguments.items;
   cursor.part_count = end - first;
-  Slot iterator = status < 0 ? NO_SLOT : attach(machine, call_recorded(machine, &inner, STEP_BUILD, NO_SLOT), cursor, arguments.items + first);
+  Slot iterator = status < 0 ? NO_SLOT
+                             : attach(machine, call_recorded(machine, &inner, STEP_BUILD, NO_SLOT),
+                                      cursor, arguments.items + first);
   slots_release(&arguments);
   return iterator;
 }
@@ -96,11 +110,14 @@ static Slot model_enumerate(Machine *machine, const Call *call) {
 static Slot model_zip(Machine *machine, const Call *call) {
   Slot strict = call_keyword(call, NAME(strict));
   if (strict.object && !PyBool_Check(strict.object)) return call_unmodelled(machine, call);
-  return combine(machine, call, (Cursor){.kind = CURSOR_ZIP, .is_strict = strict.object == Py_True}, 0, call->count);
+  return combine(machine, call, (Cursor){.kind = CURSOR_ZIP, .is_strict = strict.object == Py_True},
+                 0, call->count);
 }
 
 static Slot model_map_or_filter(Machine *machine, const Call *call) {
-  return combine(machine, call, (Cursor){.kind = (CursorKind)call->detail, .source = call->arguments[0]}, 1, call->count);
+  return combine(machine, call,
+                 (Cursor){.kind = (CursorKind)call->detail, .source = call->arguments[0]}, 1,
+                 call->count);
 }
 
 static PyObject *native_advance(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
@@ -110,7 +127,8 @@ static PyObject *native_advance(PyObject *const *operands, Py_ssize_t count, int
 }
 
 static Slot expect_item(Machine *machine, const Cursor *cursor) {
-  Py_ssize_t end = cursor->kind == CURSOR_SEQUENCE ? sequence_length(machine, cursor->source) : cursor->part_count;
+  Py_ssize_t end = cursor->kind == CURSOR_SEQUENCE ? sequence_length(machine, cursor->source)
+                                                   : cursor->part_count;
   if (cursor->index < 0 || cursor->index >= end) return NO_SLOT;
   if (cursor->kind == CURSOR_SEQUENCE) return sequence_item(machine, cursor->source, cursor->index);
   Slot key = cursor->parts[cursor->index];
@@ -126,7 +144,8 @@ static Slot next_of_container(Machine *machine, Slot iterator, Cursor *cursor) {
   if (PyErr_Occurred()) recorder_stop(machine, STOP_QUIET, "a table changes while it is listed");
   record_change(machine, iterator, (Step){.native = native_advance}, &iterator, 1);
   if (!machine->recording || !item.object || cursor->kind == CURSOR_CONSTANT) return item;
-  if (expected.object != (cursor->kind == CURSOR_ITEMS ? PyTuple_GET_ITEM(item.object, 1) : item.object)) {
+  if (expected.object !=
+      (cursor->kind == CURSOR_ITEMS ? PyTuple_GET_ITEM(item.object, 1) : item.object)) {
     recorder_stop(machine, STOP_QUIET, "a table changes while it is listed");
   } else if (cursor->kind == CURSOR_ITEMS) {
     Slot pair = tuple_create(machine, (Slot[]){cursor->parts[cursor->index], expected}, 2);
@@ -137,7 +156,9 @@ static Slot next_of_container(Machine *machine, Slot iterator, Cursor *cursor) {
   return item;
 }
 
-static Py_ssize_t *counter_of(PyObject *enumeration) { return (Py_ssize_t *)field_at(enumeration, layout.enumerate_index); }
+static Py_ssize_t *counter_of(PyObject *enumeration) {
+  return (Py_ssize_t *)field_at(enumeration, layout.enumerate_index);
+}
 
 static PyObject *native_count(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)count, (void)number;
@@ -146,7 +167,8 @@ static PyObject *native_count(PyObject *const *operands, Py_ssize_t count, intpt
 
 static Slot next_enumerated(Machine *machine, Slot iterator, const Cursor *cursor) {
   Slot pair[] = {NO_SLOT, iterator_next(machine, cursor->parts[0])};
-  if (pair[1].object) pair[0] = slot_constant(record_store(machine, iterator, native_count, &iterator, 1, 0).object);
+  if (pair[1].object)
+    pair[0] = slot_constant(record_store(machine, iterator, native_count, &iterator, 1, 0).object);
   Slot result = pair[0].object ? tuple_create(machine, pair, 2) : NO_SLOT;
   slot_drop(pair[0]);
   slot_drop(pair[1]);
@@ -165,7 +187,9 @@ static void check_lengths(Machine *machine, const Cursor *cursor, Py_ssize_t spe
 static Slot next_in_step(Machine *machine, const Cursor *cursor) {
   Slots items = {0};
   Slot result = NO_SLOT;
-  while (items.count < cursor->part_count && slots_give(&items, iterator_next(machine, cursor->parts[items.count])) == 0) {}
+  while (items.count < cursor->part_count &&
+         slots_give(&items, iterator_next(machine, cursor->parts[items.count])) == 0) {
+  }
   if (items.count < cursor->part_count) {
     if (cursor->is_strict && !PyErr_Occurred()) check_lengths(machine, cursor, items.count);
   } else if (cursor->kind == CURSOR_MAP) {
@@ -181,7 +205,8 @@ static Slot next_filtered(Machine *machine, const Cursor *cursor) {
   for (;;) {
     Slot item = iterator_next(machine, cursor->parts[0]);
     if (!item.object) return NO_SLOT;
-    Slot verdict = is_none(machine, cursor->source) ? slot_copy(item) : call_slots(machine, cursor->source, &item, 1);
+    Slot verdict = is_none(machine, cursor->source) ? slot_copy(item)
+                                                    : call_slots(machine, cursor->source, &item, 1);
     int is_kept = verdict.object ? operator_truth(machine, verdict) : -1;
     slot_drop(verdict);
     if (is_kept > 0) return item;
@@ -201,7 +226,8 @@ static Slot next_followed(Machine *machine, Slot iterator, Cursor *cursor) {
 }
 
 static void stop_at_iterator(Machine *machine, Slot iterator) {
-  recorder_stop(machine, STOP_QUIET, "a %s from before is advanced", Py_TYPE(iterator.object)->tp_name);
+  recorder_stop(machine, STOP_QUIET, "a %s from before is advanced",
+                Py_TYPE(iterator.object)->tp_name);
 }
 
 /* May leave a StopIteration pending. */
@@ -216,8 +242,11 @@ static Slot advance(Machine *machine, Slot iterator) {
     return NO_SLOT;
   }
   Slot method = machine->recording ? type_lookup(machine, type, NAME(__next__)) : NO_SLOT;
-  if (method.object && guard_type(machine, method) != &PyWrapperDescr_Type) return call_special(machine, method, &iterator, 1);
-  Cursor *cursor = slot_is_late(machine, iterator) && type != &PyGen_Type ? fact_of(machine, iterator.ref)->state : NULL;
+  if (method.object && guard_type(machine, method) != &PyWrapperDescr_Type)
+    return call_special(machine, method, &iterator, 1);
+  Cursor *cursor = slot_is_late(machine, iterator) && type != &PyGen_Type
+                       ? fact_of(machine, iterator.ref)->state
+                       : NULL;
   if (cursor) return next_followed(machine, iterator, cursor);
   stop_at_iterator(machine, iterator);
   return slot_constant(type->tp_iternext(iterator.object));
@@ -225,14 +254,16 @@ static Slot advance(Machine *machine, Slot iterator) {
 
 Slot iterator_next(Machine *machine, Slot iterator) {
   Slot item = advance(machine, iterator);
-  if (!item.object && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_StopIteration)) PyErr_Clear();
+  if (!item.object && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_StopIteration))
+    PyErr_Clear();
   return item;
 }
 
 Slot iterator_send(Machine *machine, Slot iterator, Slot value, bool *has_returned) {
   if (generator_is_followed(machine, iterator) && generator_accepts(machine, iterator, value))
     return generator_resume(machine, iterator, value, has_returned);
-  if (slot_is_late(machine, iterator) && !PyGen_Check(iterator.object) && fact_of(machine, iterator.ref)->state && is_none(machine, value)) {
+  if (slot_is_late(machine, iterator) && !PyGen_Check(iterator.object) &&
+      fact_of(machine, iterator.ref)->state && is_none(machine, value)) {
     Slot item = iterator_next(machine, iterator);
     *has_returned = !item.object && !PyErr_Occurred();
     return *has_returned ? slot_none() : item;
@@ -244,7 +275,8 @@ Slot iterator_send(Machine *machine, Slot iterator, Slot value, bool *has_return
 }
 
 Slot model_next(Machine *machine, const Call *call) {
-  if (call->names || !PyIter_Check(call->arguments[0].object)) return call_unmodelled(machine, call);
+  if (call->names || !PyIter_Check(call->arguments[0].object))
+    return call_unmodelled(machine, call);
   if (call->count > 1) {
     Slot item = iterator_next(machine, call->arguments[0]);
     return item.object || PyErr_Occurred() ? item : slot_copy(call->arguments[1]);
@@ -263,12 +295,15 @@ Slot iterator_create(Machine *machine, Slot iterable) {
   PyTypeObject *type = guard_type(machine, iterable);
   Slot method = machine->recording ? type_lookup(machine, type, NAME(__iter__)) : NO_SLOT;
   if (!method.object || is_none(machine, method)) {
-    if (PySequence_Check(iterable.object)) recorder_stop(machine, STOP_OBJECT, "a %s is iterated by index", type->tp_name);
+    if (PySequence_Check(iterable.object))
+      recorder_stop(machine, STOP_OBJECT, "a %s is iterated by index", type->tp_name);
     return slot_constant(PyObject_GetIter(iterable.object));
   }
   Slot iterator = call_special(machine, method, &iterable, 1);
-  if (!iterator.object || (guard_type(machine, iterator), PyIter_Check(iterator.object))) return iterator;
-  PyErr_Format(PyExc_TypeError, "iter() returned non-iterator of type '%.100s'", Py_TYPE(iterator.object)->tp_name);
+  if (!iterator.object || (guard_type(machine, iterator), PyIter_Check(iterator.object)))
+    return iterator;
+  PyErr_Format(PyExc_TypeError, "iter() returned non-iterator of type '%.100s'",
+               Py_TYPE(iterator.object)->tp_name);
   slot_drop(iterator);
   return NO_SLOT;
 }
@@ -282,20 +317,25 @@ int iterable_take(Machine *machine, Slot iterable, Py_ssize_t limit, Slots *item
   }
   Slot iterator = iterator_create(machine, iterable);
   for (Py_ssize_t i = 0; iterator.object && i < limit; i++)
-    if (slots_give(items, iterator_next(machine, iterator)) < 0 || interpreter_breathe(machine) < 0) break;
+    if (slots_give(items, iterator_next(machine, iterator)) < 0 || interpreter_breathe(machine) < 0)
+      break;
   slot_drop(iterator);
   return PyErr_Occurred() ? -1 : 0;
 }
 
-static Slot model_iter(Machine *machine, const Call *call) { return iterator_create(machine, call->arguments[0]); }
+static Slot model_iter(Machine *machine, const Call *call) {
+  return iterator_create(machine, call->arguments[0]);
+}
 
 static Slot model_reversed(Machine *machine, const Call *call) {
   Slot sequence = call->arguments[0];
   PyTypeObject *type = guard_type(machine, sequence);
   Slot method = type_lookup(machine, type, NAME(__reversed__));
-  if (method.object && !is_none(machine, method)) return call_special(machine, method, &sequence, 1);
+  if (method.object && !is_none(machine, method))
+    return call_special(machine, method, &sequence, 1);
   if (type == &PyTuple_Type) return model_iterate_sequence(machine, call);
-  return is_constant(sequence.object) ? model_iterate_constant(machine, call) : library_substitute(machine, call, "reversed_by_index");
+  return is_constant(sequence.object) ? model_iterate_constant(machine, call)
+                                      : library_substitute(machine, call, "reversed_by_index");
 }
 
 // clang-format off

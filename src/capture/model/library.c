@@ -6,7 +6,9 @@
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
 
-static Slot rule_residual(Machine *machine, const Call *call) { return call_unmodelled(machine, call); }
+static Slot rule_residual(Machine *machine, const Call *call) {
+  return call_unmodelled(machine, call);
+}
 
 static Slot rule_explicit(Machine *machine, const Call *call) {
   return call_residual(machine, call, STOP_EXPLICIT, "an explicit graph break");
@@ -32,11 +34,13 @@ static Slot rule_import(Machine *machine, const Call *call) {
     if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
   frames_reveal(machine);
   Slot module = call_natively(machine, call);
-  PyObject *name = module.object && PyModule_Check(module.object) ? PyModule_GetNameObject(module.object) : NULL;
+  PyObject *name =
+      module.object && PyModule_Check(module.object) ? PyModule_GetNameObject(module.object) : NULL;
   if (module.object) PyErr_Clear();
   Slot found = name ? module_find(machine, name) : NO_SLOT;
   Py_XDECREF(name);
-  if (!module.object || found.object != module.object) recorder_stop(machine, STOP_CALL, "an import cannot be followed");
+  if (!module.object || found.object != module.object)
+    recorder_stop(machine, STOP_CALL, "an import cannot be followed");
   return (Slot){module.object, found.ref};
 }
 
@@ -84,7 +88,8 @@ static void classify(Code *code, PyObject *function) {
   if (!module || !qualified) return;
   code->is_library = is_within(module, "torch") || is_within(module, "stator");
   for (size_t i = 0; !code->rule && i < COUNT_OF(rules); i++)
-    if (is_within(module, rules[i].module) && (!rules[i].functions || words_include(rules[i].functions, qualified)))
+    if (is_within(module, rules[i].module) &&
+        (!rules[i].functions || words_include(rules[i].functions, qualified)))
       code->rule = &rules[i];
 }
 
@@ -104,7 +109,8 @@ Slot library_substitute(Machine *machine, const Call *call, const char *name) {
   inner.is_tail = false;
   Slot result = call_value(machine, &inner);
   /* A generator only stands in for the real iterator, so it must not outlive the segment. */
-  if (result.object && PyGen_CheckExact(result.object) && slot_is_late(machine, result)) record_opaque(machine, result.ref);
+  if (result.object && PyGen_CheckExact(result.object) && slot_is_late(machine, result))
+    record_opaque(machine, result.ref);
   Py_DECREF(function);
   return result;
 }

@@ -9,8 +9,12 @@
 #include "capture/model/registry.h"
 #include "capture/model/tensor.h"
 
-static PyObject *power(PyObject *base, PyObject *exponent) { return PyNumber_Power(base, exponent, Py_None); }
-static PyObject *power_in_place(PyObject *base, PyObject *exponent) { return PyNumber_InPlacePower(base, exponent, Py_None); }
+static PyObject *power(PyObject *base, PyObject *exponent) {
+  return PyNumber_Power(base, exponent, Py_None);
+}
+static PyObject *power_in_place(PyObject *base, PyObject *exponent) {
+  return PyNumber_InPlacePower(base, exponent, Py_None);
+}
 
 static struct {
   const char *stem, *symbol;
@@ -34,7 +38,8 @@ static struct {
 
 int operators_initialize(void) {
   for (size_t i = 0; i < COUNT_OF(binaries); i++) {
-    PyObject **names[] = {&binaries[i].name, &binaries[i].reflected_name, &binaries[i].in_place_name};
+    PyObject **names[] = {&binaries[i].name, &binaries[i].reflected_name,
+                          &binaries[i].in_place_name};
     const char *const prefixes[] = {"", "r", "i"};
     for (size_t j = 0; j < COUNT_OF(names); j++) {
       *names[j] = PyUnicode_FromFormat("__%s%s__", prefixes[j], binaries[i].stem);
@@ -53,7 +58,9 @@ static PyObject *native_unary(PyObject *const *operands, Py_ssize_t count, intpt
 
 static PyObject *native_binary(PyObject *const *operands, Py_ssize_t count, intptr_t operator) {
   (void)count;
-  return (operator < NB_INPLACE_ADD ? binaries[operator].plain : binaries[operator - NB_INPLACE_ADD].in_place)(operands[0], operands[1]);
+  return (operator<NB_INPLACE_ADD
+          ? binaries[operator].plain : binaries[operator- NB_INPLACE_ADD].in_place)(operands[0],
+                                                                                    operands[1]);
 }
 
 static PyObject *native_compare(PyObject *const *operands, Py_ssize_t count, intptr_t operator) {
@@ -74,23 +81,30 @@ static bool is_native_pair(const Machine *machine, Slot left, Slot right) {
 }
 
 Slot operator_unary(Machine *machine, UnaryOperator operator, Slot value) {
-  if (is_native_pair(machine, value, value)) return value_compute(machine, native_unary, &value, 1, operator);
+  if (is_native_pair(machine, value, value))
+    return value_apply(machine, native_unary, &value, 1, operator);
   PyObject *const names[] = {NAME(__neg__), NAME(__pos__), NAME(__invert__)};
   Slot method = type_lookup(machine, guard_type(machine, value), names[operator]);
-  return method.object ? call_special(machine, method, &value, 1) : slot_constant(native_unary(&value.object, 1, operator));
+  return method.object ? call_special(machine, method, &value, 1)
+                       : slot_constant(native_unary(&value.object, 1, operator));
 }
 
-static bool is_builtin_number(PyObject *object) { return PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object); }
+static bool is_builtin_number(PyObject *object) {
+  return PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object);
+}
 
 /* Whether this is a method of a builtin value that is known to decline the other operand. */
 static bool declines(Machine *machine, Slot method, Slot other) {
   if (guard_type(machine, method) != &PyWrapperDescr_Type) return false;
   guard_value(machine, method);
   PyTypeObject *owner = PyDescr_TYPE(method.object);
-  if (owner == &PyLong_Type || owner == &PyBool_Type || owner == &PyFloat_Type || owner == &PyComplex_Type)
+  if (owner == &PyLong_Type || owner == &PyBool_Type || owner == &PyFloat_Type ||
+      owner == &PyComplex_Type)
     return !is_builtin_number(other.object);
-  bool is_comparison = ((PyWrapperDescrObject *)method.object)->d_wrapped == (void *)owner->tp_richcompare;
-  return is_comparison && is_scalar_type(owner) && !PyObject_TypeCheck(other.object, owner) && !is_scalar(other);
+  bool is_comparison =
+      ((PyWrapperDescrObject *)method.object)->d_wrapped == (void *)owner->tp_richcompare;
+  return is_comparison && is_scalar_type(owner) && !PyObject_TypeCheck(other.object, owner) &&
+         !is_scalar(other);
 }
 
 /* Returns whether the method settled the operation, with a result or an exception. */
@@ -110,34 +124,45 @@ static bool is_sequence_method(Slot method) {
 }
 
 Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
-  if (is_native_pair(machine, left, right)) return value_compute(machine, native_binary, (Slot[]){left, right}, 2, operator);
-  bool is_in_place = operator >= NB_INPLACE_ADD;
-  int plain = operator % NB_INPLACE_ADD;
+  if (is_native_pair(machine, left, right))
+    return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operator);
+  bool is_in_place = operator>= NB_INPLACE_ADD;
+  int plain = operator% NB_INPLACE_ADD;
   PyTypeObject *left_type = guard_type(machine, left), *right_type = guard_type(machine, right);
   Slot result = NO_SLOT;
   Slot own = is_in_place ? type_lookup(machine, left_type, binaries[plain].in_place_name) : NO_SLOT;
   if (!is_sequence_method(own) && try_method(machine, own, left, right, &result)) return result;
   if (!is_sequence_method(own)) own = type_lookup(machine, left_type, binaries[plain].name);
   PyObject *reflected_name = binaries[plain].reflected_name;
-  Slot reflected = left_type == right_type ? NO_SLOT : type_lookup(machine, right_type, reflected_name);
-  bool is_reflected_first = reflected.object && !is_sequence_method(reflected) &&
-                            (is_sequence_method(own) || (guard_subtype(machine, right_type, left_type) &&
-                                                         !guard_same(machine, reflected, type_lookup(machine, left_type, reflected_name))));
+  Slot reflected =
+      left_type == right_type ? NO_SLOT : type_lookup(machine, right_type, reflected_name);
+  bool is_reflected_first =
+      reflected.object && !is_sequence_method(reflected) &&
+      (is_sequence_method(own) ||
+       (guard_subtype(machine, right_type, left_type) &&
+        !guard_same(machine, reflected, type_lookup(machine, left_type, reflected_name))));
   if (is_reflected_first && try_method(machine, reflected, right, left, &result)) return result;
   if (try_method(machine, own, left, right, &result)) return result;
   if (!is_reflected_first && try_method(machine, reflected, right, left, &result)) return result;
-  PyErr_Format(PyExc_TypeError, "unsupported operand type(s) for %s%s: '%.100s' and '%.100s'", binaries[plain].symbol,
-               is_in_place ? "=" : plain == NB_POWER ? " or pow()" : "", left_type->tp_name, right_type->tp_name);
+  PyErr_Format(PyExc_TypeError, "unsupported operand type(s) for %s%s: '%.100s' and '%.100s'",
+               binaries[plain].symbol,
+               is_in_place         ? "="
+               : plain == NB_POWER ? " or pow()"
+                                   : "",
+               left_type->tp_name, right_type->tp_name);
   return NO_SLOT;
 }
 
 Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
   static const int mirrored[] = {Py_GT, Py_GE, Py_EQ, Py_NE, Py_LT, Py_LE};
   static const char *const symbols[] = {"<", "<=", "==", "!=", ">", ">="};
-  if (is_native_pair(machine, left, right)) return value_compute(machine, native_compare, (Slot[]){left, right}, 2, operator);
-  PyObject *const names[] = {NAME(__lt__), NAME(__le__), NAME(__eq__), NAME(__ne__), NAME(__gt__), NAME(__ge__)};
+  if (is_native_pair(machine, left, right))
+    return value_apply(machine, native_compare, (Slot[]){left, right}, 2, operator);
+  PyObject *const names[] = {NAME(__lt__), NAME(__le__), NAME(__eq__),
+                             NAME(__ne__), NAME(__gt__), NAME(__ge__)};
   PyTypeObject *left_type = guard_type(machine, left), *right_type = guard_type(machine, right);
-  bool is_reflected_first = left_type != right_type && guard_subtype(machine, right_type, left_type);
+  bool is_reflected_first =
+      left_type != right_type && guard_subtype(machine, right_type, left_type);
   Slot result = NO_SLOT;
   for (int turn = 0; turn < 2; turn++) {
     bool is_settled = turn == is_reflected_first
@@ -145,7 +170,8 @@ Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
                           : try_method(machine, type_lookup(machine, right_type, names[mirrored[operator]]), right, left, &result);
     if (is_settled) return result;
   }
-  if (operator == Py_EQ || operator == Py_NE) return slot_boolean(guard_same(machine, left, right) == (operator == Py_EQ));
+  if (operator== Py_EQ || operator== Py_NE)
+    return slot_boolean(guard_same(machine, left, right) == (operator== Py_EQ));
   PyErr_Format(PyExc_TypeError, "'%s' not supported between instances of '%.100s' and '%.100s'", symbols[operator], left_type->tp_name, right_type->tp_name);
   return NO_SLOT;
 }
@@ -156,7 +182,8 @@ int operator_holds(Machine *machine, int operator, Slot left, Slot right) {
 
 int items_equal(Machine *machine, Slot left, Slot right) {
   /* Among scalars only a NaN differs from itself. */
-  bool may_skip = is_scalar(left) && is_scalar(right) && (!PyFloat_Check(left.object) || !isnan(PyFloat_AS_DOUBLE(left.object)));
+  bool may_skip = is_scalar(left) && is_scalar(right) &&
+                  (!PyFloat_Check(left.object) || !isnan(PyFloat_AS_DOUBLE(left.object)));
   if (!may_skip && guard_same(machine, left, right)) return 1;
   return operator_holds(machine, Py_EQ, left, right);
 }
@@ -166,12 +193,14 @@ static int truth_by_length(Machine *machine, Slot method, Slot value) {
     guard_value(machine, method);
     PyTypeObject *owner = PyDescr_TYPE(method.object);
     if (owner == &PyList_Type || owner == &PyTuple_Type) return sequence_truth(machine, value);
-    if (owner == &PyDict_Type || owner == &PySet_Type || owner == &PyFrozenSet_Type) return table_truth(machine, value);
+    if (owner == &PyDict_Type || owner == &PySet_Type || owner == &PyFrozenSet_Type)
+      return table_truth(machine, value);
   }
   Slot length = call_special(machine, method, &value, 1);
   Py_ssize_t count = length.object ? value_index(machine, length) : -1;
   slot_drop(length);
-  if (count < 0 && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
+  if (count < 0 && !PyErr_Occurred())
+    PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
   return count < 0 ? -1 : count > 0;
 }
 
@@ -180,7 +209,8 @@ int operator_truth(Machine *machine, Slot value) {
   if (type == &PyBool_Type) guard_value(machine, value);
   if (type == &PyBool_Type || value.object == Py_None) return value.object == Py_True;
   if (!machine->recording) return tensor_truth_directly(machine, value);
-  if (is_scalar_type(type)) return truth_of_result(machine, value_compute(machine, native_truth, &value, 1, 0));
+  if (is_scalar_type(type))
+    return truth_of_result(machine, value_apply(machine, native_truth, &value, 1, 0));
   Slot method = type_lookup(machine, type, NAME(__bool__));
   if (!method.object) {
     method = type_lookup(machine, type, NAME(__len__));
@@ -188,7 +218,8 @@ int operator_truth(Machine *machine, Slot value) {
   }
   Slot answer = call_special(machine, method, &value, 1);
   if (answer.object && guard_type(machine, answer) != &PyBool_Type) {
-    PyErr_Format(PyExc_TypeError, "__bool__ should return bool, returned %s", Py_TYPE(answer.object)->tp_name);
+    PyErr_Format(PyExc_TypeError, "__bool__ should return bool, returned %s",
+                 Py_TYPE(answer.object)->tp_name);
     Py_CLEAR(answer.object);
   }
   return truth_of_result(machine, answer);
@@ -197,8 +228,10 @@ int operator_truth(Machine *machine, Slot value) {
 int operator_contains(Machine *machine, Slot container, Slot item) {
   PyTypeObject *type = guard_type(machine, container);
   Slot method = machine->recording ? type_lookup(machine, type, NAME(__contains__)) : NO_SLOT;
-  if (method.object) return truth_of_result(machine, call_special(machine, method, (Slot[]){container, item}, 2));
-  if (!machine->recording || !is_iterable(machine, container)) return PySequence_Contains(container.object, item.object);
+  if (method.object)
+    return truth_of_result(machine, call_special(machine, method, (Slot[]){container, item}, 2));
+  if (!machine->recording || !is_iterable(machine, container))
+    return PySequence_Contains(container.object, item.object);
   Slot iterator = iterator_create(machine, container);
   int found = 0;
   while (iterator.object && found == 0) {
@@ -221,30 +254,44 @@ Slot item_load(Machine *machine, Slot container, Slot key) {
   PyTypeObject *type = guard_type(machine, container);
   Slot method = machine->recording ? type_lookup(machine, type, NAME(__getitem__)) : NO_SLOT;
   if (method.object) return call_special(machine, method, operands, 2);
-  if (!PyType_Check(container.object) || !machine->recording) return slot_constant(native_run(native_item, operands, 2, 0));
-  if (!(((PyTypeObject *)container.object)->tp_flags & Py_TPFLAGS_HEAPTYPE)) return value_compute(machine, native_item, operands, 2, 0);
+  if (!PyType_Check(container.object) || !machine->recording)
+    return slot_constant(native_run(native_item, operands, 2, 0));
+  if (!(((PyTypeObject *)container.object)->tp_flags & Py_TPFLAGS_HEAPTYPE))
+    return value_apply(machine, native_item, operands, 2, 0);
   Slot hook;
   int found = attribute_find(machine, container, NAME(__class_getitem__), &hook);
-  Slot result = found > 0 ? call_slots(machine, hook, &key, 1) : found == 0 ? slot_constant(native_run(native_item, operands, 2, 0)) : NO_SLOT;
+  Slot result = found > 0    ? call_slots(machine, hook, &key, 1)
+                : found == 0 ? slot_constant(native_run(native_item, operands, 2, 0))
+                             : NO_SLOT;
   slot_drop(hook);
   return result;
 }
 
 int item_store(Machine *machine, Slot container, Slot key, Slot value) {
   PyTypeObject *type = guard_type(machine, container);
-  Slot method = machine->recording ? type_lookup(machine, type, value.object ? NAME(__setitem__) : NAME(__delitem__)) : NO_SLOT;
-  if (method.object) return slot_status(call_special(machine, method, (Slot[]){container, key, value}, value.object ? 3 : 2));
-  return value.object ? PyObject_SetItem(container.object, key.object, value.object) : PyObject_DelItem(container.object, key.object);
+  Slot method =
+      machine->recording
+          ? type_lookup(machine, type, value.object ? NAME(__setitem__) : NAME(__delitem__))
+          : NO_SLOT;
+  if (method.object)
+    return slot_status(
+        call_special(machine, method, (Slot[]){container, key, value}, value.object ? 3 : 2));
+  return value.object ? PyObject_SetItem(container.object, key.object, value.object)
+                      : PyObject_DelItem(container.object, key.object);
 }
 
-static Slot model_unary(Machine *machine, const Call *call) { return operator_unary(machine, (UnaryOperator)call->detail, call->arguments[0]); }
+static Slot model_unary(Machine *machine, const Call *call) {
+  return operator_unary(machine, (UnaryOperator)call->detail, call->arguments[0]);
+}
 
 static Slot model_binary(Machine *machine, const Call *call) {
   if (call->count > 2) return call_pure(machine, call);
   return operator_binary(machine, call->detail, call->arguments[0], call->arguments[1]);
 }
 
-static Slot model_compare(Machine *machine, const Call *call) { return operator_compare(machine, call->detail, call->arguments[0], call->arguments[1]); }
+static Slot model_compare(Machine *machine, const Call *call) {
+  return operator_compare(machine, call->detail, call->arguments[0], call->arguments[1]);
+}
 
 /* The detail inverts, as in the next. */
 static Slot model_truth(Machine *machine, const Call *call) {
@@ -256,21 +303,28 @@ static Slot model_is(Machine *machine, const Call *call) {
   return slot_boolean(guard_same(machine, call->arguments[0], call->arguments[1]) != call->detail);
 }
 
-static Slot model_contains(Machine *machine, const Call *call) { return slot_boolean(operator_contains(machine, call->arguments[0], call->arguments[1])); }
+static Slot model_contains(Machine *machine, const Call *call) {
+  return slot_boolean(operator_contains(machine, call->arguments[0], call->arguments[1]));
+}
 
-static Slot model_item_load(Machine *machine, const Call *call) { return item_load(machine, call->arguments[0], call->arguments[1]); }
+static Slot model_item_load(Machine *machine, const Call *call) {
+  return item_load(machine, call->arguments[0], call->arguments[1]);
+}
 
 static Slot model_item_store(Machine *machine, const Call *call) {
-  return slot_none_unless(item_store(machine, call->arguments[0], call->arguments[1], call->count > 2 ? call->arguments[2] : NO_SLOT));
+  return slot_none_unless(item_store(machine, call->arguments[0], call->arguments[1],
+                                     call->count > 2 ? call->arguments[2] : NO_SLOT));
 }
 
 /* The comparisons that every object inherits. */
 static Slot model_object_compare(Machine *machine, const Call *call) {
   Slot declined = slot_constant(Py_NotImplemented);
-  if (call->detail == Py_EQ && guard_same(machine, call->arguments[0], call->arguments[1])) return slot_boolean(true);
+  if (call->detail == Py_EQ && guard_same(machine, call->arguments[0], call->arguments[1]))
+    return slot_boolean(true);
   if (call->detail != Py_NE) return slot_copy(declined);
   Slot equal = type_lookup(machine, Py_TYPE(call->arguments[0].object), NAME(__eq__)), result;
-  if (!try_method(machine, equal, call->arguments[0], call->arguments[1], &result)) return slot_copy(declined);
+  if (!try_method(machine, equal, call->arguments[0], call->arguments[1], &result))
+    return slot_copy(declined);
   int truth = truth_of_result(machine, result);
   return slot_boolean(truth < 0 ? truth : !truth);
 }

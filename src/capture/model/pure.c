@@ -19,13 +19,14 @@ bool value_is_variable(const Machine *machine, Slot value) {
 }
 
 Slot value_make_variable(Machine *machine, Slot value) {
-  if (machine->recording && value.object && value.ref) fact_of(machine, value.ref)->flags |= FACT_CHANGING;
+  if (machine->recording && value.object && value.ref)
+    fact_of(machine, value.ref)->flags |= FACT_CHANGING;
   return value;
 }
 
 static void pin_constant(Machine *machine, Slot value) {
-  if (value_is_variable(machine, value) && !PyBool_Check(value.object) && !machine_is_nested(machine) &&
-      machine->recorder->variant_count >= MAX_PINNED_VARIANTS)
+  if (value_is_variable(machine, value) && !PyBool_Check(value.object) &&
+      !machine_is_nested(machine) && machine->recorder->variant_count >= MAX_PINNED_VARIANTS)
     recorder_stop(machine, STOP_QUIET, "a value that keeps changing is needed as a constant");
   guard_value(machine, value);
 }
@@ -38,7 +39,8 @@ static bool pin_table(Machine *machine, Slot table, bool with_values, int budget
   if (!is_pinned) PyErr_Clear();
   for (uint32_t i = 0; is_pinned && i < keys.count; i++) {
     is_pinned = pin_within(machine, keys.items[i], budget);
-    if (is_pinned && with_values) is_pinned = pin_within(machine, dict_find(machine, table, keys.items[i]), budget);
+    if (is_pinned && with_values)
+      is_pinned = pin_within(machine, dict_find(machine, table, keys.items[i]), budget);
   }
   slots_release(&keys);
   return is_pinned;
@@ -66,7 +68,8 @@ static bool pin_within(Machine *machine, Slot value, int budget) {
     return machine->recording;
   }
   if (type == &PySlice_Type) return pin_slice(machine, value, budget);
-  if (PyDict_Check(object) || PyAnySet_Check(object)) return pin_table(machine, value, PyDict_Check(object), budget);
+  if (PyDict_Check(object) || PyAnySet_Check(object))
+    return pin_table(machine, value, PyDict_Check(object), budget);
   if (!is_dict_view(object)) return false;
   return pin_table(machine, view_dict(machine, value), !PyDictKeys_Check(object), budget);
 }
@@ -77,8 +80,11 @@ static Slot adopt_sequence(Machine *machine, PyObject *sequence) {
   Slots items = {0};
   int status = 0;
   for (Py_ssize_t i = 0; status == 0 && i < Py_SIZE(sequence); i++)
-    status = slots_give(&items, value_adopt(machine, Py_NewRef(PySequence_Fast_GET_ITEM(sequence, i))));
-  Slot result = status < 0 ? NO_SLOT : (PyList_Check(sequence) ? list_create : tuple_create)(machine, items.items, items.count);
+    status =
+        slots_give(&items, value_adopt(machine, Py_NewRef(PySequence_Fast_GET_ITEM(sequence, i))));
+  Slot result = status < 0 ? NO_SLOT
+                           : (PyList_Check(sequence) ? list_create : tuple_create)(
+                                 machine, items.items, items.count);
   slots_release(&items);
   return result;
 }
@@ -89,7 +95,8 @@ static Slot adopt_table(Machine *machine, PyObject *table) {
   for (Py_ssize_t i = 0; result.object && i < PyTuple_GET_SIZE(keys); i++) {
     PyObject *key = PyTuple_GET_ITEM(keys, i);
     Slot value = PyDict_Check(table) ? value_adopt(machine, PyObject_GetItem(table, key)) : NO_SLOT;
-    if (PyErr_Occurred() || table_store(machine, result, slot_constant(key), value) < 0) Py_CLEAR(result.object);
+    if (PyErr_Occurred() || table_store(machine, result, slot_constant(key), value) < 0)
+      Py_CLEAR(result.object);
     slot_drop(value);
   }
   Py_XDECREF(keys);
@@ -146,17 +153,21 @@ static Slot settle_query(Machine *machine, Slot result, const Slot *operands, Py
   return NO_SLOT;
 }
 
-Slot value_compute(Machine *machine, Native native, const Slot *operands, Py_ssize_t count, intptr_t number) {
+Slot value_apply(Machine *machine, Native native, const Slot *operands, Py_ssize_t count,
+                 intptr_t number) {
   if (machine->recording && prepare_query(machine, operands, count))
-    return settle_query(machine, record_query(machine, native, operands, count, number), operands, count);
-  if (!pin_all(machine, operands, count)) recorder_stop(machine, STOP_OBJECT, "C code computes on an object");
+    return settle_query(machine, record_query(machine, native, operands, count, number), operands,
+                        count);
+  if (!pin_all(machine, operands, count))
+    recorder_stop(machine, STOP_OBJECT, "C code computes on an object");
   return value_adopt(machine, native_run(native, operands, count, number));
 }
 
 Slot call_pure(Machine *machine, const Call *call) {
   Py_ssize_t total = call_total(call);
   if (machine->recording && prepare_query(machine, call->arguments, total))
-    return settle_query(machine, call_recorded(machine, call, STEP_QUERY, NO_SLOT), call->arguments, total);
+    return settle_query(machine, call_recorded(machine, call, STEP_QUERY, NO_SLOT), call->arguments,
+                        total);
   if (!pin_all(machine, call->arguments, total)) return call_unmodelled(machine, call);
   PyObject *result = call_natively(machine, call).object;
   if (!result || !PySet_CheckExact(result)) return value_adopt(machine, result);
@@ -177,7 +188,8 @@ Py_ssize_t value_index(Machine *machine, Slot value) {
 }
 
 bool is_pure_callable(PyObject *callable) {
-  PyObject *owner = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : (PyObject *)PyDescr_TYPE(callable);
+  PyObject *owner = PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable)
+                                                : (PyObject *)PyDescr_TYPE(callable);
   if (owner && PyType_Check(owner)) return is_value_type((PyTypeObject *)owner);
   const char *module = owner && PyModule_Check(owner) ? PyModule_GetName(owner) : "";
   if (!module) PyErr_Clear();

@@ -1,5 +1,6 @@
 /* Computing on values. A pure function of constants is folded while recording. If an argument is a
- * variable, which is a number or a string that has been seen to change, it is asked on each call. */
+ * variable, which is a number or a string that has been seen to change, it is asked on each call.
+ */
 #ifndef STATOR_CAPTURE_MODEL_PURE_H
 #define STATOR_CAPTURE_MODEL_PURE_H
 
@@ -16,7 +17,8 @@ bool value_pin(Machine *machine, Slot value);
 Slot value_adopt(Machine *machine, PyObject *result);
 
 /* Applies a pure native to scalars, and to other constants. */
-Slot value_compute(Machine *machine, Native native, const Slot *operands, Py_ssize_t count, intptr_t number);
+Slot value_apply(Machine *machine, Native native, const Slot *operands, Py_ssize_t count,
+                 intptr_t number);
 
 /* What `operator.index` gives, pinned. -1 with an exception on failure. */
 Py_ssize_t value_index(Machine *machine, Slot value);

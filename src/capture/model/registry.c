@@ -41,9 +41,9 @@ static int register_model(const Model *model, PyObject *extension) {
 }
 
 int registry_initialize(PyObject *extension) {
-  const Model *const topics[] = {attribute_models, builtin_models,  class_models, compiler_models,
-                                 dict_models,      fold_models,     iterator_models, operator_models,
-                                 sequence_models,  set_models,      standard_models};
+  const Model *const topics[] = {attribute_models, builtin_models, class_models,    compiler_models,
+                                 dict_models,      fold_models,    iterator_models, operator_models,
+                                 sequence_models,  set_models,     standard_models};
   for (size_t i = 0; i < COUNT_OF(topics); i++)
     for (const Model *model = topics[i]; model->paths; model++)
       if (register_model(model, extension) < 0) return -1;
@@ -71,7 +71,8 @@ static bool suits(const Model *model, const Call *call) {
   if (model->keywords && model->keywords[0] == '*') return true;
   for (Py_ssize_t i = 0; i < call_keyword_count(call); i++) {
     PyObject *name = PyTuple_GET_ITEM(call->names, i);
-    if (!model->keywords || !PyUnicode_IS_ASCII(name) || !words_include(model->keywords, PyUnicode_DATA(name)))
+    if (!model->keywords || !PyUnicode_IS_ASCII(name) ||
+        !words_include(model->keywords, PyUnicode_DATA(name)))
       return false;
   }
   return true;

@@ -6,8 +6,8 @@
 
 enum { ANY_COUNT = INT8_MAX };
 
-/* It is called only while recording, with its callable guarded. For a method the type of `self`, the
- * first argument, is guarded and right. */
+/* It is called only while recording, with its callable guarded. For a method the type of `self`,
+ * the first argument, is guarded and right. */
 typedef Slot (*ModelFunction)(Machine *machine, const Call *call);
 
 typedef struct Model {

@@ -9,7 +9,8 @@
 
 static PyObject *native_tuple(PyObject *const *operands, Py_ssize_t count, intptr_t is_list) {
   PyObject *sequence = is_list ? PyList_New(count) : PyTuple_New(count);
-  for (Py_ssize_t i = 0; sequence && i < count; i++) PySequence_Fast_ITEMS(sequence)[i] = Py_NewRef(operands[i]);
+  for (Py_ssize_t i = 0; sequence && i < count; i++)
+    PySequence_Fast_ITEMS(sequence)[i] = Py_NewRef(operands[i]);
   return sequence;
 }
 
@@ -54,7 +55,8 @@ static Ref register_of(Machine *machine, Slot sequence) {
   const Fact *fact = fact_of(machine, ref);
   if (fact->has_items && fact->items.count != Py_SIZE(sequence.object)) recorder_abandon(machine);
   if (!fact->has_items && ref_is_late(machine, ref))
-    recorder_stop(machine, STOP_OBJECT, "a %s that C code made is read", Py_TYPE(sequence.object)->tp_name);
+    recorder_stop(machine, STOP_OBJECT, "a %s that C code made is read",
+                  Py_TYPE(sequence.object)->tp_name);
   return machine->recording ? ref : 0;
 }
 
@@ -62,7 +64,8 @@ static Ref open_sequence(Machine *machine, Slot sequence) {
   Ref ref = register_of(machine, sequence);
   if (!ref || fact_of(machine, ref)->has_items) return ref;
   Fact *fact = fact_of(machine, ref);
-  Py_ssize_t size = Py_SIZE(sequence.object), appended = fact->items.count, original = size - appended;
+  Py_ssize_t size = Py_SIZE(sequence.object), appended = fact->items.count,
+             original = size - appended;
   if (original < 0 || !ARRAY_RESERVE(&fact->items, (size_t)size)) {
     recorder_abandon(machine);
     return 0;
@@ -89,7 +92,8 @@ Slot sequence_measure(Machine *machine, Slot sequence) {
   Slot length = slot_constant(PyLong_FromSsize_t(Py_SIZE(sequence.object)));
   Ref ref = register_of(machine, sequence);
   if (!ref || !length.object || fact_of(machine, ref)->has_items) return length;
-  Step step = {.kind = STEP_QUERY, .native = native_length, .number = fact_of(machine, ref)->items.count};
+  Step step = {
+      .kind = STEP_QUERY, .native = native_length, .number = fact_of(machine, ref)->items.count};
   length.ref = record_listed(machine, step, &(Slot){sequence.object, ref}, 1, length.object);
   return length;
 }
@@ -98,12 +102,14 @@ bool sequence_truth(Machine *machine, Slot sequence) {
   bool has_any = Py_SIZE(sequence.object) > 0;
   Ref ref = register_of(machine, sequence);
   if (ref && !fact_of(machine, ref)->has_items && fact_of(machine, ref)->items.count == 0)
-    record_step(machine, (Step){.kind = STEP_HAS_LENGTH, .a = ref, .number = has_any ? -1 : 0}, NULL);
+    record_step(machine, (Step){.kind = STEP_HAS_LENGTH, .a = ref, .number = has_any ? -1 : 0},
+                NULL);
   return has_any;
 }
 
 static Ref load_item(Machine *machine, Ref sequence, Py_ssize_t index, PyObject *item) {
-  Ref ref = record_step(machine, (Step){.kind = STEP_SEQUENCE_ITEM, .a = sequence, .number = index}, item);
+  Ref ref = record_step(machine, (Step){.kind = STEP_SEQUENCE_ITEM, .a = sequence, .number = index},
+                        item);
   if (ref) fact_of(machine, ref)->flags |= fact_of(machine, sequence)->flags & FACT_CHANGING;
   return ref;
 }
@@ -140,17 +146,21 @@ static PyObject *native_append(PyObject *const *operands, Py_ssize_t count, intp
 int list_append(Machine *machine, Slot list, Slot item) {
   Ref ref = register_of(machine, list);
   int status = slot_status(record_store(machine, list, native_append, (Slot[]){list, item}, 2, 0));
-  if (status == 0 && machine->recording && !ARRAY_PUSH(&fact_of(machine, ref)->items, item.ref)) recorder_abandon(machine);
+  if (status == 0 && machine->recording && !ARRAY_PUSH(&fact_of(machine, ref)->items, item.ref))
+    recorder_abandon(machine);
   return status;
 }
 
 int list_extend(Machine *machine, Slot list, Slot iterable) {
-  if (!machine->recording) return slot_status(slot_constant(PyList_Type.tp_as_sequence->sq_inplace_concat(list.object, iterable.object)));
+  if (!machine->recording)
+    return slot_status(
+        slot_constant(PyList_Type.tp_as_sequence->sq_inplace_concat(list.object, iterable.object)));
   Slots items = {0};
   int status = iterable_drain(machine, iterable, &items);
   /* What came before an error stays. */
   PyObject *error = exception_take();
-  for (uint32_t i = 0; i < items.count && !PyErr_Occurred(); i++) status |= list_append(machine, list, items.items[i]);
+  for (uint32_t i = 0; i < items.count && !PyErr_Occurred(); i++)
+    status |= list_append(machine, list, items.items[i]);
   slots_release(&items);
   if (error) exception_restore(error);
   return status;
@@ -159,12 +169,14 @@ int list_extend(Machine *machine, Slot list, Slot iterable) {
 /* The operands are the list, the stop, and the new items. */
 static PyObject *native_replace(PyObject *const *operands, Py_ssize_t count, intptr_t start) {
   PyObject *items = native_tuple(operands + 2, count - 2, false);
-  int status = items ? PyList_SetSlice(operands[0], start, PyLong_AsSsize_t(operands[1]), items) : -1;
+  int status =
+      items ? PyList_SetSlice(operands[0], start, PyLong_AsSsize_t(operands[1]), items) : -1;
   Py_XDECREF(items);
   return status < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static void replace_refs(Machine *machine, Refs *refs, Py_ssize_t start, Py_ssize_t stop, const Slot *items, Py_ssize_t count) {
+static void replace_refs(Machine *machine, Refs *refs, Py_ssize_t start, Py_ssize_t stop,
+                         const Slot *items, Py_ssize_t count) {
   size_t tail = refs->count - (size_t)stop, size = (size_t)(start + count) + tail;
   if (!ARRAY_RESERVE(refs, size + 1)) {
     recorder_abandon(machine);
@@ -175,20 +187,24 @@ static void replace_refs(Machine *machine, Refs *refs, Py_ssize_t start, Py_ssiz
   refs->count = (uint32_t)size;
 }
 
-int list_replace(Machine *machine, Slot list, Py_ssize_t start, Py_ssize_t stop, const Slot *items, Py_ssize_t count) {
+int list_replace(Machine *machine, Slot list, Py_ssize_t start, Py_ssize_t stop, const Slot *items,
+                 Py_ssize_t count) {
   Ref ref = open_sequence(machine, list);
   Slots operands = {0};
   int status = slots_push(&operands, list);
   if (status == 0) status = slots_give(&operands, slot_constant(PyLong_FromSsize_t(stop)));
   for (Py_ssize_t i = 0; status == 0 && i < count; i++) status = slots_push(&operands, items[i]);
-  if (status == 0) status = slot_status(record_store(machine, list, native_replace, operands.items, operands.count, start));
-  if (status == 0 && machine->recording) replace_refs(machine, &fact_of(machine, ref)->items, start, stop, items, count);
+  if (status == 0)
+    status = slot_status(
+        record_store(machine, list, native_replace, operands.items, operands.count, start));
+  if (status == 0 && machine->recording)
+    replace_refs(machine, &fact_of(machine, ref)->items, start, stop, items, count);
   slots_release(&operands);
   return status;
 }
 
-static const Py_ssize_t slice_offsets[] = {offsetof(PySliceObject, start), offsetof(PySliceObject, stop),
-                                           offsetof(PySliceObject, step)};
+static const Py_ssize_t slice_offsets[] = {
+    offsetof(PySliceObject, start), offsetof(PySliceObject, stop), offsetof(PySliceObject, step)};
 
 static PyObject *native_slice(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)number;
@@ -199,12 +215,14 @@ Slot slice_create(Machine *machine, const Slot *parts, int count) {
   if (!machine->recording || are_constants(machine, parts, count))
     return slot_constant(native_run(native_slice, parts, count, 0));
   Slot slice = record_build(machine, native_slice, parts, count, 0);
-  for (int i = 0; slice.object && i < count; i++) field_note(machine, slice, slice_offsets[i], parts[i].ref);
+  for (int i = 0; slice.object && i < count; i++)
+    field_note(machine, slice, slice_offsets[i], parts[i].ref);
   return slice;
 }
 
 void slice_parts(Machine *machine, Slot slice, Slot parts[3]) {
-  for (size_t i = 0; i < COUNT_OF(slice_offsets); i++) parts[i] = field_load(machine, slice, slice_offsets[i]);
+  for (size_t i = 0; i < COUNT_OF(slice_offsets); i++)
+    parts[i] = field_load(machine, slice, slice_offsets[i]);
 }
 
 static PyObject *native_concatenate(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
@@ -217,5 +235,5 @@ static PyObject *native_concatenate(PyObject *const *operands, Py_ssize_t count,
 }
 
 Slot string_concatenate(Machine *machine, const Slot *parts, int count) {
-  return value_compute(machine, native_concatenate, parts, count, 0);
+  return value_apply(machine, native_concatenate, parts, count, 0);
 }

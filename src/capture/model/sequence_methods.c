@@ -8,29 +8,37 @@
 
 /* Takes the items, and gives a list or a tuple of them, as `like` is. */
 static Slot collect(Machine *machine, Slot like, Slots *items, int status) {
-  Slot result = status < 0 ? NO_SLOT : (PyList_Check(like.object) ? list_create : tuple_create)(machine, items->items, items->count);
+  Slot result = status < 0 ? NO_SLOT
+                           : (PyList_Check(like.object) ? list_create : tuple_create)(
+                                 machine, items->items, items->count);
   slots_release(items);
   return result;
 }
 
 static Slot replace_all(Machine *machine, Slot list, Slots *items, int status) {
-  if (status == 0) status = list_replace(machine, list, 0, sequence_length(machine, list), items->items, items->count);
+  if (status == 0)
+    status =
+        list_replace(machine, list, 0, sequence_length(machine, list), items->items, items->count);
   slots_release(items);
   return slot_none_unless(status);
 }
 
-static bool is_index(Machine *machine, Slot value) { return type_lookup(machine, guard_type(machine, value), NAME(__index__)).object; }
+static bool is_index(Machine *machine, Slot value) {
+  return type_lookup(machine, guard_type(machine, value), NAME(__index__)).object;
+}
 
 typedef struct Span {
   Py_ssize_t start, stop, step, length;
 } Span;
 
 static bool resolve_slice(Machine *machine, Slot sequence, Slot slice, Span *span) {
-  if (!value_pin(machine, slice) || PySlice_Unpack(slice.object, &span->start, &span->stop, &span->step) < 0) {
+  if (!value_pin(machine, slice) ||
+      PySlice_Unpack(slice.object, &span->start, &span->stop, &span->step) < 0) {
     PyErr_Clear();
     return false;
   }
-  span->length = PySlice_AdjustIndices(sequence_length(machine, sequence), &span->start, &span->stop, span->step);
+  span->length = PySlice_AdjustIndices(sequence_length(machine, sequence), &span->start,
+                                       &span->stop, span->step);
   return true;
 }
 
@@ -46,13 +54,17 @@ static Slot model_get(Machine *machine, const Call *call) {
   Slot self = call->arguments[0], key = call->arguments[1];
   if (is_index(machine, key)) {
     Py_ssize_t index = value_index(machine, key);
-    return is_in_range(machine, self, index, "%s index out of range") ? slot_copy(sequence_item(machine, self, index)) : NO_SLOT;
+    return is_in_range(machine, self, index, "%s index out of range")
+               ? slot_copy(sequence_item(machine, self, index))
+               : NO_SLOT;
   }
   Span span;
-  if (!PySlice_Check(key.object) || !resolve_slice(machine, self, key, &span)) return call_unmodelled(machine, call);
+  if (!PySlice_Check(key.object) || !resolve_slice(machine, self, key, &span))
+    return call_unmodelled(machine, call);
   Slots items = {0};
   int status = 0;
-  for (Py_ssize_t i = 0; status == 0 && i < span.length; i++) status = slots_push(&items, sequence_item(machine, self, span.start + i * span.step));
+  for (Py_ssize_t i = 0; status == 0 && i < span.length; i++)
+    status = slots_push(&items, sequence_item(machine, self, span.start + i * span.step));
   return collect(machine, self, &items, status);
 }
 
@@ -63,7 +75,8 @@ static Slot model_set(Machine *machine, const Call *call) {
     Py_ssize_t index = value_index(machine, key);
     if (!is_in_range(machine, self, index, "%s assignment index out of range")) return NO_SLOT;
     if (index < 0) index += Py_SIZE(self.object);
-    return slot_none_unless(list_replace(machine, self, index, index + 1, call->arguments + 2, call->count - 2));
+    return slot_none_unless(
+        list_replace(machine, self, index, index + 1, call->arguments + 2, call->count - 2));
   }
   Span span;
   if (!PySlice_Check(key.object) || !resolve_slice(machine, self, key, &span) || span.step != 1 ||
@@ -72,12 +85,16 @@ static Slot model_set(Machine *machine, const Call *call) {
   Slots items = {0};
   int status = call->count > 2 ? iterable_drain(machine, call->arguments[2], &items) : 0;
   if (span.start + span.length > Py_SIZE(self.object)) recorder_abandon(machine);
-  if (status == 0) status = list_replace(machine, self, span.start, span.start + span.length, items.items, items.count);
+  if (status == 0)
+    status =
+        list_replace(machine, self, span.start, span.start + span.length, items.items, items.count);
   slots_release(&items);
   return slot_none_unless(status);
 }
 
-static Slot model_length(Machine *machine, const Call *call) { return sequence_measure(machine, call->arguments[0]); }
+static Slot model_length(Machine *machine, const Call *call) {
+  return sequence_measure(machine, call->arguments[0]);
+}
 
 static bool is_same_kind(Machine *machine, Slot self, Slot other) {
   guard_type(machine, other);
@@ -85,7 +102,8 @@ static bool is_same_kind(Machine *machine, Slot self, Slot other) {
 }
 
 static Slot model_concatenate(Machine *machine, const Call *call) {
-  if (!is_same_kind(machine, call->arguments[0], call->arguments[1])) return call_natively(machine, call);
+  if (!is_same_kind(machine, call->arguments[0], call->arguments[1]))
+    return call_natively(machine, call);
   Slots items = {0};
   int status = sequence_gather(machine, call->arguments[0], &items);
   if (status == 0) status = sequence_gather(machine, call->arguments[1], &items);
@@ -95,44 +113,58 @@ static Slot model_concatenate(Machine *machine, const Call *call) {
 static Slot model_repeat(Machine *machine, const Call *call) {
   enum { MAX_ITEMS = 1 << 20 };
   Slot self = call->arguments[0];
-  if (guard_type(machine, call->arguments[1]) != &PyLong_Type && !PyBool_Check(call->arguments[1].object)) return call_unmodelled(machine, call);
-  Py_ssize_t times = value_index(machine, call->arguments[1]), length = sequence_length(machine, self);
+  if (guard_type(machine, call->arguments[1]) != &PyLong_Type &&
+      !PyBool_Check(call->arguments[1].object))
+    return call_unmodelled(machine, call);
+  Py_ssize_t times = value_index(machine, call->arguments[1]),
+             length = sequence_length(machine, self);
   if (PyErr_Occurred() || (length && times > MAX_ITEMS / length)) {
     PyErr_Clear();
     return call_unmodelled(machine, call);
   }
   Slots items = {0};
   int status = 0;
-  for (Py_ssize_t i = 0; status == 0 && length && i < times; i++) status = sequence_gather(machine, self, &items);
+  for (Py_ssize_t i = 0; status == 0 && length && i < times; i++)
+    status = sequence_gather(machine, self, &items);
   return collect(machine, self, &items, status);
 }
 
 static Slot model_copy(Machine *machine, const Call *call) {
   Slots items = {0};
-  return collect(machine, call->arguments[0], &items, sequence_gather(machine, call->arguments[0], &items));
+  return collect(machine, call->arguments[0], &items,
+                 sequence_gather(machine, call->arguments[0], &items));
 }
 
 static Slot model_compare(Machine *machine, const Call *call) {
   Slot left = call->arguments[0], right = call->arguments[1];
-  int operator = call->detail;
+  int operator= call->detail;
   if (!is_same_kind(machine, left, right)) return slot_copy(slot_constant(Py_NotImplemented));
-  bool is_equality = operator == Py_EQ || operator == Py_NE;
-  Py_ssize_t left_length = sequence_length(machine, left), right_length = sequence_length(machine, right);
-  if (is_equality && PyList_Check(left.object) && left_length != right_length) return slot_boolean(operator == Py_NE);
+  bool is_equality = operator== Py_EQ || operator== Py_NE;
+  Py_ssize_t left_length = sequence_length(machine, left),
+             right_length = sequence_length(machine, right);
+  if (is_equality && PyList_Check(left.object) && left_length != right_length)
+    return slot_boolean(operator== Py_NE);
   for (Py_ssize_t i = 0; i < Py_SIZE(left.object) && i < Py_SIZE(right.object); i++) {
-    Slot pair[] = {slot_copy(sequence_item(machine, left, i)), slot_copy(sequence_item(machine, right, i))};
+    Slot pair[] = {slot_copy(sequence_item(machine, left, i)),
+                   slot_copy(sequence_item(machine, right, i))};
     int equal = items_equal(machine, pair[0], pair[1]);
-    Slot result = equal != 0 ? NO_SLOT : is_equality ? slot_boolean(operator == Py_NE) : operator_compare(machine, operator, pair[0], pair[1]);
+    Slot result = equal != 0    ? NO_SLOT
+                  : is_equality ? slot_boolean(operator== Py_NE)
+                                : operator_compare(machine, operator, pair[0], pair[1]);
     slot_drop(pair[0]);
     slot_drop(pair[1]);
     if (equal <= 0) return result;
   }
-  const bool outcomes[] = {left_length < right_length, left_length <= right_length, left_length == right_length,
-                           left_length != right_length, left_length > right_length, left_length >= right_length};
+  const bool outcomes[] = {
+      left_length<right_length, left_length <= right_length, left_length == right_length,
+                  left_length != right_length, left_length>
+          right_length,
+      left_length >= right_length};
   return slot_boolean(outcomes[operator]);
 }
 
-/* The position of the next item from `start` on that equals the value: -1 if none, -2 on failure. */
+/* The position of the next item from `start` on that equals the value: -1 if none, -2 on failure.
+ */
 static Py_ssize_t find_item(Machine *machine, Slot sequence, Slot value, Py_ssize_t start) {
   for (Py_ssize_t i = start; i < sequence_length(machine, sequence); i++) {
     Slot item = slot_copy(sequence_item(machine, sequence, i));
@@ -150,7 +182,8 @@ static Slot model_contains(Machine *machine, const Call *call) {
 
 static Slot model_count(Machine *machine, const Call *call) {
   Py_ssize_t count = 0, position = -1;
-  while ((position = find_item(machine, call->arguments[0], call->arguments[1], position + 1)) >= 0) count++;
+  while ((position = find_item(machine, call->arguments[0], call->arguments[1], position + 1)) >= 0)
+    count++;
   return position < -1 ? NO_SLOT : slot_constant(PyLong_FromSsize_t(count));
 }
 
@@ -162,10 +195,14 @@ static Slot model_index(Machine *machine, const Call *call) {
   if (position == -1) return call_residual(machine, call, STOP_QUIET, "an item is not found");
   if (position < 0) return NO_SLOT;
   if (!call->detail) return slot_constant(PyLong_FromSsize_t(position));
-  return slot_none_unless(position < Py_SIZE(self.object) ? list_replace(machine, self, position, position + 1, NULL, 0) : 0);
+  return slot_none_unless(position < Py_SIZE(self.object)
+                              ? list_replace(machine, self, position, position + 1, NULL, 0)
+                              : 0);
 }
 
-static Slot model_append(Machine *machine, const Call *call) { return slot_none_unless(list_append(machine, call->arguments[0], call->arguments[1])); }
+static Slot model_append(Machine *machine, const Call *call) {
+  return slot_none_unless(list_append(machine, call->arguments[0], call->arguments[1]));
+}
 
 /* The detail says to give the list, as `+=` does. */
 static Slot model_extend(Machine *machine, const Call *call) {
@@ -174,16 +211,20 @@ static Slot model_extend(Machine *machine, const Call *call) {
 }
 
 static Slot model_insert(Machine *machine, const Call *call) {
-  Py_ssize_t index = value_index(machine, call->arguments[1]), length = sequence_length(machine, call->arguments[0]);
+  Py_ssize_t index = value_index(machine, call->arguments[1]),
+             length = sequence_length(machine, call->arguments[0]);
   if (index == -1 && PyErr_Occurred()) return NO_SLOT;
   index = index < 0 ? Py_MAX(index + length, 0) : Py_MIN(index, length);
-  return slot_none_unless(list_replace(machine, call->arguments[0], index, index, call->arguments + 2, 1));
+  return slot_none_unless(
+      list_replace(machine, call->arguments[0], index, index, call->arguments + 2, 1));
 }
 
 static Slot model_pop(Machine *machine, const Call *call) {
   Slot self = call->arguments[0];
   Py_ssize_t index = call->count > 1 ? value_index(machine, call->arguments[1]) : -1;
-  if (!is_in_range(machine, self, index, Py_SIZE(self.object) ? "pop index out of range" : "pop from empty %s")) return NO_SLOT;
+  if (!is_in_range(machine, self, index,
+                   Py_SIZE(self.object) ? "pop index out of range" : "pop from empty %s"))
+    return NO_SLOT;
   if (index < 0) index += sequence_length(machine, self);
   Slot item = slot_copy(sequence_item(machine, self, index));
   if (list_replace(machine, self, index, index + 1, NULL, 0) < 0) Py_CLEAR(item.object);
@@ -194,7 +235,8 @@ static Slot model_pop(Machine *machine, const Call *call) {
 static Slot model_list_init(Machine *machine, const Call *call) {
   Slots nothing = {0};
   Slot self = call->arguments[0];
-  if (sequence_length(machine, self) && slot_status(replace_all(machine, self, &nothing, 0)) < 0) return NO_SLOT;
+  if (sequence_length(machine, self) && slot_status(replace_all(machine, self, &nothing, 0)) < 0)
+    return NO_SLOT;
   return slot_none_unless(call->count > 1 ? list_extend(machine, self, call->arguments[1]) : 0);
 }
 
@@ -208,10 +250,13 @@ static Slot model_reverse(Machine *machine, const Call *call) {
 
 /* The detail says whether it is a list. */
 static Slot model_from_iterable(Machine *machine, const Call *call) {
-  if (!call->detail && call->count && guard_type(machine, call->arguments[0]) == &PyTuple_Type) return slot_copy(call->arguments[0]);
+  if (!call->detail && call->count && guard_type(machine, call->arguments[0]) == &PyTuple_Type)
+    return slot_copy(call->arguments[0]);
   Slots items = {0};
   int status = call->count ? iterable_drain(machine, call->arguments[0], &items) : 0;
-  Slot result = status < 0 ? NO_SLOT : (call->detail ? list_create : tuple_create)(machine, items.items, items.count);
+  Slot result =
+      status < 0 ? NO_SLOT
+                 : (call->detail ? list_create : tuple_create)(machine, items.items, items.count);
   slots_release(&items);
   return result;
 }

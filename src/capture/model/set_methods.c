@@ -13,11 +13,14 @@ int set_update(Machine *machine, Slot set, Slot iterable) {
   guard_type(machine, iterable);
   /* CPython merges a table its own way, which decides the order of the result. */
   bool is_table = PyAnySet_CheckExact(iterable.object) || PyDict_CheckExact(iterable.object);
-  if (is_table && !slot_is_late(machine, set)) recorder_stop(machine, STOP_QUIET, "a table is merged into a set from before");
-  if (!machine->recording) return slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
+  if (is_table && !slot_is_late(machine, set))
+    recorder_stop(machine, STOP_QUIET, "a table is merged into a set from before");
+  if (!machine->recording)
+    return slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
   Slots members = {0};
   int status = iterable_drain(machine, iterable, &members);
-  if (status == 0 && is_table) status = slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
+  if (status == 0 && is_table)
+    status = slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
   for (uint32_t i = 0; status == 0 && i < members.count; i++) {
     if (is_table) {
       table_note(machine, set, members.items[i], NO_SLOT);
@@ -31,13 +34,15 @@ int set_update(Machine *machine, Slot set, Slot iterable) {
 
 static Slot model_set(Machine *machine, const Call *call) {
   Slot set = table_create(machine, &PySet_Type);
-  if (set.object && call->count && set_update(machine, set, call->arguments[0]) < 0) Py_CLEAR(set.object);
+  if (set.object && call->count && set_update(machine, set, call->arguments[0]) < 0)
+    Py_CLEAR(set.object);
   return set;
 }
 
 /* The detail says to give the set, as `|=` does. */
 static Slot model_update(Machine *machine, const Call *call) {
-  if (call->detail && (guard_type(machine, call->arguments[1]), !PyAnySet_Check(call->arguments[1].object)))
+  if (call->detail &&
+      (guard_type(machine, call->arguments[1]), !PyAnySet_Check(call->arguments[1].object)))
     return slot_copy(slot_constant(Py_NotImplemented));
   for (Py_ssize_t i = 1; i < call->count; i++)
     if (set_update(machine, call->arguments[0], call->arguments[i]) < 0) return NO_SLOT;
@@ -45,7 +50,8 @@ static Slot model_update(Machine *machine, const Call *call) {
 }
 
 static Slot model_init(Machine *machine, const Call *call) {
-  return table_truth(machine, call->arguments[0]) ? call_unmodelled(machine, call) : model_update(machine, call);
+  return table_truth(machine, call->arguments[0]) ? call_unmodelled(machine, call)
+                                                  : model_update(machine, call);
 }
 
 static Slot model_add(Machine *machine, const Call *call) {

@@ -9,14 +9,17 @@
 static Slot model_partial(Machine *machine, const Call *call) {
   Slot function = call->arguments[0];
   PyTypeObject *type = guard_type(machine, function);
-  if (!type->tp_call || PyType_IsSubtype(type, (PyTypeObject *)call->callable.object)) return call_unmodelled(machine, call);
+  if (!type->tp_call || PyType_IsSubtype(type, (PyTypeObject *)call->callable.object))
+    return call_unmodelled(machine, call);
   Slot partial = call_recorded(machine, call, STEP_BUILD, NO_SLOT);
   if (!partial.object) return NO_SLOT;
   field_note(machine, partial, layout.partial_function, function.ref);
-  sequence_note(machine, field_adopt(machine, partial, layout.partial_arguments), call->arguments + 1, call->count - 1);
+  sequence_note(machine, field_adopt(machine, partial, layout.partial_arguments),
+                call->arguments + 1, call->count - 1);
   Slot keywords = field_adopt(machine, partial, layout.partial_keywords);
   for (Py_ssize_t i = 0; i < call_keyword_count(call); i++)
-    table_note(machine, keywords, slot_constant(PyTuple_GET_ITEM(call->names, i)), call->arguments[call->count + i]);
+    table_note(machine, keywords, slot_constant(PyTuple_GET_ITEM(call->names, i)),
+               call->arguments[call->count + i]);
   return partial;
 }
 
@@ -25,7 +28,8 @@ static int gather_keywords(Machine *machine, const Call *call, Slots *arguments,
   Slot keywords = table_create(machine, &PyDict_Type);
   int status = keywords.object ? dict_merge(machine, keywords, stored, MERGE_STORE) : -1;
   for (Py_ssize_t i = 0; status == 0 && i < call_keyword_count(call); i++)
-    status = table_store(machine, keywords, slot_constant(PyTuple_GET_ITEM(call->names, i)), call->arguments[call->count + i]);
+    status = table_store(machine, keywords, slot_constant(PyTuple_GET_ITEM(call->names, i)),
+                         call->arguments[call->count + i]);
   if (status == 0) status = keywords_unpack(machine, keywords, arguments, names);
   slot_drop(keywords);
   return status;
@@ -34,17 +38,23 @@ static int gather_keywords(Machine *machine, const Call *call, Slots *arguments,
 static Slot model_partial_call(Machine *machine, const Call *call) {
   Slot partial = call->arguments[0];
   Slots arguments = {0};
-  int status = sequence_gather(machine, field_load(machine, partial, layout.partial_arguments), &arguments);
+  int status =
+      sequence_gather(machine, field_load(machine, partial, layout.partial_arguments), &arguments);
   for (uint32_t i = 0; i < arguments.count; i++) {
-    if (strcmp(Py_TYPE(arguments.items[i].object)->tp_name, "functools._PlaceholderType") != 0) continue;
+    if (strcmp(Py_TYPE(arguments.items[i].object)->tp_name, "functools._PlaceholderType") != 0)
+      continue;
     slots_release(&arguments);
     return call_unmodelled(machine, call);
   }
-  for (Py_ssize_t i = 1; status == 0 && i < call->count; i++) status = slots_push(&arguments, call->arguments[i]);
+  for (Py_ssize_t i = 1; status == 0 && i < call->count; i++)
+    status = slots_push(&arguments, call->arguments[i]);
   Call inner = {.count = arguments.count, .is_tail = call->is_tail};
   if (status == 0) status = gather_keywords(machine, call, &arguments, &inner.names);
   inner.arguments = arguments.items;
-  Slot result = status < 0 ? NO_SLOT : call_forward(machine, &inner, field_load(machine, partial, layout.partial_function), NO_SLOT, 0);
+  Slot result =
+      status < 0 ? NO_SLOT
+                 : call_forward(machine, &inner,
+                                field_load(machine, partial, layout.partial_function), NO_SLOT, 0);
   Py_XDECREF(inner.names);
   slots_release(&arguments);
   return result;
@@ -85,7 +95,8 @@ static bool is_plain_key(Machine *machine, Slot *argument) {
   }
   PyTypeObject *type = guard_type(machine, *argument);
   bool is_by_identity = type->tp_hash == PyBaseObject_Type.tp_hash || bridge_is_plain_type(type);
-  return !slot_is_late(machine, *argument) && (is_by_identity || type == &PyTuple_Type || type == &PyMethod_Type);
+  return !slot_is_late(machine, *argument) &&
+         (is_by_identity || type == &PyTuple_Type || type == &PyMethod_Type);
 }
 
 /* The call is left to CPython, and recorded as the hit that every later one will be. */
@@ -110,10 +121,13 @@ static Slot model_cached_call(Machine *machine, const Call *call) {
   return result;
 }
 
-static Slot model_dereference(Machine *machine, const Call *call) { return call_recorded(machine, call, STEP_QUERY, NO_SLOT); }
+static Slot model_dereference(Machine *machine, const Call *call) {
+  return call_recorded(machine, call, STEP_QUERY, NO_SLOT);
+}
 
 static Slot model_static_call(Machine *machine, const Call *call) {
-  return call_forward(machine, call, field_load(machine, call->arguments[0], layout.static_function), NO_SLOT, 1);
+  return call_forward(machine, call,
+                      field_load(machine, call->arguments[0], layout.static_function), NO_SLOT, 1);
 }
 
 static Slot model_item_getter(Machine *machine, const Call *call) {
@@ -129,10 +143,12 @@ static Slot model_item_getter_call(Machine *machine, const Call *call) {
   return item_load(machine, call->arguments[1], key);
 }
 
-/* A context variable's value is noted on the variable, and the value before a `set` on its token. */
+/* A context variable's value is noted on the variable, and the value before a `set` on its token.
+ */
 enum { NOTE_VALUE = -2, AS_AT_THE_START = -1 };
 
-static PyObject *native_context_value(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+static PyObject *native_context_value(PyObject *const *operands, Py_ssize_t count,
+                                      intptr_t number) {
   (void)number;
   PyObject *value = NULL;
   if (PyContextVar_Get(operands[0], count > 1 ? operands[1] : NULL, &value) < 0) return NULL;
@@ -166,7 +182,9 @@ static Slot model_context_set(Machine *machine, const Call *call) {
 
 static Slot model_context_reset(Machine *machine, const Call *call) {
   Slot variable = call->arguments[0], token = call->arguments[1];
-  if (!slot_is_late(machine, token)) return call_residual(machine, call, STOP_QUIET, "a context variable is reset to an earlier value");
+  if (!slot_is_late(machine, token))
+    return call_residual(machine, call, STOP_QUIET,
+                         "a context variable is reset to an earlier value");
   if (slot_status(call_recorded(machine, call, STEP_STORE, variable)) < 0) return NO_SLOT;
   field_note(machine, variable, NOTE_VALUE, recall_value(machine, token));
   return slot_none();
@@ -175,12 +193,14 @@ static Slot model_context_reset(Machine *machine, const Call *call) {
 /* For the callables that `stator._substitutes` has a function for, under the same name. */
 static Slot model_substitute(Machine *machine, const Call *call) {
   PyObject *callable = call->callable.object;
-  const char *name = PyType_Check(callable) ? _PyType_Name((PyTypeObject *)callable) : ((PyCFunctionObject *)callable)->m_ml->ml_name;
+  const char *name = PyType_Check(callable) ? _PyType_Name((PyTypeObject *)callable)
+                                            : ((PyCFunctionObject *)callable)->m_ml->ml_name;
   return library_substitute(machine, call, name);
 }
 
 int standard_initialize(void) {
-  static PyMethodDef definition = {"refusal", (PyCFunction)(void (*)(void))refuse_miss, METH_VARARGS | METH_KEYWORDS, NULL};
+  static PyMethodDef definition = {"refusal", (PyCFunction)(void (*)(void))refuse_miss,
+                                   METH_VARARGS | METH_KEYWORDS, NULL};
   refusal = PyCFunction_New(&definition, NULL);
   return refusal ? 0 : -1;
 }

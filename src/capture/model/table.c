@@ -7,7 +7,8 @@
 #include "capture/model/pure.h"
 
 enum {
-  /* Up to this size a table's keys are saved before its first write, so that it can still be listed. */
+  /* Up to this size a table's keys are saved before its first write, so that it can still be
+     listed. */
   MAX_SAVED_KEYS = 512,
   REF_BITS = 32,
 };
@@ -25,7 +26,8 @@ static bool equals_only_itself(Machine *machine, PyTypeObject *type) {
   if (bridge_is_plain_type(type)) return true;
   type_lookup(machine, type, NAME(__hash__));
   type_lookup(machine, type, NAME(__eq__));
-  return type->tp_hash == PyBaseObject_Type.tp_hash && type->tp_richcompare == PyBaseObject_Type.tp_richcompare;
+  return type->tp_hash == PyBaseObject_Type.tp_hash &&
+         type->tp_richcompare == PyBaseObject_Type.tp_richcompare;
 }
 
 /* Guards what decides which entry the key names. A constant is left with no register. */
@@ -72,7 +74,8 @@ static Ref open_for_key(Machine *machine, Slot table, Slot *key) {
   return machine->recording ? ref : 0;
 }
 
-/* What the segment wrote under this key: two registers in an int, None if it deleted it, or NULL. */
+/* What the segment wrote under this key: two registers in an int, None if it deleted it, or NULL.
+ */
 static PyObject *find_written(Machine *machine, Ref table, PyObject *key) {
   PyObject *entries = fact_of(machine, table)->entries;
   return entries ? PyDict_GetItem(entries, key) : NULL;
@@ -82,8 +85,11 @@ static PyObject *find_written(Machine *machine, Ref table, PyObject *key) {
 static bool is_settled(Machine *machine, Ref table, Slot key, bool is_present) {
   bool has_late_key = slot_is_late(machine, key);
   if (!ref_is_late(machine, table) && !has_late_key) return false;
-  bool may_be_old = has_late_key && !ref_is_late(machine, table) && (PyTuple_Check(key.object) || PyLong_Check(key.object));
-  if (is_present || may_be_old) recorder_stop(machine, STOP_OBJECT, "a table is searched for a new %s", Py_TYPE(key.object)->tp_name);
+  bool may_be_old = has_late_key && !ref_is_late(machine, table) &&
+                    (PyTuple_Check(key.object) || PyLong_Check(key.object));
+  if (is_present || may_be_old)
+    recorder_stop(machine, STOP_OBJECT, "a table is searched for a new %s",
+                  Py_TYPE(key.object)->tp_name);
   return true;
 }
 
@@ -119,11 +125,12 @@ static bool is_fixed_set(const Machine *machine, Slot table) {
 }
 
 int table_contains(Machine *machine, Slot table, Slot key) {
-  if (PyDict_Check(table.object)) return dict_find(machine, table, key).object ? 1 : PyErr_Occurred() ? -1 : 0;
+  if (PyDict_Check(table.object))
+    return dict_find(machine, table, key).object ? 1 : PyErr_Occurred() ? -1 : 0;
   Ref ref = open_for_key(machine, table, &key);
   int found = PySet_Contains(table.object, key.object);
-  if (!ref || found < 0 || (is_fixed_set(machine, table) && !key.ref) || find_written(machine, ref, key.object) ||
-      is_settled(machine, ref, key, found))
+  if (!ref || found < 0 || (is_fixed_set(machine, table) && !key.ref) ||
+      find_written(machine, ref, key.object) || is_settled(machine, ref, key, found))
     return found;
   Slot answer = record_query(machine, native_has_member, (Slot[]){{table.object, ref}, key}, 2, 0);
   if (answer.object) guard_value(machine, answer);
@@ -137,7 +144,8 @@ static PyObject *native_keys(PyObject *const *operands, Py_ssize_t count, intptr
   if (PyDict_Check(table) && !PyODict_Check(table)) {
     PyObject *keys = PyTuple_New(PyDict_GET_SIZE(table)), *key;
     for (Py_ssize_t position = 0, i = 0; keys && i < PyTuple_GET_SIZE(keys); i++)
-      PyTuple_SET_ITEM(keys, i, Py_NewRef(PyDict_Next(table, &position, &key, NULL) ? key : Py_None));
+      PyTuple_SET_ITEM(keys, i,
+                       Py_NewRef(PyDict_Next(table, &position, &key, NULL) ? key : Py_None));
     return keys;
   }
   PyObject *iterator = (PyODict_Check(table) ? &PyODict_Type : &PySet_Type)->tp_iter(table);
@@ -154,7 +162,8 @@ static void guard_original_keys(Machine *machine, Slot table, Ref ref) {
     return;
   }
   Step step = {.kind = STEP_QUERY, .native = native_keys};
-  guard_value(machine, (Slot){keys, record_listed(machine, step, &(Slot){table.object, ref}, 1, keys)});
+  guard_value(machine,
+              (Slot){keys, record_listed(machine, step, &(Slot){table.object, ref}, 1, keys)});
 }
 
 /* The table's register if it is as it was before the segment; else 0, its keys being settled. */
@@ -176,15 +185,18 @@ Py_ssize_t table_length(Machine *machine, Slot table) {
 bool table_truth(Machine *machine, Slot table) {
   bool has_any = container_size(table.object) > 0;
   Ref ref = open_whole(machine, table);
-  if (ref) record_step(machine, (Step){.kind = STEP_HAS_LENGTH, .a = ref, .number = has_any ? -1 : 0}, NULL);
+  if (ref)
+    record_step(machine, (Step){.kind = STEP_HAS_LENGTH, .a = ref, .number = has_any ? -1 : 0},
+                NULL);
   return has_any;
 }
 
 int table_keys(Machine *machine, Slot table, Slots *keys) {
   if (container_size(table.object) == 0) return (int)table_length(machine, table);
   Ref unwritten = open_whole(machine, table);
-  Slot listed = unwritten ? record_query(machine, native_keys, &(Slot){table.object, unwritten}, 1, 0)
-                          : slot_constant(native_keys(&table.object, 1, 0));
+  Slot listed = unwritten
+                    ? record_query(machine, native_keys, &(Slot){table.object, unwritten}, 1, 0)
+                    : slot_constant(native_keys(&table.object, 1, 0));
   if (!listed.object) return -1;
   if (is_constant(listed.object)) guard_value(machine, listed);
   uint32_t first = keys->count;
@@ -265,7 +277,8 @@ static int write_entry(Machine *machine, Slot table, Slot key, Slot value, bool 
     admit_key(machine, &key, true);
   }
   Slot operands[] = {table, key, value};
-  int status = slot_status(record_store(machine, table, native_store, operands, value.object ? 3 : 2, is_deletion));
+  int status = slot_status(
+      record_store(machine, table, native_store, operands, value.object ? 3 : 2, is_deletion));
   if (status < 0 || !machine->recording) return status;
   if (is_loose) {
     fact_of(machine, ref)->flags |= FACT_LOOSE;

@@ -10,12 +10,15 @@
 
 enum { MAX_NESTING = 8, MAX_SIDE_EXITS = 64 };
 
-static bool is_getter(const Call *call) { return Py_IS_TYPE(call->callable.object, &PyGetSetDescr_Type); }
+static bool is_getter(const Call *call) {
+  return Py_IS_TYPE(call->callable.object, &PyGetSetDescr_Type);
+}
 
 static const char *name_of(const Call *call) {
   PyObject *callable = call->callable.object;
   if (PyCFunction_Check(callable)) return ((PyCFunctionObject *)callable)->m_ml->ml_name;
-  bool has_name = is_getter(call) || Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type);
+  bool has_name = is_getter(call) || Py_IS_TYPE(callable, &PyMethodDescr_Type) ||
+                  Py_IS_TYPE(callable, &PyWrapperDescr_Type);
   return has_name ? PyUnicode_DATA(PyDescr_NAME(callable)) : "an operator";
 }
 
@@ -26,7 +29,8 @@ static PyObject *native_read_getter(PyObject *const *operands, Py_ssize_t count,
 
 static Slot run_plainly(Machine *machine, const Call *call) {
   if (!is_getter(call)) return call_natively(machine, call);
-  return slot_constant(native_run(native_read_getter, (Slot[]){call->callable, call->arguments[0]}, 2, 0));
+  return slot_constant(
+      native_run(native_read_getter, (Slot[]){call->callable, call->arguments[0]}, 2, 0));
 }
 
 /* NULL once recording has stopped. */
@@ -48,7 +52,8 @@ static Source source_of(const Machine *machine) {
   if (!frame->code->object) frame = machine->top;
   const PyCodeObject *code = frame->code->object;
   if (!code) return (Source){0};
-  Source source = {PyUnicode_AsUTF8(code->co_filename), PyUnicode_AsUTF8(code->co_name), bytecode_line(frame->code, frame->position)};
+  Source source = {PyUnicode_AsUTF8(code->co_filename), PyUnicode_AsUTF8(code->co_name),
+                   bytecode_line(frame->code, frame->position)};
   PyErr_Clear();
   return source;
 }
@@ -72,7 +77,8 @@ static void guard_undescribed(Machine *machine, Slot tensor) {
 /* Guards all that compiled code assumes of a tensor, and gives its register; or stops. */
 static Ref guard_tensor(Machine *machine, Slot tensor) {
   PyTypeObject *type = guard_type(machine, tensor);
-  if (!bridge_is_plain_type(type)) recorder_stop(machine, STOP_TENSOR, "%s is a subclass of Tensor", type->tp_name);
+  if (!bridge_is_plain_type(type))
+    recorder_stop(machine, STOP_TENSOR, "%s is a subclass of Tensor", type->tp_name);
   Ref ref = record_identity(machine, tensor);
   if (!ref || ref_is_late(machine, ref) || fact_of(machine, ref)->tensor_guard) return ref;
   const char *reason = "memory has run out";
@@ -84,7 +90,8 @@ static Ref guard_tensor(Machine *machine, Slot tensor) {
     return 0;
   }
   guard_type(machine, (Slot){tensor.object, ref});
-  Ref step = record_step(machine, (Step){.kind = STEP_IS_TENSOR, .a = ref, .number = -1, .tensor = guard}, NULL);
+  Ref step = record_step(
+      machine, (Step){.kind = STEP_IS_TENSOR, .a = ref, .number = -1, .tensor = guard}, NULL);
   if (step) fact_of(machine, ref)->tensor_guard = step;
   return step ? ref : 0;
 }
@@ -98,7 +105,8 @@ static void note_tensor(Machine *machine, Ref ref, TapeId id) {
   fact_of(machine, ref)->tensor = id;
 }
 
-/* The id of a guarded tensor or a variable, which is made an input of the tape if it is not on it. */
+/* The id of a guarded tensor or a variable, which is made an input of the tape if it is not on it.
+ */
 static TapeId put_on_tape(Machine *machine, Ref ref, PyObject *object) {
   if (!ref || !tape_of(machine)) return TAPE_NONE;
   if (fact_of(machine, ref)->tensor != TAPE_NONE) return fact_of(machine, ref)->tensor;
@@ -118,9 +126,11 @@ static TapeId put_on_tape(Machine *machine, Ref ref, PyObject *object) {
 
 typedef ARRAY(TapeOperand) Operands;
 
-static void add_operand(Machine *machine, Operands *operands, Ref ref, PyObject *object, int position) {
+static void add_operand(Machine *machine, Operands *operands, Ref ref, PyObject *object,
+                        int position) {
   TapeId id = put_on_tape(machine, ref, object);
-  if (id != TAPE_NONE && !ARRAY_PUSH(operands, (TapeOperand){object, id, position})) recorder_abandon(machine);
+  if (id != TAPE_NONE && !ARRAY_PUSH(operands, (TapeOperand){object, id, position}))
+    recorder_abandon(machine);
 }
 
 /* Guards an argument. Its tensors are collected as operands, unless `operands` is NULL. */
@@ -132,11 +142,13 @@ static void admit(Machine *machine, const Call *call, Slot value, Operands *oper
     Ref ref = guard_tensor(machine, value);
     if (operands) add_operand(machine, operands, ref, object, -1);
   } else if (budget && (PyTuple_Check(object) || PyList_Check(object))) {
-    for (Py_ssize_t i = 0; i < sequence_length(machine, value); i++) admit(machine, call, sequence_item(machine, value, i), operands, budget - 1);
+    for (Py_ssize_t i = 0; i < sequence_length(machine, value); i++)
+      admit(machine, call, sequence_item(machine, value, i), operands, budget - 1);
   } else if (budget && type == &PySlice_Type) {
     Slot parts[3];
     slice_parts(machine, value, parts);
-    for (size_t i = 0; i < COUNT_OF(parts); i++) admit(machine, call, parts[i], operands, budget - 1);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+      admit(machine, call, parts[i], operands, budget - 1);
   } else {
     recorder_stop(machine, STOP_OPERATOR, "%s is given a %s", name_of(call), type->tp_name);
   }
@@ -146,7 +158,8 @@ static void admit(Machine *machine, const Call *call, Slot value, Operands *oper
 static PyObject *native_named_tuple(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)number;
   PyObject *tuple = PyStructSequence_New((PyTypeObject *)operands[0]);
-  for (Py_ssize_t i = 1; tuple && i < count; i++) PyStructSequence_SetItem(tuple, i - 1, Py_NewRef(operands[i]));
+  for (Py_ssize_t i = 1; tuple && i < count; i++)
+    PyStructSequence_SetItem(tuple, i - 1, Py_NewRef(operands[i]));
   return tuple;
 }
 
@@ -155,10 +168,12 @@ static Slot adopt_result(Machine *machine, PyObject *result);
 static Slot adopt_results(Machine *machine, PyObject *results) {
   Slots items = {0};
   int status = slots_push(&items, slot_of_type(Py_TYPE(results)));
-  for (Py_ssize_t i = 0; status == 0 && i < Py_SIZE(results); i++) status = slots_give(&items, adopt_result(machine, PySequence_Fast_GET_ITEM(results, i)));
+  for (Py_ssize_t i = 0; status == 0 && i < Py_SIZE(results); i++)
+    status = slots_give(&items, adopt_result(machine, PySequence_Fast_GET_ITEM(results, i)));
   Slot adopted = NO_SLOT;
   if (status == 0 && (PyList_Check(results) || PyTuple_CheckExact(results))) {
-    adopted = (PyList_Check(results) ? list_create : tuple_create)(machine, items.items + 1, Py_SIZE(results));
+    adopted = (PyList_Check(results) ? list_create : tuple_create)(machine, items.items + 1,
+                                                                   Py_SIZE(results));
   } else if (status == 0) {
     adopted = record_build(machine, native_named_tuple, items.items, items.count, 0);
     sequence_note(machine, adopted, items.items + 1, Py_SIZE(results));
@@ -199,18 +214,22 @@ static Slot run_on_tape(Machine *machine, const Call *call, const TapeCall *reco
   return slot_constant(result);
 }
 
-static bool is_plain_number(PyObject *object) { return PyLong_CheckExact(object) || PyFloat_CheckExact(object); }
+static bool is_plain_number(PyObject *object) {
+  return PyLong_CheckExact(object) || PyFloat_CheckExact(object);
+}
 
 static Slot call_operator(Machine *machine, const Call *call) {
   Py_ssize_t total = call_total(call);
   PyObject **objects = (PyObject **)PyMem_Malloc((size_t)(total + 1) * sizeof(PyObject *));
   if (!objects) return slot_constant(PyErr_NoMemory());
   for (Py_ssize_t i = 0; i < total; i++) objects[i] = call->arguments[i].object;
-  TapeCall recorded = {call->callable.object, objects, call->count, call_keyword_count(call) ? call->names : NULL, .source = source_of(machine)};
+  TapeCall recorded = {call->callable.object, objects, call->count,
+                       call_keyword_count(call) ? call->names : NULL, .source = source_of(machine)};
   Operands operands = {0};
   for (int i = 0; i < total; i++) {
     Slot argument = call->arguments[i];
-    if (value_is_variable(machine, argument) && is_plain_number(argument.object) && tape_takes_number(&recorded, i)) {
+    if (value_is_variable(machine, argument) && is_plain_number(argument.object) &&
+        tape_takes_number(&recorded, i)) {
       guard_type(machine, argument);
       add_operand(machine, &operands, argument.ref, argument.object, i);
     } else {
@@ -219,7 +238,8 @@ static Slot call_operator(Machine *machine, const Call *call) {
   }
   recorded.operands = operands.items;
   recorded.operand_count = (int)operands.count;
-  Slot result = tape_of(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
+  Slot result =
+      tape_of(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
   ARRAY_RELEASE(&operands);
   PyMem_Free((void *)objects);
   return result;
@@ -229,14 +249,17 @@ static Slot call_operator(Machine *machine, const Call *call) {
 static void guard_overrides(Machine *machine, Slot value, bool may_be_list) {
   PyTypeObject *type = guard_type(machine, value);
   if (may_be_list && (PyTuple_Check(value.object) || PyList_Check(value.object))) {
-    for (Py_ssize_t i = 0; i < sequence_length(machine, value); i++) guard_overrides(machine, sequence_item(machine, value, i), false);
-  } else if (!bridge_is_plain_type(type) && type_lookup(machine, type, NAME(__torch_function__)).object) {
+    for (Py_ssize_t i = 0; i < sequence_length(machine, value); i++)
+      guard_overrides(machine, sequence_item(machine, value, i), false);
+  } else if (!bridge_is_plain_type(type) &&
+             type_lookup(machine, type, NAME(__torch_function__)).object) {
     recorder_stop(machine, STOP_TENSOR, "%s overrides PyTorch's functions", type->tp_name);
   }
 }
 
 static void admit_all(Machine *machine, const Call *call) {
-  bool is_about_types = strncmp(name_of(call), "_has_torch_function", strlen("_has_torch_function")) == 0;
+  bool is_about_types =
+      strncmp(name_of(call), "_has_torch_function", strlen("_has_torch_function")) == 0;
   for (Py_ssize_t i = 0; i < call_total(call); i++) {
     if (is_about_types) {
       guard_overrides(machine, call->arguments[i], true);
@@ -250,8 +273,10 @@ static Slot call_query(Machine *machine, const Call *call) {
   admit_all(machine, call);
   /* Whatever has a gradient ends the recording, so a tensor that the segment made has none. */
   bool is_of_new_tensor = is_getter(call) && slot_is_late(machine, call->arguments[0]);
-  if (is_of_new_tensor && strncmp(name_of(call), "grad", strlen("grad")) == 0) return run_plainly(machine, call);
-  Slot answer = is_getter(call) ? record_query(machine, native_read_getter, (Slot[]){call->callable, call->arguments[0]}, 2, 0)
+  if (is_of_new_tensor && strncmp(name_of(call), "grad", strlen("grad")) == 0)
+    return run_plainly(machine, call);
+  Slot answer = is_getter(call) ? record_query(machine, native_read_getter,
+                                               (Slot[]){call->callable, call->arguments[0]}, 2, 0)
                                 : call_recorded(machine, call, STEP_QUERY, NO_SLOT);
   if (!answer.object) recorder_abandon(machine);
   return answer;
@@ -261,7 +286,8 @@ static Slot call_on_state(Machine *machine, const Call *call, TorchRole role) {
   admit_all(machine, call);
   Tape *tape = tape_of(machine);
   if (tape && role != TORCH_METADATA && tape_touch_state(tape) < 0) return NO_SLOT;
-  Slot result = role == TORCH_SETTER ? call_recorded(machine, call, STEP_STORE, call->callable) : run_plainly(machine, call);
+  Slot result = role == TORCH_SETTER ? call_recorded(machine, call, STEP_STORE, call->callable)
+                                     : run_plainly(machine, call);
   return value_adopt(machine, result.object);
 }
 
@@ -282,17 +308,20 @@ static PyObject *native_read(PyObject *const *operands, Py_ssize_t count, intptr
 
 /* Empty, with no exception, where PyTorch must be left to answer. */
 static Slot read_memory(Slot tensor, TorchRole role) {
-  PyObject *value = bridge_is_plain_type(Py_TYPE(tensor.object)) ? native_read(&tensor.object, 1, role) : NULL;
+  PyObject *value =
+      bridge_is_plain_type(Py_TYPE(tensor.object)) ? native_read(&tensor.object, 1, role) : NULL;
   if (!value) PyErr_Clear();
   return slot_constant(value);
 }
 
 static bool may_guess_branch(const Machine *machine) {
-  return machine_is_nested(machine) || (!machine->cache->ends_at_branches && machine->recorder->side_exit_count < MAX_SIDE_EXITS);
+  return machine_is_nested(machine) ||
+         (!machine->cache->ends_at_branches && machine->recorder->side_exit_count < MAX_SIDE_EXITS);
 }
 
 static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
-  if (call_total(call) != 1 || !bridge_is_tensor(call->arguments[0].object)) return call_unmodelled(machine, call);
+  if (call_total(call) != 1 || !bridge_is_tensor(call->arguments[0].object))
+    return call_unmodelled(machine, call);
   Slot tensor = call->arguments[0];
   tensor.ref = guard_tensor(machine, tensor);
   TapeId id = put_on_tape(machine, tensor.ref, tensor.object);
@@ -300,12 +329,15 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   if (!value.object) return call_residual(machine, call, STOP_QUIET, "a tensor's data is read");
   Recorder *recorder = machine->recorder;
   if (tape_is_pristine_input(recorder->tape, id)) {
-    value.ref = record_listed(machine, (Step){.kind = STEP_QUERY, .native = native_read, .number = role}, &tensor, 1, value.object);
+    value.ref =
+        record_listed(machine, (Step){.kind = STEP_QUERY, .native = native_read, .number = role},
+                      &tensor, 1, value.object);
     return value_make_variable(machine, value);
   }
   if (role == TORCH_TRUTH && may_guess_branch(machine)) {
     recorder->side_exit_count++;
-    if (tape_check_truth(recorder->tape, id, value.object == Py_True, source_of(machine)) < 0) Py_CLEAR(value.object);
+    if (tape_check_truth(recorder->tape, id, value.object == Py_True, source_of(machine)) < 0)
+      Py_CLEAR(value.object);
     return value;
   }
   recorder_stop(machine, STOP_QUIET, "a tensor's data is read");
@@ -325,7 +357,8 @@ Slot tensor_call(Machine *machine, const Call *call, TorchRole role) {
 }
 
 static Slot read_between_segments(Machine *machine, Slot tensor, TorchRole role) {
-  if (machine->is_eager || !bridge_is_plain_type(Py_TYPE(tensor.object)) || bridge_obstacle()) return NO_SLOT;
+  if (machine->is_eager || !bridge_is_plain_type(Py_TYPE(tensor.object)) || bridge_obstacle())
+    return NO_SLOT;
   Slot value = read_memory(tensor, role);
   machine->last_read = value.object;
   return value;
@@ -334,13 +367,21 @@ static Slot read_between_segments(Machine *machine, Slot tensor, TorchRole role)
 Slot tensor_read_directly(Machine *machine, const Call *call) {
   PyObject *callable = call->callable.object;
   if (call_total(call) == 1) {
-    TorchRole role = callable == (PyObject *)&PyLong_Type ? TORCH_INT : callable == (PyObject *)&PyFloat_Type ? TORCH_FLOAT : TORCH_TRUTH;
-    return role != TORCH_TRUTH || callable == (PyObject *)&PyBool_Type ? read_between_segments(machine, call->arguments[0], role) : NO_SLOT;
+    TorchRole role = callable == (PyObject *)&PyLong_Type    ? TORCH_INT
+                     : callable == (PyObject *)&PyFloat_Type ? TORCH_FLOAT
+                                                             : TORCH_TRUTH;
+    return role != TORCH_TRUTH || callable == (PyObject *)&PyBool_Type
+               ? read_between_segments(machine, call->arguments[0], role)
+               : NO_SLOT;
   }
-  PyObject *self = call_total(call) == 0 && PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
+  PyObject *self =
+      call_total(call) == 0 && PyCFunction_Check(callable) ? PyCFunction_GET_SELF(callable) : NULL;
   if (!self) return NO_SLOT;
   bool is_item = strcmp(name_of(call), "item") == 0;
-  return is_item || strcmp(name_of(call), "tolist") == 0 ? read_between_segments(machine, slot_constant(self), is_item ? TORCH_ITEM : TORCH_TOLIST) : NO_SLOT;
+  return is_item || strcmp(name_of(call), "tolist") == 0
+             ? read_between_segments(machine, slot_constant(self),
+                                     is_item ? TORCH_ITEM : TORCH_TOLIST)
+             : NO_SLOT;
 }
 
 int tensor_truth_directly(Machine *machine, Slot value) {

@@ -17,20 +17,20 @@ uint64_t cache_key(const Machine *machine) {
   return key;
 }
 
-Site *cache_find(const Cache *cache, uint64_t key) {
+Site *site_find(const Cache *cache, uint64_t key) {
   const uint64_t *index = map_find(&cache->site_indices, key);
   return index ? &cache->sites.items[*index] : NULL;
 }
 
-Site *cache_open(Cache *cache, uint64_t key) {
-  Site *site = cache_find(cache, key);
+Site *site_open(Cache *cache, uint64_t key) {
+  Site *site = site_find(cache, key);
   if (site) return site;
   uint32_t index = cache->sites.count;
   if (!ARRAY_PUSH(&cache->sites, (Site){0})) return NULL;
   return map_put(&cache->site_indices, key, index) ? &cache->sites.items[index] : NULL;
 }
 
-bool cache_remove(Site *site, const Segment *segment) {
+bool site_remove(Site *site, const Segment *segment) {
   for (uint32_t i = 0; site && i < site->segments.count; i++) {
     Segment **place = &site->segments.items[i];
     if (*place != segment) continue;
@@ -40,8 +40,8 @@ bool cache_remove(Site *site, const Segment *segment) {
   return false;
 }
 
-void cache_promote(Site *site, Segment *segment) {
-  if (!cache_remove(site, segment)) return;
+void site_promote(Site *site, Segment *segment) {
+  if (!site_remove(site, segment)) return;
   Segment **items = site->segments.items;
   memmove((void *)(items + 1), (void *)items, site->segments.count++ * sizeof(Segment *));
   items[0] = segment;

@@ -1,6 +1,6 @@
-/* All that one compiled function has learnt. Segments are filed by site: the positions of the frames
- * that they start from. Paths through a program therefore meet again at every segment's end, and a
- * loop with a break in it reuses the same segments on each pass. The GIL guards it all. */
+/* All that one compiled function has learnt. Segments are filed by site: the positions of the
+ * frames that they start from. Paths through a program therefore meet again at every segment's end,
+ * and a loop with a break in it reuses the same segments on each pass. The GIL guards it all. */
 #ifndef STATOR_CAPTURE_TRACE_CACHE_H
 #define STATOR_CAPTURE_TRACE_CACHE_H
 
@@ -29,12 +29,13 @@ typedef struct Cache {
 uint64_t cache_key(const Machine *machine);
 
 /* Both are borrowed until Python code runs, which may reset the cache or add to it. */
-Site *cache_find(const Cache *cache, uint64_t key);
-Site *cache_open(Cache *cache, uint64_t key); /* adds it if absent; NULL without memory */
+Site *site_find(const Cache *cache, uint64_t key);
+Site *site_open(Cache *cache, uint64_t key); /* adds it if absent; NULL without memory */
 
-/* Both do nothing if the site is NULL or lacks the segment. Removing gives the caller its reference. */
-void cache_promote(Site *site, Segment *segment);
-bool cache_remove(Site *site, const Segment *segment);
+/* Both do nothing if the site is NULL or lacks the segment. Removing gives the caller its
+ * reference. */
+void site_promote(Site *site, Segment *segment);
+bool site_remove(Site *site, const Segment *segment);
 void cache_clear(Cache *cache);
 int cache_traverse(const Cache *cache, visitproc visit, void *arg);
 

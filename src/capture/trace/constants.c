@@ -18,8 +18,10 @@ static bool is_fixed_object_type(const PyTypeObject *type) {
 }
 
 bool is_value_type(PyTypeObject *type) {
-  return is_scalar_type(type) || is_fixed_object_type(type) || type == &PySlice_Type || type == &PyFrozenSet_Type ||
-         (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS) && !(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) ||
+  return is_scalar_type(type) || is_fixed_object_type(type) || type == &PySlice_Type ||
+         type == &PyFrozenSet_Type ||
+         (PyType_FastSubclass(type, Py_TPFLAGS_TUPLE_SUBCLASS) &&
+          !(type->tp_flags & Py_TPFLAGS_HEAPTYPE)) ||
          strcmp(type->tp_name, "numpy.generic") == 0;
 }
 

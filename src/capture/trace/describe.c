@@ -23,7 +23,8 @@ static PyObject *describe_slot(const Step *step) {
 static PyObject *describe_query(const Segment *segment, const Step *step, int budget) {
   PyObject *text = PyUnicode_FromString("query(");
   for (int i = 0; text && i < step->count; i++) {
-    PyObject *operand = describe_register(segment, segment->operands.items[step->first + i], budget / 2);
+    PyObject *operand =
+        describe_register(segment, segment->operands.items[step->first + i], budget / 2);
     Py_SETREF(text, operand ? PyUnicode_FromFormat("%U%s%U", text, i ? ", " : "", operand) : NULL);
     Py_XDECREF(operand);
   }
@@ -35,9 +36,10 @@ static PyObject *describe_dict_item(const Segment *segment, const Step *step, in
   const Step *dict = &segment->steps.items[step->a];
   bool is_attribute = dict->kind == STEP_INSTANCE_DICT && !step->b && PyUnicode_Check(step->object);
   PyObject *owner = describe_register(segment, is_attribute ? dict->a : step->a, budget);
-  PyObject *key = !owner    ? NULL
-                  : step->b ? describe_register(segment, step->b, budget / 2)
-                            : (is_attribute ? Py_NewRef(step->object) : PyObject_Repr(step->object));
+  PyObject *key = !owner ? NULL
+                  : step->b
+                      ? describe_register(segment, step->b, budget / 2)
+                      : (is_attribute ? Py_NewRef(step->object) : PyObject_Repr(step->object));
   PyObject *text = key ? PyUnicode_FromFormat(is_attribute ? "%U.%U" : "%U[%U]", owner, key) : NULL;
   Py_XDECREF(owner);
   Py_XDECREF(key);
@@ -76,32 +78,39 @@ static PyObject *describe_register(const Segment *segment, Ref ref, int budget) 
 
 /* In the texts below, `now` is NULL for the guard itself, else the object that failed it. */
 static PyObject *describe_length(const Step *step, PyObject *subject, PyObject *now) {
-  if (step->number < 0) return PyUnicode_FromFormat(now ? "%U is now empty" : "%U is not empty", subject);
+  if (step->number < 0)
+    return PyUnicode_FromFormat(now ? "%U is now empty" : "%U is not empty", subject);
   if (!now) return PyUnicode_FromFormat("len(%U) == %zd", subject, step->number);
-  return PyUnicode_FromFormat("len(%U) was %zd and is now %zd", subject, step->number, container_size(now));
+  return PyUnicode_FromFormat("len(%U) was %zd and is now %zd", subject, step->number,
+                              container_size(now));
 }
 
-static PyObject *describe_pair(const Segment *segment, const Step *step, PyObject *subject, bool failed) {
+static PyObject *describe_pair(const Segment *segment, const Step *step, PyObject *subject,
+                               bool failed) {
   PyObject *other = describe_register(segment, step->b, MAX_CHAIN);
   if (!other) return NULL;
-  bool holds = (step->kind == STEP_IS_SUBTYPE ? step->number : step->kind == STEP_IS_SAME) != failed;
+  bool holds =
+      (step->kind == STEP_IS_SUBTYPE ? step->number : step->kind == STEP_IS_SAME) != failed;
   const char *verb = failed ? (holds ? "is now" : "is no longer") : (holds ? "is" : "is not");
-  PyObject *text = PyUnicode_FromFormat("%U %s %s%U", subject, verb,
-                                        step->kind == STEP_IS_SUBTYPE ? "a subclass of " : "", other);
+  PyObject *text = PyUnicode_FromFormat(
+      "%U %s %s%U", subject, verb, step->kind == STEP_IS_SUBTYPE ? "a subclass of " : "", other);
   Py_DECREF(other);
   return text;
 }
 
-static PyObject *describe_property(const Segment *segment, const Step *step, PyObject *subject, PyObject *now) {
+static PyObject *describe_property(const Segment *segment, const Step *step, PyObject *subject,
+                                   PyObject *now) {
   switch (step->kind) {
   case STEP_HAS_TYPE:
     if (!now) return PyUnicode_FromFormat("type(%U) is %s", subject, class_name(step->object));
-    return PyUnicode_FromFormat("type(%U) was %s and is now %s", subject, class_name(step->object), Py_TYPE(now)->tp_name);
+    return PyUnicode_FromFormat("type(%U) was %s and is now %s", subject, class_name(step->object),
+                                Py_TYPE(now)->tp_name);
   case STEP_HAS_VALUE:
     if (!now) return PyUnicode_FromFormat("%U == %.80R", subject, step->object);
     /* Only a constant is shown, since the repr of anything else may run the user's code. */
     if (Py_TYPE(now) != Py_TYPE(step->object) && !is_constant(now))
-      return PyUnicode_FromFormat("%U was %.80R and is now a %s", subject, step->object, Py_TYPE(now)->tp_name);
+      return PyUnicode_FromFormat("%U was %.80R and is now a %s", subject, step->object,
+                                  Py_TYPE(now)->tp_name);
     return PyUnicode_FromFormat("%U was %.80R and is now %.80R", subject, step->object, now);
   case STEP_HAS_LENGTH: return describe_length(step, subject, now);
   case STEP_IS_TENSOR: {
@@ -125,7 +134,8 @@ static PyObject *describe_step(const Segment *segment, int index, bool failed, P
   if (!subject) return NULL;
   const char *format = failed ? "%U is gone" : "%U exists";
   if (is_absence) format = failed ? "%U has been set" : "%U is not set";
-  PyObject *text = is_property ? describe_property(segment, step, subject, now) : PyUnicode_FromFormat(format, subject);
+  PyObject *text = is_property ? describe_property(segment, step, subject, now)
+                               : PyUnicode_FromFormat(format, subject);
   Py_DECREF(subject);
   return text;
 }

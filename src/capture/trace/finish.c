@@ -75,7 +75,8 @@ static void guard_distinct(Finisher *finisher) {
         map_find(&types, (uintptr_t)Py_TYPE(fact->object)))
       PUSH(finisher, &operands, (Slot){fact->object, (Ref)i});
   }
-  if (operands.count > 1) record_listed(finisher->machine, step, operands.items, operands.count, NULL);
+  if (operands.count > 1)
+    record_listed(finisher->machine, step, operands.items, operands.count, NULL);
   ARRAY_RELEASE(&operands);
   map_release(&types);
 }
@@ -99,7 +100,8 @@ static void link_changes(Finisher *finisher) {
     const Step *step = &recorder->steps.items[ref];
     if (!is_late(step) || !step->a) continue;
     if (step->supersedes) {
-      uint64_t key = hash_combine(hash_combine((uint64_t)step->a, (uintptr_t)step->word), (uint64_t)step->number);
+      uint64_t key = hash_combine(hash_combine((uint64_t)step->a, (uintptr_t)step->word),
+                                  (uint64_t)step->number);
       if (map_find(&superseded, key)) continue;
       finisher->out_of_memory |= !map_put(&superseded, key, 1);
     }
@@ -121,7 +123,8 @@ static void propagate(Finisher *finisher) {
       require(finisher, step->b);
     } else {
       for (int i = 0; i < step->count; i++)
-        (is_late(step) ? require_later : require)(finisher, recorder->operands.items[step->first + i]);
+        (is_late(step) ? require_later : require)(finisher,
+                                                  recorder->operands.items[step->first + i]);
     }
     for (Ref change = finisher->marks[ref].last_change; change;
          change = finisher->marks[change].previous_change)
@@ -146,7 +149,8 @@ static void mark_live(Finisher *finisher) {
 }
 
 /* The location to avoid because of this step, or 0. Besides what is opaque, a generator that was
- * dropped inside a `try` has run its handlers unseen; the step before it tells where it was made. */
+ * dropped inside a `try` has run its handlers unseen; the step before it tells where it was made.
+ */
 static uint64_t obstacle_at(const Finisher *finisher, Ref ref) {
   const Recorder *recorder = finisher->recorder;
   const Step *step = &recorder->steps.items[ref];
@@ -188,7 +192,8 @@ static void move_step(Finisher *finisher, Ref ref) {
   PUSH(finisher, &segment->steps, step);
   if (finisher->out_of_memory) return;
   recorder->steps.items[ref].word = NULL;
-  if (step.kind == STEP_TENSOR) PUSH(finisher, &finisher->outputs, recorder->facts.items[ref].tensor);
+  if (step.kind == STEP_TENSOR)
+    PUSH(finisher, &finisher->outputs, recorder->facts.items[ref].tensor);
   if (flags & STEP_LATE) return;
   segment->guard_count += (flags & STEP_CHECKS) != 0;
   if (flags & STEP_OWNS) {
@@ -204,7 +209,9 @@ static void move_phase(Finisher *finisher, Phase phase) {
   const Recorder *recorder = finisher->recorder;
   for (uint32_t i = 0; i < recorder->steps.count; i++) {
     const Step *step = &recorder->steps.items[i];
-    Phase own = step->kind == STEP_TENSOR ? PHASE_TENSORS : is_late(step) ? PHASE_LATE : PHASE_EARLY;
+    Phase own = step->kind == STEP_TENSOR ? PHASE_TENSORS
+                : is_late(step)           ? PHASE_LATE
+                                          : PHASE_EARLY;
     if (own == phase && finisher->marks[i].is_live) move_step(finisher, (Ref)i);
   }
 }

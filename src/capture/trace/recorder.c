@@ -111,10 +111,10 @@ static Ref record_weak(Machine *machine, Step step, PyObject *target, PyObject *
 Ref record_operand(Machine *machine, Slot slot) {
   if (!machine->recording) return 0;
   if (slot.ref || !slot.object) return slot.ref;
-  Ref ref = is_collectable_class(slot.object)
-                ? record_weak(machine, (Step){.kind = STEP_WEAK_CONSTANT}, slot.object, slot.object)
-                : record_step(machine, (Step){.kind = STEP_CONSTANT, .object = slot.object},
-                              slot.object);
+  Ref ref =
+      is_collectable_class(slot.object)
+          ? record_weak(machine, (Step){.kind = STEP_WEAK_CONSTANT}, slot.object, slot.object)
+          : record_step(machine, (Step){.kind = STEP_CONSTANT, .object = slot.object}, slot.object);
   if (ref) fact_of(machine, ref)->flags |= FACT_PINNED;
   return ref;
 }
@@ -146,7 +146,8 @@ Ref record_identity(Machine *machine, Slot slot) {
   fact->flags |= FACT_KNOWN;
   Map *addresses = &machine->recorder->addresses;
   const uint64_t *first = map_find(addresses, (uintptr_t)slot.object);
-  if (!first) return map_put(addresses, (uintptr_t)slot.object, (uint64_t)ref) ? ref : spoil(machine);
+  if (!first)
+    return map_put(addresses, (uintptr_t)slot.object, (uint64_t)ref) ? ref : spoil(machine);
   Ref same = fact->same_as = (Ref)*first;
   record_step(machine, (Step){.kind = STEP_IS_SAME, .a = ref, .b = same}, NULL);
   return machine->recording ? same : 0;
@@ -163,7 +164,8 @@ Ref record_opaque(Machine *machine, Ref target) {
 PyObject *native_run(Native native, const Slot *operands, Py_ssize_t count, intptr_t number) {
   PyObject *small[STACK_OPERANDS] = {0};
   PyObject **objects = small;
-  if (count > STACK_OPERANDS) objects = (PyObject **)memory_allocate((size_t)count * sizeof(PyObject *));
+  if (count > STACK_OPERANDS)
+    objects = (PyObject **)memory_allocate((size_t)count * sizeof(PyObject *));
   if (!objects) return PyErr_NoMemory();
   for (Py_ssize_t i = 0; i < count; i++) objects[i] = operands[i].object;
   PyObject *result = native(objects, count, number);
@@ -187,7 +189,8 @@ Slot record_build(Machine *machine, Native native, const Slot *operands, Py_ssiz
   return (Slot){result, record_listed(machine, step, operands, count, NULL)};
 }
 
-Ref record_change(Machine *machine, Slot target, Step step, const Slot *operands, Py_ssize_t count) {
+Ref record_change(Machine *machine, Slot target, Step step, const Slot *operands,
+                  Py_ssize_t count) {
   step.kind = STEP_STORE;
   step.a = record_identity(machine, target);
   if (!machine->recording) return 0;
@@ -216,7 +219,8 @@ PyTypeObject *guard_type(Machine *machine, Slot slot) {
   const Fact *fact = fact_of(machine, slot.ref);
   if (fact->type_guard || (fact->same_as && fact_of(machine, fact->same_as)->type_guard))
     return type;
-  Ref guard = record_weak(machine, (Step){.kind = STEP_HAS_TYPE, .a = slot.ref}, (PyObject *)type, NULL);
+  Ref guard =
+      record_weak(machine, (Step){.kind = STEP_HAS_TYPE, .a = slot.ref}, (PyObject *)type, NULL);
   if (guard) fact_of(machine, slot.ref)->type_guard = guard;
   return type;
 }
@@ -228,7 +232,8 @@ void guard_value(Machine *machine, Slot slot) {
     return;
   }
   Fact *fact = fact_of(machine, slot.ref);
-  Step step = {.kind = STEP_HAS_VALUE, .a = slot.ref, .number = (intptr_t)fact->path, .object = slot.object};
+  Step step = {
+      .kind = STEP_HAS_VALUE, .a = slot.ref, .number = (intptr_t)fact->path, .object = slot.object};
   if (is_collectable_class(slot.object)) {
     Ref expected = record_operand(machine, slot_constant(slot.object));
     record_step(machine, (Step){.kind = STEP_IS_SAME, .a = slot.ref, .b = expected}, NULL);
@@ -271,7 +276,8 @@ bool guard_same(Machine *machine, Slot a, Slot b) {
 bool guard_subtype(Machine *machine, PyTypeObject *type, PyTypeObject *base) {
   bool is_subtype = PyType_IsSubtype(type, base);
   /* Only a class written in Python can be given other bases, and never another layout. */
-  if (type != base && is_collectable_class((PyObject *)type) && is_collectable_class((PyObject *)base)) {
+  if (type != base && is_collectable_class((PyObject *)type) &&
+      is_collectable_class((PyObject *)base)) {
     Step step = {.kind = STEP_IS_SUBTYPE, .number = is_subtype};
     step.a = record_operand(machine, slot_of_type(type));
     step.b = record_operand(machine, slot_of_type(base));
@@ -322,7 +328,8 @@ Slot field_load(Machine *machine, Slot owner, Py_ssize_t offset) {
   if (field_recall(machine, owner, offset, &value.ref)) return value;
   if (slot_is_late(machine, owner)) {
     if (value.object && value.object != Py_None)
-      recorder_stop(machine, STOP_OBJECT, "a field of a new %s is read", Py_TYPE(owner.object)->tp_name);
+      recorder_stop(machine, STOP_OBJECT, "a field of a new %s is read",
+                    Py_TYPE(owner.object)->tp_name);
     return value;
   }
   Step step = {.kind = value.object ? STEP_FIELD : STEP_HAS_WORD, .number = offset};
@@ -360,7 +367,8 @@ static void name_slots(Machine *machine, Frame *frame, int depth) {
       Slot *slot = &frame->slots[i];
       Step step = {.kind = STEP_SLOT, .count = depth, .number = i, .object = slot_name(frame, i)};
       slot->ref = slot->object ? record_step(machine, step, slot->object) : 0;
-      if (slot->ref && slot->object == machine->last_read && frame == machine->top && i == frame->slot_count - 1)
+      if (slot->ref && slot->object == machine->last_read && frame == machine->top &&
+          i == frame->slot_count - 1)
         fact_of(machine, slot->ref)->flags |= FACT_CHANGING;
     }
   }
@@ -372,7 +380,7 @@ int recorder_start(Machine *machine, uint64_t site, int variant_count) {
   *recorder = (Recorder){.site = site,
                          .variant_count = variant_count,
                          .start_seconds = clock_seconds(),
- .is_entry = machine->depth == 1,
+                         .is_entry = machine->depth == 1,
                          .kept_depth = machine->depth};
   machine->recorder = recorder;
   machine->recording = true;

@@ -48,14 +48,14 @@ typedef struct Recorder {
   ARRAY(Fact) facts;
   Refs operands;
   Arena arena;
-  Map repeated;  /* early steps by their content */
-  Map addresses; /* early registers by their object */
-  Map fields;    /* what was stored, by register and offset */
-  PyObject *class_writes; /* by name: the class written, and the provenance */
-  PyObject *kept;         /* a list of objects that `state` borrows */
+  Map repeated;                  /* early steps by their content */
+  Map addresses;                 /* early registers by their object */
+  Map fields;                    /* what was stored, by register and offset */
+  PyObject *class_writes;        /* by name: the class written, and the provenance */
+  PyObject *kept;                /* a list of objects that `state` borrows */
   uint32_t step_mark, tape_mark; /* where the resumable instruction under way began */
   int kept_depth;
-  Tape *tape; /* made when first needed */
+  Tape *tape;   /* made when first needed */
   Refs tensors; /* registers by TapeId */
   Refs inputs;  /* of the tape */
   int side_exit_count;
@@ -151,7 +151,8 @@ PyObject *native_call(PyObject *const *operands, Py_ssize_t count, intptr_t numb
 /* Immutable, and compared by value: None, numbers, strings, dtypes and the like. */
 bool is_scalar_type(PyTypeObject *type);
 /* What a segment may hold on to, or assume: scalars, code, classes (weakly), C functions and
- * descriptors, members of enumerations, regular expressions, and tuples, slices and frozen sets of scalars. */
+ * descriptors, members of enumerations, regular expressions, and tuples, slices and frozen sets of
+ * scalars. */
 bool is_constant(PyObject *object);
 /* A constant that a constant tuple may hold: no class that could be collected. */
 bool is_constant_item(PyObject *object);

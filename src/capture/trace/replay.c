@@ -87,30 +87,36 @@ static inline PyObject *run_early_step(const Run *run, const Step *step) {
   PyObject *a = registers[step->a];
   switch (step->kind) {
   case STEP_CONSTANT: return step->object;
-  case STEP_WEAK_CONSTANT: return weak_target(step->object) == Py_None ? NULL : weak_target(step->object);
+  case STEP_WEAK_CONSTANT:
+    return weak_target(step->object) == Py_None ? NULL : weak_target(step->object);
   case STEP_SLOT: return load_slot(run->machine, step);
   case STEP_FIELD: return *field_at(a, step->number);
   case STEP_INSTANCE_DICT: return instance_own_dict(a);
   case STEP_TYPE_ATTRIBUTE: return _PyType_Lookup((PyTypeObject *)a, step->object);
   case STEP_NO_TYPE_ATTRIBUTE: return held(!_PyType_Lookup((PyTypeObject *)a, step->object));
   case STEP_NO_OWN_ATTRIBUTE: return held(!instance_has_own(a, step->object));
-  case STEP_DICT_ITEM: return PyDict_GetItemWithError(a, step->b ? registers[step->b] : step->object);
-  case STEP_NO_DICT_ITEM: return held(PyDict_Contains(a, step->b ? registers[step->b] : step->object) == 0);
+  case STEP_DICT_ITEM:
+    return PyDict_GetItemWithError(a, step->b ? registers[step->b] : step->object);
+  case STEP_NO_DICT_ITEM:
+    return held(PyDict_Contains(a, step->b ? registers[step->b] : step->object) == 0);
   case STEP_SEQUENCE_ITEM: return load_sequence_item(a, step->number);
   case STEP_QUERY: return call_native(run, step);
   case STEP_ADDRESS: return PyLong_FromVoidPtr(a);
   case STEP_HAS_WORD: return held((const void *)*field_at(a, step->number) == step->word);
-  case STEP_HAS_TYPE: return held((PyObject *)Py_TYPE(a) == ((PyWeakReference *)step->object)->wr_object);
+  case STEP_HAS_TYPE:
+    return held((PyObject *)Py_TYPE(a) == ((PyWeakReference *)step->object)->wr_object);
   case STEP_HAS_VALUE: return held(a == step->object || constants_match(a, step->object));
   case STEP_HAS_LENGTH: return held(has_length(a, step->number));
   case STEP_IS_SAME: return held(a == registers[step->b]);
   case STEP_IS_OTHER: return held(a != registers[step->b]);
   case STEP_IS_SUBTYPE:
-    return held(PyType_IsSubtype((PyTypeObject *)a, (PyTypeObject *)registers[step->b]) == step->number);
+    return held(PyType_IsSubtype((PyTypeObject *)a, (PyTypeObject *)registers[step->b]) ==
+                step->number);
   case STEP_ARE_DISTINCT: return held(are_distinct(run, step));
   case STEP_IS_TENSOR: {
     void *unused;
-    return held(tensor_guard_check(step->tensor, a, step->number < 0 ? &unused : &run->data[step->number]));
+    return held(
+        tensor_guard_check(step->tensor, a, step->number < 0 ? &unused : &run->data[step->number]));
   }
   default: return NULL;
   }
@@ -134,7 +140,8 @@ static int run_early_steps(const Run *run, int index) {
   return index;
 }
 
-static void write_slots(const Run *run, Frame *frame, const FrameImage *image, const SlotWrite *writes) {
+static void write_slots(const Run *run, Frame *frame, const FrameImage *image,
+                        const SlotWrite *writes) {
   frame_truncate(frame, image->slot_count);
   while (frame->slot_count < image->slot_count) frame->slots[frame->slot_count++] = NO_SLOT;
   for (int i = 0; i < image->write_count; i++)
@@ -176,7 +183,8 @@ static Replay run_effects(const Run *run) {
   ProgramOutcome outcome = PROGRAM_DONE;
   if (segment->program) {
     gather(run, segment->inputs.items, (int)segment->inputs.count);
-    outcome = program_run(segment->program, run->operands, run->data, run->registers + segment->early_count);
+    outcome = program_run(segment->program, run->operands, run->data,
+                          run->registers + segment->early_count);
   }
   switch (outcome) {
   case PROGRAM_DONE: return run_late_steps(run);
@@ -206,7 +214,8 @@ Replay segment_replay(const Segment *segment, Machine *machine) {
   return replay;
 }
 
-/* Whether only the value of a number or a string differs, so that the later steps are still safe. */
+/* Whether only the value of a number or a string differs, so that the later steps are still safe.
+ */
 static bool is_changed_value(const Run *run, const Step *step) {
   if (step->kind != STEP_HAS_VALUE) return false;
   PyTypeObject *type = Py_TYPE(step->object);
@@ -223,7 +232,8 @@ PyObject *segment_diagnose(const Segment *segment, Machine *machine) {
   while (end < segment->early_count && is_changed_value(&run, &segment->steps.items[end])) {
     const Step *step = &segment->steps.items[end];
     bool is_number_or_string = PyUnicode_Check(step->object) || PyNumber_Check(step->object);
-    if (!is_number_or_string || !map_put(&machine->cache->changing, (uint64_t)step->number, 1)) break;
+    if (!is_number_or_string || !map_put(&machine->cache->changing, (uint64_t)step->number, 1))
+      break;
     end = run_early_steps(&run, end + 1);
   }
   PyObject *reason = Py_NewRef(Py_None);

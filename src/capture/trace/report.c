@@ -43,9 +43,11 @@ void report_record(Machine *machine) {
   Py_ssize_t keyword_count = names ? PyTuple_GET_SIZE(names) : 0;
   Py_ssize_t count = root->slot_count - FRAME_LOCALS - 1 - keyword_count;
   PyObject *arguments = PyTuple_New(count), *keywords = PyDict_New();
-  for (Py_ssize_t i = 0; arguments && i < count; i++) PyTuple_SET_ITEM(arguments, i, Py_NewRef(slots[i].object));
+  for (Py_ssize_t i = 0; arguments && i < count; i++)
+    PyTuple_SET_ITEM(arguments, i, Py_NewRef(slots[i].object));
   for (Py_ssize_t i = 0; keywords && i < keyword_count; i++)
-    if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(names, i), slots[count + i].object) < 0) Py_CLEAR(keywords);
+    if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(names, i), slots[count + i].object) < 0)
+      Py_CLEAR(keywords);
   call_hook(machine, NAME(on_record), Py_BuildValue("NN", arguments, keywords));
 }
 
@@ -54,7 +56,8 @@ void report_break(Machine *machine, const char *kind, PyObject *reason) {
 }
 
 void report_fallback(Machine *machine, const char *kind, PyObject *reason) {
-  call_hook(machine, NAME(on_fallback), Py_BuildValue("sON", kind, reason, frames_describe(machine)));
+  call_hook(machine, NAME(on_fallback),
+            Py_BuildValue("sON", kind, reason, frames_describe(machine)));
 }
 
 bool report_recompile(Machine *machine, PyObject *reasons, int recording_count) {

@@ -3,7 +3,8 @@
  * Its steps are in SSA form, and step i fills register i. Early steps read the world as it is when
  * the segment starts, change nothing, and may fail. Then the tensor program runs, and may fail too.
  * Only then do the late steps allocate and store, in the recorded order, and the snapshot rewrite
- * the frames. So a failure leaves nothing to undo: recording resumes from the frames as they are. */
+ * the frames. So a failure leaves nothing to undo: recording resumes from the frames as they are.
+ */
 #ifndef STATOR_CAPTURE_TRACE_SEGMENT_H
 #define STATOR_CAPTURE_TRACE_SEGMENT_H
 
@@ -121,8 +122,8 @@ typedef struct Segment {
   int guard_count;
   Refs operands;
   int widest_operand_count;
-  Refs retained; /* borrowed registers that are used after the early steps */
-  Refs owned;    /* early registers that own their object */
+  Refs retained;    /* borrowed registers that are used after the early steps */
+  Refs owned;       /* early registers that own their object */
   Program *program; /* NULL if PyTorch was never asked */
   Refs inputs;      /* of the program; its outputs are the first late steps */
   int output_count;

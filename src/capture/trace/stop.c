@@ -16,7 +16,7 @@ static const struct {
 };
 
 static void file_segment(Machine *machine, Segment *segment) {
-  Site *site = cache_open(machine->cache, machine->recorder->site);
+  Site *site = site_open(machine->cache, machine->recorder->site);
   if (!site || !ARRAY_PUSH(&site->segments, segment)) {
     segment_release(segment);
     return;
@@ -35,7 +35,7 @@ static void handle_failure(Machine *machine) {
   report_failed_compilation(machine, exception);
   Py_DECREF(exception);
   machine->is_eager = true;
-  Site *site = machine->failure ? NULL : cache_find(machine->cache, machine->recorder->site);
+  Site *site = machine->failure ? NULL : site_find(machine->cache, machine->recorder->site);
   if (site) site->is_closed = true;
 }
 
