@@ -58,6 +58,14 @@ def run_python(folder, code, **environment):
     )
 
 
+def run_without_stator(script):
+    """Runs a script in a process where importing Stator is an error."""
+    code = "import runpy, sys; sys.modules['stator'] = None\n"
+    code += "runpy.run_path(sys.argv[1], run_name='__main__')"
+    command = [sys.executable, "-c", code, script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240)
+
+
 def line_of(function, offset):
     return function.__code__.co_firstlineno + offset
 

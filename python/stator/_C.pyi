@@ -30,6 +30,12 @@ class Listener(Protocol):
     def on_failure(self, error: BaseException, stack: Stack) -> None:
         """Compiling a segment failed. Raises, or returns to leave that site to eager."""
 
+    def on_run_failure(self, error: Exception, evidence: tuple[str, list[Any]]) -> None:
+        """A run failed, of the graph with this text and inputs. Raises, or returns for eager."""
+
+    def verify(self, evidence: tuple[str, list[Any]]) -> None:
+        """With `config.verify`: a graph is about to be compiled. Raising is a failure to."""
+
     def on_finish(self) -> None:
         """A call during which any method above was called has ended."""
 
@@ -84,3 +90,34 @@ def record_graph(function: Callable[..., tuple[Any, ...]], /, *inputs: Any) -> s
 
     The outputs are the returned tensors, then the inputs that were written.
     """
+
+def compile_graph(text: str, session: Listener, /) -> Callable[..., list[Any] | None]:
+    """Compiles a captured graph alone. The result gives its outputs, or None at a side exit."""
+
+def watch_settings(settings: dict[str, Any], /) -> None:
+    """Lets a recording read `verify` from this dict."""
+
+# Its nodes, its inputs, and the numbers of its outputs. A node is its place in the given graph, its
+# arguments (None for an input; `(n,)` is the n-th result of all nodes) and its first result's n.
+Candidate = tuple[list[tuple[int, list[Any] | None, int]], list[Any], list[int]]
+
+class Oracle(Protocol):
+    """As in `src/minify/minify.h`. None means that a graph does not run."""
+
+    def run(self, candidate: Candidate) -> list[Any] | None: ...
+    def infer(self, candidate: Candidate) -> list[tuple[int, ...] | None] | None: ...
+    def derive(self, tensor: Any, sizes: list[int], from_end: bool, filler: str) -> Any: ...
+    def digest(self, item: Any) -> int: ...
+    def fails(self, candidate: Candidate) -> bool: ...
+    def checkpoint(self, candidate: Candidate, progress: str) -> None: ...
+
+def minify(
+    text: str,
+    inputs: tuple[Any, ...],
+    owners: tuple[int, ...],
+    oracle: Oracle,
+    suspect: int,
+    seconds: float,
+    /,
+) -> bool:
+    """Shrinks a graph that fails, and returns whether the last checkpoint is minimal."""

@@ -11,6 +11,7 @@ from stator._compile import compile, disable, reset
 from stator._config import config
 from stator._explain import explain
 from stator._metrics import counters, metrics
+from stator._minify import minify
 from stator._replay import replay
 from stator._stance import set_stance
 
@@ -24,6 +25,7 @@ __all__ = [
     "graph_break",
     "list_backends",
     "metrics",
+    "minify",
     "register_backend",
     "replay",
     "reset",

@@ -39,6 +39,23 @@ def list_backends() -> list[str]:
     return sorted({NATIVE, *_registered, *torch.compiler.list_backends()})
 
 
+def is_registered(name: str) -> bool:
+    """Whether only `register_backend` knows the name."""
+    return name in _registered and name != "eager"
+
+
+def compile_with(
+    backend: Backend,
+    graph_module: torch.fx.GraphModule,
+    inputs: list[Any],
+    keywords: dict[str, Any],
+) -> Callable[..., Any]:
+    compiled = backend(graph_module, inputs, **keywords)
+    if not callable(compiled):
+        raise TypeError(f"a backend must return a callable, not {compiled!r}")
+    return compiled
+
+
 def name_of(backend: str | Backend) -> str:
     if isinstance(backend, str):
         return backend

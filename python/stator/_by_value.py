@@ -34,7 +34,7 @@ _INSTALLED = (
 )
 
 
-def _is_importable(item: Any) -> bool:
+def is_importable(item: Any) -> bool:
     if item.__module__ == "__main__":
         return False
     try:
@@ -43,11 +43,12 @@ def _is_importable(item: Any) -> bool:
         return False
 
 
+def is_installed_file(filename: str) -> bool:
+    return filename.startswith(_INSTALLED) or "site-packages" in filename
+
+
 def _is_installed(function: types.FunctionType) -> bool:
-    filename = function.__code__.co_filename
-    return _is_importable(function) and (
-        filename.startswith(_INSTALLED) or "site-packages" in filename
-    )
+    return is_importable(function) and is_installed_file(function.__code__.co_filename)
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -130,7 +131,7 @@ class Pickler(pickle.Pickler):
             return importlib.import_module, (item.__name__,)
         if isinstance(item, types.FunctionType) and not _is_installed(item):
             return self._reduce_function(item)
-        if isinstance(item, type) and item.__module__ != "builtins" and not _is_importable(item):
+        if isinstance(item, type) and item.__module__ != "builtins" and not is_importable(item):
             return _reduce_class(item)
         return NotImplemented
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from stator import _C
 from stator.exc import IncorrectUsage
 
 _SWITCH_WORDS = {
@@ -19,6 +20,7 @@ _EXPECTED: dict[object, str] = {
     str: "a text or a path",
     str | None: "a text, a path or None",
 }
+_FAULTS = ("lowering", "internal", "wrong", "runtime", "crash", "hang")
 
 
 def _default_debug_dir() -> str:
@@ -40,6 +42,7 @@ class Config:
     error_on_recompile: bool = False
     verify: bool = False
     minify_seconds: float = 10
+    hang_seconds: float = 300
     replay_record: bool = False
     debug_dir: str = dataclasses.field(default_factory=_default_debug_dir)
     cache_dir: str = dataclasses.field(default_factory=_default_cache_dir)
@@ -53,6 +56,9 @@ class Config:
             value = os.fspath(value)
         if not _fits(value, kind):
             raise IncorrectUsage(f"stator.config.{name} must be {_EXPECTED[kind]}, not {value!r}.")
+        if name == "fault" and value and not _is_fault(value):
+            kinds = ", ".join(_FAULTS)
+            raise IncorrectUsage(f"A fault is OPERATOR:KIND, with one of {kinds}; not {value!r}.")
         super().__setattr__(name, kind(value) if kind is bool else value)
 
     @contextlib.contextmanager
@@ -85,6 +91,11 @@ def _fits(value: Any, kind: Any) -> bool:
     return isinstance(value, kind)
 
 
+def _is_fault(text: str) -> bool:
+    operator, _, kind = text.rpartition(":")
+    return bool(operator) and kind in _FAULTS
+
+
 def _parse(variable: str, text: str, kind: Any) -> Any:
     try:
         if kind is bool:
@@ -104,3 +115,4 @@ def _from_environment() -> Config:
 
 
 config = _from_environment()
+_C.watch_settings(vars(config))

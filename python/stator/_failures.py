@@ -1,9 +1,17 @@
 """Turns what went wrong in the compiler or in a backend into the error that a user sees."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
-from stator import _frames
+from stator import _frames, _logs
+from stator._config import config
+from stator._settings import Settings
 from stator.exc import BackendCompilerFailed, InternalError, LoweringException, StatorError
+
+#: A graph's text and its inputs.
+Evidence: TypeAlias = tuple[str, list[Any]]
+
+# Attributes that an exception has only on its way to the session: the extension's, and `verify`'s.
+EVIDENCE, FINDING = "_stator_evidence", "_stator_finding"
 
 
 def from_compiler(record: dict[str, Any]) -> Exception:
@@ -35,3 +43,24 @@ def for_user(error: Exception, backend_name: str) -> StatorError:
     failure = InternalError(f"while compiling a trace: {type(error).__name__}: {error}")
     failure.__cause__ = error
     return failure
+
+
+def from_run(error: Exception, backend_name: str) -> StatorError:
+    """The error to raise when running a compiled graph raised `error`."""
+    return error if isinstance(error, StatorError) else BackendCompilerFailed(backend_name, error)
+
+
+def attach_repro(
+    error: StatorError, evidence: Evidence | None, settings: Settings, *, is_in_run: bool
+) -> None:
+    """Shrinks a failure that is about to be raised. Nothing that goes wrong here may hide it."""
+    finding = vars(error).pop(FINDING, None)
+    if not evidence or not config.debug_dir or config.suppress_errors:
+        return
+    try:
+        from stator._minify import diagnosis, trial
+
+        failure = finding or trial.Failure.of("run" if is_in_run else "compile", error)
+        diagnosis.attach_repro(error, failure, evidence, settings)
+    except Exception as problem:
+        _logs.warn_once("repro", f"Cannot shrink a failure: {type(problem).__name__}: {problem}")

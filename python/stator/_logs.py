@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 from stator._metrics import counters
 
-_TOPICS = ("graph_breaks", "recompiles", "guards", "graph", "dynamic", "output_code")
+_TOPICS = ("graph_breaks", "recompiles", "guards", "graph", "dynamic", "output_code", "minify")
 
 _logger = logging.getLogger("stator")
 topics = {name: _logger.getChild(name) for name in _TOPICS}

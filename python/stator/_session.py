@@ -4,7 +4,6 @@ The extension calls a session only while it records or falls back, never on a wa
 several threads may record at once, so each thread has an attempt of its own.
 """
 
-import functools
 import itertools
 import os
 import threading
@@ -53,9 +52,8 @@ class Session:
         self.freezing = bool(settings.options.get("freezing"))
         self.uses_evaluator = bool(settings.options.get("evaluator"))
         self.backend_name = _backends.name_of(settings.backend)
-        backend = _backends.look_up(settings.backend)
         #: `(graph_module, example_inputs) -> callable`, or None for our own compiler.
-        self.backend = backend and functools.partial(backend, **settings.backend_keywords())
+        self.backend = _backends.look_up(settings.backend)
         origin = Origin.of(target)
         self.origin = origin._replace(name=settings.name or origin.name)
         self._frame_id = next(_frame_ids)
@@ -147,7 +145,25 @@ class Session:
     def on_failure(self, error: BaseException, stack: Stack) -> None:
         if not isinstance(error, Exception):
             raise error
+        evidence = vars(error).pop(_failures.EVIDENCE, None)
         failure = _failures.for_user(error, self.backend_name)
+        _failures.attach_repro(failure, evidence, self.settings, is_in_run=False)
+        self._raise_or_suppress(failure, stack)
+
+    def on_run_failure(self, error: Exception, evidence: _failures.Evidence) -> None:
+        failure = _failures.from_run(error, self.backend_name)
+        _failures.attach_repro(failure, evidence, self.settings, is_in_run=True)
+        try:
+            self._raise_or_suppress(failure, [])
+        finally:
+            self.on_finish()
+
+    def verify(self, evidence: _failures.Evidence) -> None:
+        from stator._minify import diagnosis
+
+        diagnosis.verify(evidence, self)
+
+    def _raise_or_suppress(self, failure: StatorError, stack: Stack) -> None:
         try:
             self._raise(failure, stack)
         except StatorError:
@@ -181,10 +197,10 @@ class Session:
         from stator import _fx
 
         graph_module = _fx.to_fx(graph)
+        inputs, keywords = _fx.as_tensors(example_inputs), self.settings.backend_keywords()
+        assert self.backend is not None
         try:
-            compiled = self.backend and self.backend(graph_module, _fx.as_tensors(example_inputs))
-            if not callable(compiled):
-                raise TypeError(f"a backend must return a callable, not {compiled!r}")
+            compiled = _backends.compile_with(self.backend, graph_module, inputs, keywords)
         except Exception as error:
             raise BackendCompilerFailed(self.backend_name, error) from error
         return _fx.make_runner(graph_module, compiled)

@@ -14,14 +14,18 @@ from stator import _frames
 
 __all__ = [
     "AccuracyError",
+    "ArgsMismatchError",
     "AttributeMutationError",
     "BackendCompilerFailed",
+    "CondOpArgsMismatchError",
+    "GuardOnDataDependentSymNode",
     "IncorrectUsage",
     "InternalError",
     "InvalidBackend",
     "LoweringException",
     "RecompileError",
     "StatorError",
+    "UncapturedHigherOrderOpError",
     "Unsupported",
     "UserError",
     "UserErrorType",
@@ -44,6 +48,8 @@ class StatorError(RuntimeError):
     advice: str = ""
     #: The script that shows the failure again, if one was written.
     minifier_path: str | os.PathLike[str] | None = None
+    #: The one operator, with its arguments' layouts, that a backend's failure was shrunk to.
+    operator: str | None = None
     #: The record for `stator.replay`, if one was written.
     record_filename: str | None = None
     #: The stack above the compiled call. With it, the text leaves nothing out.
@@ -68,6 +74,7 @@ class StatorError(RuntimeError):
     def __str__(self) -> str:
         parts = self._short_parts() if self.outer_stack is None else self._full_parts()
         next_steps = [
+            self.operator and f"It shrinks to one operator: {self.operator}",
             self.minifier_path and f"A script that shows this failure: {self.minifier_path}",
             self.record_filename
             and f"To run the call again: stator.replay({self.record_filename!r})",
@@ -125,7 +132,7 @@ class LoweringException(StatorError):
 
 
 class BackendCompilerFailed(StatorError):
-    """A backend raised `inner_exception` while it compiled a graph."""
+    """A backend raised `inner_exception` while it compiled a graph, or while its code ran."""
 
     advice = _HOW_TO_FALL_BACK
 
@@ -159,6 +166,18 @@ class Unsupported(StatorError):
     case_name: str | None = None
 
 
+class ArgsMismatchError(Unsupported):
+    """A body of control flow does not take or give what its operator needs."""
+
+
+class CondOpArgsMismatchError(ArgsMismatchError):
+    """The branches of a `cond` do not fit its operands, or one another."""
+
+
+class UncapturedHigherOrderOpError(StatorError):
+    """The body of a `cond` or a loop cannot be captured."""
+
+
 class AttributeMutationError(Unsupported):
     """A change to an object cannot be replayed by compiled code."""
 
@@ -179,3 +198,10 @@ class UserError(Unsupported):
     def __init__(self, error_type: UserErrorType, message: str, *, advice: str = "") -> None:
         super().__init__(message, advice=advice)
         self.error_type = error_type
+
+
+class GuardOnDataDependentSymNode(UserError):
+    """Export must decide on a value known only at run time. Gives the check that settles it."""
+
+    def __init__(self, message: str, *, advice: str = "") -> None:
+        super().__init__(UserErrorType.DYNAMIC_CONTROL_FLOW, message, advice=advice)

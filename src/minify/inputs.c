@@ -10,7 +10,8 @@ enum { EVERY = -1 };
 typedef enum Reach {
   REACH_ARGUMENTS, /* sizes, and the integer arguments that equal one */
   REACH_SIZES,
-  REACH_MULTIPLES, /* as the first, and multiples of the extent shrink in proportion */
+  REACH_PRODUCTS,  /* as the first, and its products with other extents shrink in proportion */
+  REACH_MULTIPLES, /* likewise all of its multiples */
   REACH_COUNT
 } Reach;
 
@@ -40,8 +41,10 @@ static bool has_extent(const Graph *graph, int64_t extent) {
 static int64_t shrunk(const Change *change, int64_t extent) {
   if (change->extent == 0 || extent <= change->target) return extent;
   if (change->extent == EVERY || extent == change->extent) return change->target;
-  bool follows = change->reach == REACH_MULTIPLES && extent % change->extent == 0;
-  return follows ? extent / change->extent * change->target : extent;
+  if (change->reach < REACH_PRODUCTS || extent % change->extent != 0) return extent;
+  int64_t factor = extent / change->extent;
+  bool follows = change->reach == REACH_MULTIPLES || has_extent(change->base->graph, factor);
+  return follows ? factor * change->target : extent;
 }
 
 /* The arguments are the candidate's own copies. */

@@ -169,13 +169,13 @@ static bool ask(Search *search, const Specimen *candidate) {
 bool search_submit(Search *search, Specimen *candidate, Move move) {
   bool is_best = false;
   if (is_fit(search, candidate, move)) {
-    search->fit_count++;
     candidate->key = key_of(candidate);
+    is_best = candidate->key == search->best->key;
+    search->fit_count += !is_best;
     if (ask(search, candidate)) {
       search_adopt(search, candidate, move);
       return true;
     }
-    is_best = search->best && candidate->key == search->best->key;
   }
   specimen_release(search, candidate);
   return is_best;

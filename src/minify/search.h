@@ -32,7 +32,7 @@ typedef struct Search {
   double deadline;
   uint64_t revision; /* counts the gains that changed what the values are */
   int gain_count;
-  int fit_count; /* of the candidates that could be asked about */
+  int fit_count; /* of the candidates that run and are not the best itself */
   bool is_out_of_time;
   Status status;
   Error *error;

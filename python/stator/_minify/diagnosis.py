@@ -1,0 +1,139 @@
+"""What `compile` does about one captured graph: verifies it, and shrinks it if it fails."""
+
+import contextlib
+import pathlib
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+
+from stator import _C, _backends, _failures, _frames, _fx, _logs
+from stator._config import config
+from stator._failures import Evidence
+from stator._minify.oracle import Minified, Oracle, unobserved
+from stator._minify.script import Check
+from stator._minify.steps import copied, copy_of_graph
+from stator._minify.trial import Failure, Trial, builder_for
+from stator._settings import Settings
+from stator.exc import AccuracyError, BackendCompilerFailed, InternalError, StatorError
+
+# A search that ends sooner than this is not worth a word on a terminal.
+_SILENT_SECONDS = 2
+
+
+def verify(evidence: Evidence, session: Any) -> None:
+    """Raises if the graph, once compiled, does not do what eager does."""
+    text, inputs = evidence
+    settings: Settings = session.settings
+
+    def build_exactly(*_: Any) -> Callable[..., Any]:
+        run = _C.compile_graph(text, session)
+        arguments = [copied(item) if at in written else item for at, item in enumerate(inputs)]
+        # A graph that takes a side exit leaves the call to eager.
+        return lambda *tensors: run(*arguments) or graph_module(*tensors)
+
+    written = {into for _, into in _C.describe_graph(text)[1]}
+    graph_module = _fx.to_fx(text)
+    is_native = settings.backend == _backends.NATIVE
+    trial = Trial(settings, build=build_exactly if is_native else None)
+    try:
+        failure = trial.run(graph_module, _fx.as_tensors(inputs))
+    except OSError as problem:
+        _logs.warn_once("verify", f"Cannot start the process that verifies graphs: {problem}")
+        return
+    # The compilation that follows raises its own error, with its traceback.
+    if failure and failure.kind != "compile":
+        error = _error_for(failure, _backends.name_of(settings.backend))
+        for node in graph_module.graph.nodes:
+            if node.name == failure.suspect:
+                _point_at(error, node)
+        vars(error)[_failures.FINDING] = failure
+        raise error
+
+
+def _error_for(failure: Failure, backend_name: str) -> StatorError:
+    if failure.kind == "accuracy":
+        return AccuracyError(
+            f"backend={backend_name!r} differs from eager in {failure.description}"
+        )
+    if failure.error:
+        return _failures.from_run(failure.error, backend_name)
+    if backend_name == _backends.NATIVE:
+        return InternalError(f"in verification: {failure.description}")
+    kind = TimeoutError if failure.kind == "hang" else ChildProcessError
+    return BackendCompilerFailed(backend_name, kind(failure.description))
+
+
+def _point_at(error: StatorError, node: fx.Node) -> None:
+    if source := node.meta.get("source"):
+        error.real_stack = _frames.summarize([source]) or error.real_stack
+
+
+def _suspect_in(graph_module: fx.GraphModule, failure: Failure) -> str | None:
+    """The node that the failure names, or whose operator it names."""
+    calls = (node for node in graph_module.graph.nodes if node.op == "call_function")
+    named = (node.name for node in calls if str(node.target) in failure.description)
+    return failure.suspect or next(named, None)
+
+
+def shrink(
+    result: Minified,
+    failure: Failure,
+    settings: Settings,
+    *,
+    seconds: float | None,
+    out_dir: pathlib.Path | None,
+    show: Callable[[str], None],
+) -> None:
+    """Shrinks `result` for as long as the settings' backend fails on it in this way."""
+    deadline = None if seconds is None else time.monotonic() + seconds
+    trial = Trial(settings, failure)
+    calls = result.graph_module.graph.nodes
+    culprit = next((node.target for node in calls if node.name == failure.suspect), None)
+
+    def fails(graph_module: fx.GraphModule, inputs: list[Any]) -> bool:
+        # All wrong results look alike, but this one was traced to an operator.
+        if culprit and all(node.target != culprit for node in graph_module.graph.nodes):
+            return False
+        return failure.is_same_as(trial.run(graph_module, inputs, deadline))
+
+    headline = " ".join(failure.description.splitlines()[:2])
+    check = Check(headline, settings, compares=failure.kind == "accuracy")
+    suspect = _suspect_in(result.graph_module, failure)
+    oracle = Oracle(result, fails, check, out_dir=out_dir, show=show)
+    oracle.search(deadline and max(0, deadline - time.monotonic()), suspect)
+
+
+def warm_up(settings: Settings, graph_module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+    """A backend may spend seconds on its first graph, which every child would spend again."""
+    with unobserved(), contextlib.suppress(Exception):
+        builder_for(settings)(copy_of_graph(graph_module), list(map(copied, inputs)))
+
+
+def attach_repro(
+    error: StatorError, failure: Failure, evidence: Evidence, settings: Settings
+) -> None:
+    """Gives an error its `minifier_path`, and the operator at fault if one is left."""
+    text, inputs = evidence
+    result = Minified(_fx.to_fx(text), _fx.as_tensors(inputs))
+    start = time.monotonic()
+
+    def show(progress: str) -> None:
+        _logs.topics["minify"].info("%s", progress)
+        is_slow = time.monotonic() - start > _SILENT_SECONDS
+        if is_slow and sys.stderr and sys.stderr.isatty() and not _logs.is_on("minify"):
+            print(f"Stator is shrinking a failure: {progress}", file=sys.stderr)
+
+    is_cold = failure.kind in ("accuracy", "run") and settings.backend != _backends.NATIVE
+    if is_cold and config.minify_seconds:
+        warm_up(settings, result.graph_module, result.inputs)
+    try:
+        shrink(result, failure, settings, seconds=config.minify_seconds, out_dir=None, show=show)
+    finally:
+        error.minifier_path = result.repro_path and str(result.repro_path)
+    calls = [node for node in result.graph_module.graph.nodes if "layouts" in node.meta]
+    if len(calls) == 1 and not error.stages and not failure.suspect:
+        _point_at(error, calls[0])
+        error.operator = f"{calls[0].target}({', '.join(calls[0].meta['layouts'])})"
