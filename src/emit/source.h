@@ -6,9 +6,8 @@
 #include "schedule/plan.h"
 
 /* Appends a translation unit that defines BUILD_SYMBOL as one NativeStep per step. Some nests are
- * left to the block executor: those with a gather, a libm function or a reduction that is not of
- * float32, and those that a very large plan has no time for. False, with nothing appended, if all
- * are. */
+ * left to the block executor: those with a libm function, and those that a very large plan has no
+ * time for. False, with nothing appended, if all are. */
 bool source_write(const Plan *plan, InstructionSet set, Text *text);
 
 #endif

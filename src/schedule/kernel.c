@@ -8,6 +8,7 @@ enum {
   LANES = 16,               /* of the widest vector, in floats; tiles are multiples of it */
   TILE_ELEMENTS = 2048,     /* 8 KiB of floats, so that a few tiles share L1 */
   RESIDENT_ELEMENTS = 8192, /* a reduction this long is held whole, and so computed in one pass */
+  EDGE_COLUMNS = 32,
   NARROW_COLUMNS = 64,
   WIDE_COLUMNS = 512,
   SHORT_STEP = 4,
@@ -219,6 +220,13 @@ static int64_t columns_across(const Nest *nest, int64_t rows) {
   return smaller(round_up(results / SHARED_TILES + 1, NARROW_COLUMNS), limit);
 }
 
+/* As the side edge of a stencil does. In short tiles that runs in step with the interior, whose
+ * cache lines it shares. */
+static bool stores_far_apart(const Nest *nest, int column) {
+  const Expression *store = &nest->expressions[nest->expression_count - 1];
+  return llabs(store->place.at.steps[column]) >= NARROW_COLUMNS;
+}
+
 static Tile choose_tile(const Nest *nest, int row, int column) {
   int64_t rows = row == NO_LOOP ? 1 : nest->loops.sizes[row];
   int64_t columns = nest->loops.sizes[column];
@@ -235,6 +243,8 @@ static Tile choose_tile(const Nest *nest, int row, int column) {
   } else if (reduces_rows) {
     column_limit = columns_across(nest, rows);
     elements = RESIDENT_ELEMENTS;
+  } else if (rows == 1 && stores_far_apart(nest, column)) {
+    column_limit = EDGE_COLUMNS;
   }
   Tile tile = {.columns = even_part(columns, column_limit, LANES)};
   tile.rows = even_part(rows, elements / tile.columns, together);
