@@ -49,6 +49,10 @@ typedef struct DenseProblem {
   /* Operands whose elements never change, so that a plan may keep one in a form of its own. */
   bool is_frozen[DENSE_SLOT_COUNT];
 
+  /* Below `dense_variant_count`. 0 is what the estimates choose, and the others are worth timing
+   * against it. They add in different orders. */
+  int variant;
+
   bool clamps;           /* NaN passes through */
   float lowest, highest; /* either may be infinite */
 
@@ -97,6 +101,8 @@ typedef struct DensePlan DensePlan;
  * Row-major and channels-last tensors are never refused. */
 Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
                      Error *error);
+
+int dense_variant_count(const DenseProblem *problem);
 
 size_t dense_scratch_bytes(const DensePlan *plan);
 

@@ -54,7 +54,8 @@ static void describe_batch(const DenseProblem *problem, Product *product) {
 Status convolution_plan(const Planning *planning) {
   const DenseProblem *problem = planning->problem;
   if (convolution_is_channelwise(problem)) return channelwise_plan(planning);
-  if (convolution_suits_winograd(problem)) return winograd_plan(planning);
+  if (convolution_suits_winograd(problem) && !(problem->variant & VARIANT_OTHER_ROLES))
+    return winograd_plan(planning);
   Image image = image_describe(problem);
   Product product = {.base = planning->base,
                      .left = DENSE_SECOND,

@@ -9,6 +9,7 @@ VECTOR_INLINE void load_transposed(Vector *square, Operand source, int rows, int
     square[column] =
         column < columns ? load_elements(source.data, rows, source.format) : vector_zero();
     source = operand_at(source, 0, 1);
+    OPAQUE(source.data);
   }
   vector_transpose(square);
 }
@@ -18,6 +19,7 @@ VECTOR_INLINE void store_rows(float *target, int64_t stride, const Vector *squar
   for (int row = 0; row < VECTOR_LANES; row++) {
     if (row < rows) vector_store(target, square[row]);
     target += stride;
+    OPAQUE(target);
   }
 }
 
@@ -139,6 +141,7 @@ VECTOR_INLINE void store_square(const Destination *destination, Matrix source, i
     for (int i = 0; i < VECTOR_LANES; i++) {
       square[i] = i < rows ? vector_load_partial(from, columns) : vector_zero();
       from += source.row_stride;
+      OPAQUE(from);
     }
   } else {
     load_transposed(square, matrix_operand(matrix_at(source, row, column)), rows, columns);

@@ -38,9 +38,6 @@ VECTOR_INLINE const char *request(const char *at, int64_t advance, int requests)
   return at;
 }
 
-/* Keeps the compiler from deriving one variable per row, for which there are no registers. */
-#define OPAQUE(variable) __asm__("" : "+r"(variable))
-
 /* Adds neighbouring lanes of `count` vectors, which leaves half as many. */
 VECTOR_INLINE int add_neighbours(Vector *halved, const Vector *sums, int count) {
   VECTOR_UNROLL

@@ -62,6 +62,12 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
   return error_set(error, STATUS_INVALID, "unknown kind of dense problem");
 }
 
+int dense_variant_count(const DenseProblem *problem) {
+  bool is_product = problem->kind == DENSE_MATMUL ||
+                    (problem->kind == DENSE_CONVOLUTION && !convolution_is_channelwise(problem));
+  return is_product && problem->tensors[DENSE_RESULT].dtype == DTYPE_FLOAT32 ? VARIANT_COUNT : 1;
+}
+
 size_t dense_scratch_bytes(const DensePlan *plan) {
   return (size_t)(plan->scratch_floats * plan->workers) * sizeof(float);
 }

@@ -28,6 +28,20 @@ struct DensePlan {
   float lowest, highest;
 };
 
+/* The bits of DenseProblem.variant. For a convolution that suits Winograd's method, the other role
+ * is the direct method. */
+enum {
+  VARIANT_OTHER_ROLES = 1,
+  VARIANT_SMALLER_BLOCKS = 2,
+  VARIANT_LARGER_BLOCKS = 4,
+  VARIANT_COUNT = 6
+};
+
+static inline int64_t variant_block(const DenseProblem *problem, int64_t usual) {
+  if (problem->variant & VARIANT_SMALLER_BLOCKS) return usual / 2;
+  return problem->variant & VARIANT_LARGER_BLOCKS ? 2 * usual : usual;
+}
+
 /* A planner starts from a copy of `base`, and ends with `plan_finish`. */
 typedef struct Planning {
   const DenseProblem *problem;

@@ -164,10 +164,11 @@ static void choose_roles(const DenseProblem *problem, Product *product) {
   Product other = *product;
   transpose(&other);
   other.right_is_packed = may_pack_right(problem, &other);
-  if (choose_tail(&other) < cycles) *product = other;
+  bool swaps = choose_tail(&other) < cycles;
+  if (swaps != (bool)(problem->variant & VARIANT_OTHER_ROLES)) *product = other;
 }
 
-static void choose_blocks(Product *product) {
+static void choose_blocks(const DenseProblem *problem, Product *product) {
   enum { SHALLOW = 16, STREAMED_DEPTH = 256, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
   const MicroKernels *micro = product->base.micro;
   Placement right = product->placements[product->right];
@@ -184,7 +185,8 @@ static void choose_blocks(Product *product) {
   product->prefetches_left = !product->prefetches_right && depth * product->rows > 2 * SMALL_FLOATS;
 
   /* The packed block shares the cache with whatever streams through it. */
-  int64_t budget = plan_cache_floats() * (product->prefetches_right ? 20 : 40) / 100;
+  int64_t budget =
+      variant_block(problem, plan_cache_floats()) * (product->prefetches_right ? 20 : 40) / 100;
   int64_t limit = greater(budget / width, LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
     limit = is_low ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
@@ -264,7 +266,7 @@ Status product_plan(const Planning *planning, Product *product) {
     return wide_product_plan(planning, product);
   }
   choose_roles(planning->problem, product);
-  choose_blocks(product);
+  choose_blocks(planning->problem, product);
   choose_tasks(product);
   bool is_vector = is_matrix_times_vector(product);
   product->base.run = is_vector ? product_run_vector : product_run;

@@ -32,6 +32,10 @@ VECTOR_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 #endif
 }
 
+/* After a pointer moves on to the next row. It keeps the compiler from working out the address of
+ * every row in advance and spilling them all, which made a transposition five times as slow. */
+#define OPAQUE(variable) __asm__ volatile("" : "+r"(variable))
+
 /* Two neighbouring floats as one element. */
 typedef uint64_t Pair __attribute__((aligned(4), may_alias));
 typedef uint64_t VectorPairs __attribute__((vector_size(VECTOR_LANES * 4)));
@@ -66,6 +70,7 @@ VECTOR_INLINE Vector tile_combine(Vector value, Vector term, bool multiplies) {
 
 VECTOR_INLINE void tile_apply_rows(Vector *tile, TileShape shape, Matrix term, bool multiplies) {
   const float *source = term.data;
+  OPAQUE(source);
   VECTOR_UNROLL
   for (int row = 0; row < shape.rows; row++) {
     if (row >= shape.live_rows) continue;
@@ -76,12 +81,14 @@ VECTOR_INLINE void tile_apply_rows(Vector *tile, TileShape shape, Matrix term, b
       *sum = tile_combine(*sum, value, multiplies);
     }
     source += term.row_stride;
+    OPAQUE(source);
   }
 }
 
 VECTOR_INLINE void tile_apply_elements(Vector *tile, TileShape shape, Matrix term,
                                        bool multiplies) {
   const float *source = term.data;
+  OPAQUE(source);
   VECTOR_UNROLL
   for (int row = 0; row < shape.rows; row++) {
     if (row >= shape.live_rows) continue;
@@ -93,6 +100,7 @@ VECTOR_INLINE void tile_apply_elements(Vector *tile, TileShape shape, Matrix ter
       *sum = tile_combine(*sum, value, multiplies);
     }
     source += term.row_stride;
+    OPAQUE(source);
   }
 }
 
@@ -133,6 +141,7 @@ VECTOR_INLINE void tile_store(Vector *tile, TileShape shape, const Destination *
                            tile[row * shape.vectors + vector], tile_lanes(shape, vector));
     }
     target += stride;
+    OPAQUE(target);
   }
 }
 

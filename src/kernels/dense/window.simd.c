@@ -55,6 +55,7 @@ VECTOR_INLINE void take_unrolled_line(Vector *tile, const WindowRow *row, Window
   const float *source = line.pixels + (start * step + channel);
   VECTOR_UNROLL
   for (int i = 0; i < tile_reach(variant); i++, source += step) {
+    OPAQUE(source);
     if (at_edge && !is_inside(row->inside, start + i)) continue;
     Vector value = vector_load(source);
     VECTOR_UNROLL

@@ -302,7 +302,9 @@ Status winograd_plan(const Planning *planning) {
   plan.base.run = run;
   plan.panels = divide_up(plan.outputs, plan.panel_width);
   plan.reads_in_place = image->channel_stride == 1 && image->channels % lanes == 0;
-  plan.block_channels = round_up(even_block(image->channels, BLOCK_CHANNELS, 1), LINE_FLOATS);
+  plan.block_channels =
+      round_up(even_block(image->channels, variant_block(planning->problem, BLOCK_CHANNELS), 1),
+               LINE_FLOATS);
   choose_bands(&plan, planning->problem->tensors[DENSE_RESULT].sizes[0]);
   reserve_scratch(&plan);
   return plan_finish(planning, &plan.base, sizeof plan);

@@ -63,7 +63,10 @@ VECTOR_INLINE void interpolate(Vector *pixels, const Vector *points, int64_t ste
 
 VECTOR_INLINE float *store_points(float *target, int64_t stride, const Vector *points) {
   VECTOR_UNROLL
-  for (int i = 0; i < SIDE; i++, target += stride) vector_store(target, points[i]);
+  for (int i = 0; i < SIDE; i++, target += stride) {
+    OPAQUE(target);
+    vector_store(target, points[i]);
+  }
   return target;
 }
 
@@ -95,6 +98,7 @@ VECTOR_INLINE void transform_input(const WinogradTile *tile, int64_t channel, bo
     const float *source = tile->pixels + (x * tile->pixel_stride + channel);
     VECTOR_UNROLL
     for (int y = 0; y < SIDE; y++, source += tile->line_stride) {
+      OPAQUE(source);
       bool exists = !at_edge || (is_inside(tile->ys, y) && is_inside(tile->xs, x));
       line[y] = exists ? vector_load(source) : vector_zero();
     }
@@ -128,7 +132,10 @@ bool VECTOR_SYMBOL(dense_winograd_output)(const WinogradTile *tile) {
     VECTOR_UNROLL
     for (int y = 0; y < SIDE; y++) {
       VECTOR_UNROLL
-      for (int x = 0; x < SIDE; x++, source += tile->point_stride) line[x] = vector_load(source);
+      for (int x = 0; x < SIDE; x++, source += tile->point_stride) {
+        OPAQUE(source);
+        line[x] = vector_load(source);
+      }
       interpolate(half + y, line, SIDE);
     }
     VECTOR_UNROLL
