@@ -63,7 +63,7 @@ def test_another_process_replays_a_scripts_own_classes_globals_and_cells(tmp_pat
 def test_record_holds_the_call_as_it_was_before_it_ran(monkeypatch):
     def step(x, view):
         x.add_(torch.rand(3))
-        return view.tanh()
+        return view.clone().tanh()
 
     x = torch.zeros(3)
     monkeypatch.setitem(stator._backends._registered, "later_mended", hates_tanh)

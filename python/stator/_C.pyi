@@ -17,8 +17,8 @@ class Listener(Protocol):
     def on_fallback(self, kind: str, reason: str, stack: Stack) -> None:
         """The rest of the call runs eagerly. Raising ends the user's call with that error."""
 
-    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool:
-        """No segment of a site matched. Returns whether to record another; may raise."""
+    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool | None:
+        """No segment of a site matched. Whether to record another: None is "not now". May raise."""
 
     def on_segment(self, record: dict[str, Any]) -> None:
         """A segment was compiled.

@@ -38,12 +38,12 @@ _OBSTACLES = {
     "mutation": _Obstacle(
         AttributeMutationError,
         "unsupported_mutation",
-        "Return the new value, and store it outside the compiled code.",
+        "Make the change outside the compiled code.",
     ),
     "object": _Obstacle(
         Unsupported,
         "opaque_object",
-        "Read the object before the call, and pass tensors, numbers or containers of them.",
+        "Make or read the object before the call, and pass tensors, numbers or containers of them.",
     ),
     # Fallbacks.
     "autograd": _Obstacle(

@@ -105,11 +105,11 @@ class Session:
         """A fallback may recur on every call, and then must not fill the metrics."""
         return not self._attempt.is_empty()
 
-    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool:
+    def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool | None:
         if cache_size == 0:
             return True
         if _stance.current == "eager_on_recompile":
-            return False
+            return None
         failures = "".join(f"\n  - {reason}" for reason in reasons[:_SHOWN_GUARD_FAILURES])
         message = f"Recompiling {self.origin}, because these guards failed:{failures}"
         if config.error_on_recompile or _stance.current == "fail_on_recompile":
@@ -123,8 +123,9 @@ class Session:
         if cache_size >= limit:
             self.on_fallback("limit", f"it has reached the recompile limit of {limit}", stack)
             return False
+        if not self._attempt.recompile_reasons:  # once for all the segments of a call
+            counters["recompiles"][reasons[0] if reasons else "unknown"] += 1
         self._note_recompile(reasons, cache_size)
-        counters["recompiles"][reasons[0] if reasons else "unknown"] += 1
         _logs.topics["recompiles"].info("%s", message)
         if reasons and "size" in reasons[0]:
             _logs.topics["dynamic"].info("%s is specialised anew: %s", self.origin, reasons[0])

@@ -123,18 +123,19 @@ static PyObject *diagnose_site(Machine *machine, uint64_t key) {
   return reasons;
 }
 
-/* Asks the session whether one more variant is wanted, and closes the site if not. */
+/* Asks the session whether one more variant is wanted, and closes the site if none ever is. */
 static bool may_recompile(Machine *machine, uint64_t key, int variant_count) {
   PyObject *reasons = diagnose_site(machine, key);
   if (!reasons) {
     report_own_error(machine);
     return false;
   }
-  bool is_allowed = report_recompile(machine, reasons, variant_count);
+  Permission permission = report_recompile(machine, reasons, variant_count);
   Py_DECREF(reasons);
   Site *site = site_find(machine->cache, key);
-  if (site && !is_allowed && !machine->failure) site->is_closed = true;
-  return is_allowed;
+  if (site && permission == PERMISSION_NEVER) site->is_closed = true;
+  if (site && permission == PERMISSION_NOT_NOW) site->wasted_count = 0;
+  return permission == PERMISSION_GIVEN;
 }
 
 static void give_up(Machine *machine, const char *kind, const char *reason) {
@@ -162,7 +163,10 @@ static void handle_miss(Driver *driver, uint64_t key, Replay replay, int side_ex
     give_up(machine, "limit", "its recordings could not be kept");
     return;
   }
-  if (is_variant && !may_recompile(machine, key, variant_count)) return;
+  if (is_variant && !may_recompile(machine, key, variant_count)) {
+    finish_frame_as_eager(driver);
+    return;
+  }
   site = site_find(machine->cache, key);
   if (site && side_exit_count >= MAX_GUESSES) stop_guessing(machine->cache, site);
   record(driver, key, variant_count);

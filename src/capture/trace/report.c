@@ -23,17 +23,18 @@ void report_own_error(Machine *machine) {
   machine->is_eager = true;
 }
 
-/* Takes the arguments, which are NULL if building them failed. Returns the answer's truth. */
-static bool call_hook(Machine *machine, PyObject *name, PyObject *arguments) {
+/* Takes the arguments, which are NULL if building them failed. */
+static Permission call_hook(Machine *machine, PyObject *name, PyObject *arguments) {
   machine->has_reported = true;
   PyObject *hook = arguments ? PyObject_GetAttr(machine->session, name) : NULL;
   PyObject *answer = hook ? PyObject_Call(hook, arguments, NULL) : NULL;
   if (!answer) report_own_error(machine);
-  bool is_true = answer == Py_True;
+  Permission permission = answer == Py_False ? PERMISSION_NEVER : PERMISSION_NOT_NOW;
+  if (answer == Py_True) permission = PERMISSION_GIVEN;
   Py_XDECREF(answer);
   Py_XDECREF(hook);
   Py_XDECREF(arguments);
-  return is_true;
+  return permission;
 }
 
 void report_record(Machine *machine) {
@@ -60,7 +61,7 @@ void report_fallback(Machine *machine, const char *kind, PyObject *reason) {
             Py_BuildValue("sON", kind, reason, frames_describe(machine)));
 }
 
-bool report_recompile(Machine *machine, PyObject *reasons, int recording_count) {
+Permission report_recompile(Machine *machine, PyObject *reasons, int recording_count) {
   return call_hook(machine, NAME(on_recompile),
                    Py_BuildValue("OiN", reasons, recording_count, frames_describe(machine)));
 }
