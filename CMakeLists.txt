@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(stator LANGUAGES C)
+file(STRINGS pyproject.toml release REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" release "${release}")
+project(stator VERSION ${release} LANGUAGES C)
 
 option(STATOR_BUILD_EXTENSION "Build the extension module, which needs Python" ON)
 option(STATOR_BUILD_TESTS "Build the C tests and benchmarks" OFF)
@@ -29,6 +31,8 @@ target_include_directories(stator_core PUBLIC src)
 target_link_libraries(stator_core PUBLIC OpenMP::OpenMP_C m)
 include(src/kernels/kernels.cmake)
 include(src/emit/emit.cmake)
+include(src/model/model.cmake)
+include(src/cli/cli.cmake)
 
 if(STATOR_BUILD_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -20,7 +20,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 BUILD := build/make
 PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
-C_FILES = $(shell find src tests benchmarks -name '*.[ch]')
+C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: demo test test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean

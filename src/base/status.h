@@ -14,6 +14,7 @@ typedef enum Status {
   STATUS_BAD_DATA,    /* a kernel met an index out of range or an integer division by zero */
   STATUS_SIDE_EXIT,   /* a `check` node did not hold */
   STATUS_HOST_FAILED, /* a callback of the host failed; the host has the details */
+  STATUS_SYSTEM,      /* a file could not be read or written */
 } Status;
 
 enum { ERROR_MESSAGE_BYTES = 512, ERROR_MAX_STAGES = 12 };
@@ -37,6 +38,8 @@ typedef struct Error {
 Status error_set_at(Error *error, Status status, ErrorStage stage, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 Status error_note_at(Error *error, ErrorStage stage);
+/* Puts words and a colon before the message, and returns the error's status. */
+Status error_prefix(Error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Starts an error, and evaluates to its status. */
 #define error_set(error, status, ...)                                                              \

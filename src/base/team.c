@@ -5,7 +5,6 @@
  * machine, is the worker that it waits for), and at last sleeps. */
 #include "base/team.h"
 
-#include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
@@ -14,6 +13,15 @@
 #include <stddef.h>
 
 #include "base/memory.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#else /* the sources that `stator emit-c` writes may be built without it */
+static int omp_get_thread_num(void) { return 0; }
+static int omp_get_num_threads(void) { return 1; }
+static int omp_get_max_threads(void) { return 1; }
+static int omp_get_num_procs(void) { return 1; }
+#endif
 
 enum { SPINS_BEFORE_YIELDING = 512, YIELDS_BEFORE_SLEEPING = 1024 };
 
@@ -54,6 +62,8 @@ int team_usual_size(void) {
   int threads = omp_get_max_threads();
   return threads > 1 ? threads : omp_get_num_procs();
 }
+
+int team_default_size(void) { return omp_get_max_threads(); }
 
 static void relax(void) {
 #if defined(__x86_64__) || defined(__i386__)

@@ -17,6 +17,8 @@ void team_run(int threads, void (*work)(const Worker *worker, void *context), vo
 /* The size of team to plan for: OpenMP's setting, or the number of processors if that is 1. */
 int team_usual_size(void);
 
+int team_default_size(void); /* OpenMP's setting */
+
 /* Returns once every worker has arrived; their earlier writes are then visible. */
 void team_barrier(const Worker *worker);
 

@@ -30,7 +30,7 @@ void native_start(Native *native) {
 }
 
 const NativeStep *native_steps(const Native *native) {
-  return native->build ? build_result(native->build) : NULL;
+  return native->build ? build_result(native->build) : native->linked;
 }
 
 const NativeStep *native_enter(Native *native) {

@@ -12,6 +12,7 @@
 /* A zeroed one never builds. */
 typedef struct Native {
   Build *build;
+  const NativeStep *linked;  /* code that was built beforehand, instead */
   _Atomic int64_t cold_runs; /* that are left before the build starts */
 } Native;
 

@@ -1,4 +1,6 @@
 /* What an executable tells about itself. A staged one answers for its parts. */
+#include <string.h>
+
 #include "emit/source.h"
 #include "runtime/staged.h"
 #include "runtime/task.h"
@@ -51,6 +53,25 @@ void executable_print(const Executable *executable, Text *text) {
   for (int i = 0; i < executable_part_count(executable); i++) {
     if (executable->staged) text_append(text, "part %d: ", i);
     plan_print(&executable_part(executable, i)->plan, text);
+  }
+}
+
+static bool has_listed(const char *names, const char *name) {
+  size_t length = strlen(name);
+  for (const char *at = names; (at = strstr(at, name)); at++) {
+    if ((at == names || at[-1] == ' ') && (at[length] == ',' || !at[length])) return true;
+  }
+  return false;
+}
+
+void executable_list_host_operators(const Executable *executable, Text *names) {
+  for (int part = 0; part < executable_part_count(executable); part++) {
+    const Graph *graph = executable_graph(executable_part(executable, part));
+    for (uint32_t i = 0; i < graph->nodes.count; i++) {
+      const Node *node = &graph->nodes.items[i];
+      if (node->op != OP_HOST || has_listed(text_string(names), node->target)) continue;
+      text_append(names, "%s%s", names->length ? ", " : "", node->target);
+    }
   }
 }
 

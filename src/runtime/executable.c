@@ -106,7 +106,18 @@ static void lay_out_workspace(Executable *executable) {
   executable->workers_offset = executable->arena_offset + (size_t)plan->arena_bytes;
 }
 
+static Status link_native(const CompileOptions *options, Executable *executable, Error *error) {
+  Text source = {0};
+  bool has_code = executable_print_source(executable, &source);
+  Status status = source.failed ? error_no_memory(error) : STATUS_OK;
+  if (has_code && !source.failed)
+    executable->native.linked = options->find_linked(source.characters);
+  text_release(&source);
+  return status;
+}
+
 static Status enable_native(const CompileOptions *options, Executable *executable, Error *error) {
+  if (options->find_linked) return link_native(options, executable, error);
   if (options->native == NATIVE_NEVER) return STATUS_OK;
   const char *root = options->cache_root;
   if (root) root = arena_copy_string(&executable->arena, root);

@@ -59,6 +59,8 @@ typedef struct CompileOptions {
   const HostTensor *frozen;
   NativeMode native;
   const char *cache_root; /* copied; where native code is kept between processes, or NULL */
+  /* Native code that was linked in beforehand, found by its source; or NULL. */
+  const void *(*find_linked)(const char *source);
 } CompileOptions;
 
 /* `captured` must outlive the executable. */
@@ -99,6 +101,9 @@ const Graph *executable_graph(const Executable *executable);      /* lowered and
 int executable_kernel_count(const Executable *executable);
 bool executable_wants_threads(const Executable *executable);     /* false: `threads` is ignored */
 void executable_print(const Executable *executable, Text *text); /* kernels and memory */
+
+/* Appends the name of each operator that the host must run, once, with commas between. */
+void executable_list_host_operators(const Executable *executable, Text *names);
 
 /* Appends the source of its native code. False, with nothing appended, if it would have none. */
 bool executable_print_source(const Executable *executable, Text *text);
