@@ -349,3 +349,47 @@ case(
     lambda gradient, i: aten.embedding_dense_backward(gradient, i, 5, 1, True),
     joined(floats((3, 4, 2)), integers(0, 5, (3, 4))),
 )
+
+
+# Positions, and forms that write
+
+
+def positions(x, counts):
+    return (
+        torch.nonzero_static(x > 0, size=9),
+        torch.nonzero_static(x[0] > 1, size=7, fill_value=3),
+        x.repeat_interleave(counts, 0, output_size=6),
+        F.one_hot(counts, 4),
+        torch.tril_indices(3, 4, 1) + counts[0],
+    )
+
+
+def several_outs(x):
+    values, places = x.new_empty(2, 4).t(), torch.empty(4, 2, dtype=torch.long)
+    torch.topk(x, 2, out=(values, places))
+    counts = torch.ge(x, 0, out=torch.empty(0, dtype=torch.int16))
+    return (
+        values,
+        places,
+        counts.clamp_(counts[0], None),
+        torch.arange(6, out=x[0]),
+        x[1:].eq_(x[0]),
+    )
+
+
+def reshaped_in_place(x):
+    y, row = x + 1, x[1]
+    before = y[0]
+    y.unsqueeze_(0).transpose_(1, 2).squeeze_(0).mul_(2)
+    return y, before, row.unsqueeze_(1).t_(), y.sum(0)
+
+
+def window_copies(x):
+    part = torch.as_strided_copy(x[1:], (2, 2), (5, 2))
+    return part, x.as_strided_scatter(part, (2, 2), (1, 6), 3)
+
+
+case("positions", positions, joined(floats((4, 6)), lambda: [torch.randperm(4)]))
+case("several_outs", several_outs, floats((4, 6)))
+case("reshaped_in_place", reshaped_in_place, floats((4, 6)))
+case("window_copies", window_copies, floats((4, 6)))

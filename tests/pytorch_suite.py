@@ -125,7 +125,7 @@ def repeats_itself(function, args, kwargs, want):
 
 
 def check_entry(entry, form, dtype, count, mode=contextlib.nullcontext):
-    """Raises at the first mismatch. Returns whether all samples were native, or None if none ran."""
+    """Raises at the first mismatch. Returns whether all samples were native; None if none ran."""
     verdicts = []
     sets = [list(calls(entry, form, dtype, seed, count)) for seed in (1, 2)]
     for index, (recorded, judged) in enumerate(zip(*sets, strict=False)):
@@ -195,13 +195,8 @@ def main():
         if form == "errors":
             failures += report(form, [op for op in chosen if op.error_inputs_func], check_errors)
             continue
-        check = functools.partial(
-            check_entry,
-            form=FORMS[form],
-            dtype=dtype,
-            count=options.samples,
-            mode=MODES[options.mode],
-        )
+        settings = {"dtype": dtype, "count": options.samples, "mode": MODES[options.mode]}
+        check = functools.partial(check_entry, form=FORMS[form], **settings)
         failures += report(f"{name} {form}", chosen, check)
     return failures > 0
 

@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_call_matches, assert_like_eager, host_operators, randoms
 from torch import nn
 
 import stator
+from oracle import assert_call_matches, assert_like_eager, host_operators, randoms
 
 BOTH_BACKENDS = pytest.mark.parametrize("backend", ["stator", "eager"])
 
@@ -98,6 +98,12 @@ def other_dtypes(x):
     return y.view(torch.int32), y, x.view(torch.int32)[1:] & 1, torch.view_as_complex(y[:, :2]) * 2
 
 
+def empty_tensors(x):
+    y = x[:0] * 2
+    x[2:2].add_(1)
+    return y, y.t(), y[:, 3], torch.add(x, 1, out=torch.empty(0))
+
+
 def write_to_complex(x):
     z = torch.complex(x, x * 2)
     z[1:3, 2:] *= 2
@@ -122,6 +128,7 @@ def write_to_complex(x):
         foreach_writes,
         write_through_data,
         other_dtypes,
+        empty_tensors,
         write_to_complex,
     ],
 )
@@ -145,7 +152,7 @@ def reshape_in_place(x):
 
 
 def resize_through_out(x):
-    return torch.add(x, 1, out=torch.empty(0)) * 2
+    return torch.add(x, 1, out=torch.empty(30)[:0]) * 2
 
 
 def overlapping_copy(x):

@@ -2,6 +2,7 @@
 
 import importlib.util
 import pathlib
+import re
 
 import pytest
 import torch
@@ -100,6 +101,21 @@ def table():
 
 def test_docs_list_the_table(table):
     assert table.PAGE.read_text() == table.page(), "run tools/operator_table.py"
+
+
+def test_core_aten_is_native(table):
+    """All but FFT, random draws, and what asks about a tensor or changes its size."""
+    elsewhere = "_fft_.*|rand.*|native_dropout|sym_.*|_local_scalar_dense|nonzero|resize_"
+    rows = {name for _, name, _ in table.rows()}
+    core = []
+    for schema in torch._C._jit_get_all_schemas():
+        namespace, name = schema.name.split("::")
+        if namespace == "aten" and not schema.is_mutable and not re.fullmatch(elsewhere, name):
+            *_, tags = torch._C._get_operation_overload(schema.name, schema.overload_name)
+            if torch.Tag.core in tags:
+                core.append(f"{name}.{schema.overload_name or 'default'}")
+    assert len(core) > 150
+    assert not set(core) - rows
 
 
 def test_rows_follow_pytorchs_schemas(table):

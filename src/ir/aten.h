@@ -259,17 +259,17 @@
   R(X, ERFC, "erfc.default", "T", unary, OP_ERFC) \
   R(X, SIN, "sin.default", "T", unary, OP_SIN) \
   R(X, COS, "cos.default", "T", unary, OP_COS) \
-  R(X, TAN, "tan.default", "T", unary, OP_TAN) \
-  R(X, ASIN, "asin.default", "T", unary, OP_ASIN) \
-  R(X, ACOS, "acos.default", "T", unary, OP_ACOS) \
-  R(X, ATAN, "atan.default", "T", unary, OP_ATAN) \
-  R(X, SINH, "sinh.default", "T", unary, OP_SINH) \
-  R(X, COSH, "cosh.default", "T", unary, OP_COSH) \
-  R(X, ASINH, "asinh.default", "T", unary, OP_ASINH) \
-  R(X, ACOSH, "acosh.default", "T", unary, OP_ACOSH) \
-  R(X, ATANH, "atanh.default", "T", unary, OP_ATANH) \
+  R(X, TAN, "tan.default", "T", elementary, OP_TAN) \
+  R(X, ASIN, "asin.default", "T", elementary, OP_ASIN) \
+  R(X, ACOS, "acos.default", "T", elementary, OP_ACOS) \
+  R(X, ATAN, "atan.default", "T", elementary, OP_ATAN) \
+  R(X, SINH, "sinh.default", "T", elementary, OP_SINH) \
+  R(X, COSH, "cosh.default", "T", elementary, OP_COSH) \
+  R(X, ASINH, "asinh.default", "T", elementary, OP_ASINH) \
+  R(X, ACOSH, "acosh.default", "T", elementary, OP_ACOSH) \
+  R(X, ATANH, "atanh.default", "T", elementary, OP_ATANH) \
   R(X, LGAMMA, "lgamma.default", "T", unary, OP_LGAMMA) \
-  R(X, ATAN2, "atan2.default", "T T", binary, OP_ATAN2) \
+  R(X, ATAN2, "atan2.default", "T T", elementary, OP_ATAN2) \
   R(X, LOG2, "log2.default", "T", logarithm, 2) \
   R(X, LOG10, "log10.default", "T", logarithm, 10) \
   R(X, EXP2, "exp2.default", "T", exp2, 0) \

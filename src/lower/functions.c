@@ -1,8 +1,6 @@
 /* Mathematical functions that are short formulas over the primitive ones. */
 #include "lower/rules.h"
 
-static const double pi = 3.14159265358979323846;
-
 /* The variant is the base. Programs take the floor of these, so a power of the base is exact. */
 ValueId lower_logarithm(Builder *b) {
   ValueId x = build_convert(b, argument_operand(b, 0), DTYPE_FLOAT64);
@@ -73,7 +71,7 @@ ValueId lower_hypot(Builder *b) {
 /* The variant is the constant factor of the argument, in half turns, or 0 for none. */
 ValueId lower_sinc(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  ValueId angle = b->variant == 0 ? x : scale(b, x, pi * b->variant);
+  ValueId angle = b->variant == 0 ? x : scale(b, x, PI * b->variant);
   ValueId ratio = divide(b, unary(b, OP_SIN, angle), angle);
   if (b->variant == 0) ratio = zero_where(b, is_infinite(b, x), ratio);
   return choose(b, equals(b, x, 0), like(b, x, 1), ratio);
@@ -81,12 +79,12 @@ ValueId lower_sinc(Builder *b) {
 
 ValueId lower_angle(Builder *b) {
   ValueId x = argument_operand(b, 0);
-  return choose(b, is_nan(b, x), x, keep_where(b, is_negative(b, x), like(b, x, pi)));
+  return choose(b, is_nan(b, x), x, keep_where(b, is_negative(b, x), like(b, x, PI)));
 }
 
-ValueId lower_to_radians(Builder *b) { return scale(b, argument_operand(b, 0), pi / 180); }
+ValueId lower_to_radians(Builder *b) { return scale(b, argument_operand(b, 0), PI / 180); }
 
-ValueId lower_to_degrees(Builder *b) { return scale(b, argument_operand(b, 0), 180 / pi); }
+ValueId lower_to_degrees(Builder *b) { return scale(b, argument_operand(b, 0), 180 / PI); }
 
 ValueId lower_multivariate_log_gamma(Builder *b) {
   ValueId x = argument_operand(b, 0);
@@ -97,5 +95,5 @@ ValueId lower_multivariate_log_gamma(Builder *b) {
   ValueId terms = result_round(b, unary(b, OP_LGAMMA, points));
   ValueId total = result_round(b, sum(b, terms, axis_bit(last)));
   double pairs = argument_real(b, 1) * (argument_real(b, 1) - 1) / 2;
-  return result_reshape(b, 0, add(b, total, result_round(b, like(b, total, pairs * log(pi) / 2))));
+  return result_reshape(b, 0, add(b, total, result_round(b, like(b, total, pairs * log(PI) / 2))));
 }

@@ -12,6 +12,8 @@
 STATOR_ATEN_TABLE(DECLARE, )
 #undef DECLARE
 
+static const double PI = 3.14159265358979323846;
+
 /* A variant is a primitive, a number that its rule explains, or flags of these. */
 enum { SWAPPED = 1 << 12 }; /* beside a primitive: its operands change places */
 enum { SPREAD_ROOT = 1, SPREAD_WITH_MEAN = 2 };

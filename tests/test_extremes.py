@@ -1,0 +1,95 @@
+"""The ends of each range: of values, of lengths, and of sizes."""
+
+import math
+
+import pytest
+import torch
+
+import stator
+from support import natively
+
+INF, NAN = math.inf, math.nan
+
+
+def compiled(function, *recorded):
+    fast = stator.compile(function, fullgraph=True)
+    fast(*recorded)
+    return lambda *arguments: natively(fast, *arguments)
+
+
+def every_magnitude():
+    """Floats of every exponent, the special ones, and many near 1 and near overflow of `exp`."""
+    bits = torch.arange(0, 0x7F800000, 20011, dtype=torch.int32).view(torch.float32)
+    sizes = torch.cat([bits, 1 + torch.arange(-999, 999) / 2**24, torch.linspace(88, 90, 999)])
+    return torch.cat([sizes, -sizes, torch.tensor([INF, -INF, NAN, 1, -1])])
+
+
+def assert_within_ulps(got, exact, ulps):
+    want = exact.float()
+    spacing = torch.nextafter(want.abs(), torch.tensor(INF)) - want.abs()
+    errors = ((got.double() - exact).abs() / spacing)[want.isfinite()]
+    assert errors.max() <= ulps
+    assert torch.equal(got.isnan(), want.isnan())
+    assert torch.equal(got.isinf(), want.isinf())
+    assert torch.equal(got.signbit() | want.isnan(), want.signbit() | want.isnan())
+
+
+@pytest.mark.parametrize(
+    "name", ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+)
+def test_elementary_function_is_within_six_ulps(name):
+    function, x = getattr(torch, name), every_magnitude()
+    got = compiled(lambda x: function(x), torch.zeros_like(x))(x)
+    assert_within_ulps(got, function(x.double()), 6)
+
+
+def test_angle_of_every_kind_of_point():
+    sizes = torch.cat([every_magnitude()[::997], torch.tensor([0, INF, NAN]), torch.rand(99)])
+    y, x = torch.cartesian_prod(*[torch.cat([sizes, -sizes])] * 2).unbind(1)
+    assert_within_ulps(compiled(torch.atan2, x, y)(y, x), y.double().atan2(x.double()), 6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_long_sums_do_not_drift(dtype):
+    def totals(x):
+        columns = x.view(-1, 2)
+        return x.mean(), columns.mean(0), columns.var(0), (x / 1024).sum(), (x / 1024).cumsum(0)[-1]
+
+    x = (torch.rand(2**23) + 3).to(dtype)
+    for got, exact in zip(compiled(totals, x * 0)(x), totals(x.double()), strict=True):
+        torch.testing.assert_close(got.double(), exact, rtol=4 * torch.finfo(dtype).eps, atol=0)
+
+
+def test_more_than_two_to_the_31_elements():
+    """The memory is never written but for a few pages, so it costs next to nothing."""
+    count = 2**31 + 2**20
+
+    def far_reads(x, index):
+        rows = x.view(-1, 2**20)
+        return x[index], x[-3:] + 1, rows[:, 5] * 2, rows[:, :9].flip(0), rows.t()[:9].amax(1)
+
+    def far_write(x):
+        x[-2:] += 1
+
+    x, index = torch.empty(count, dtype=torch.uint8), torch.tensor([count - 1, 2**31 + 5, -2])
+    x.view(-1, 2**20)[:, :9], x[-3:] = 1, 1
+    reads, write = compiled(far_reads, x, index), compiled(far_write, x)
+    x[2**31 + 5], x[-3:] = 77, torch.tensor([7, 8, 9])
+    write(x)
+    assert x[-3:].tolist() == [7, 9, 10]
+    for got, want in zip(reads(x, index), far_reads(x, index), strict=True):
+        assert torch.equal(got, want)
+
+
+def test_comparison_with_a_float_follows_the_default_dtype():
+    def above(counts):
+        return counts > 2.0**24 + 0.5
+
+    fast, counts = stator.compile(above), torch.tensor([2**24, 2**24 + 1])
+    for dtype in (torch.float32, torch.float64):
+        torch.set_default_dtype(dtype)
+        try:
+            for _ in range(2):
+                assert torch.equal(fast(counts), above(counts))
+        finally:
+            torch.set_default_dtype(torch.float32)
