@@ -371,7 +371,7 @@ def several_outs(x):
     return (
         values,
         places,
-        counts.clamp_(counts[0], None),
+        counts.clamp_(counts[0].clone(), None),
         torch.arange(6, out=x[0]),
         x[1:].eq_(x[0]),
     )
