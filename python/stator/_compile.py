@@ -43,8 +43,8 @@ def compile(  # type: ignore[misc]
         dynamic: Accepted for `torch.compile`'s sake: each new shape is recorded anew.
         backend: "stator", "eager", a registered name, one of PyTorch's names, or a callable
             `(graph_module, example_inputs) -> callable`.
-        mode: Any mode of `torch.compile`. With "max-autotune", a call that records also builds
-            native code before it returns.
+        mode: Any mode of `torch.compile`. With "max-autotune", a call that records also times
+            variants of the dense kernels, and builds native code, before it returns.
         options: `{"freezing": True}` promises that the weights will not change.
         disable: Return `model` as it is.
         name: What logs and metrics call it.

@@ -14,7 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* An entry is <hash>.so, and <hash>.so.XXXXXX while it is being written. */
+/* An entry's name is a hash and one of these, followed by .XXXXXX while it is being written. */
+static const char LIBRARY[] = ".so", CHOICE[] = ".choice";
 enum { HASH_DIGITS = 16, NAME_BYTES = 32 };
 
 /* Whether no stranger can rename what is in a directory. A group is taken for the user's own. */
@@ -45,10 +46,11 @@ bool cache_open(const char *root, Cache *cache) {
          realpath(given.text, cache->directory.text) && is_private(&cache->directory);
 }
 
-static bool name_entry(const Cache *cache, const Text *key, const char *suffix, Path *path) {
+static bool name_entry(const Cache *cache, const Text *key, const char *kind, const char *suffix,
+                       Path *path) {
   char name[NAME_BYTES];
-  snprintf(name, sizeof name, "%0*" PRIx64 ".so%s", HASH_DIGITS,
-           hash_bytes(0, key->characters, key->length), suffix);
+  snprintf(name, sizeof name, "%0*" PRIx64 "%s%s", HASH_DIGITS,
+           hash_bytes(0, key->characters, key->length), kind, suffix);
   return path_join(path, cache->directory.text, name);
 }
 
@@ -61,12 +63,27 @@ static bool is_intact(const Text *contents, const Text *key) {
          memcmp(contents->characters + length - key->length, key->characters, key->length) == 0;
 }
 
+static bool read_entry(const Cache *cache, const Text *key, const char *kind, Text *contents,
+                       Path *entry) {
+  bool found = name_entry(cache, key, kind, "", entry) && file_read(entry->text, contents) &&
+               is_intact(contents, key);
+  if (found) (void)utimensat(AT_FDCWD, entry->text, NULL, 0);
+  return found;
+}
+
 bool cache_find(const Cache *cache, const Text *key, Path *entry) {
   Text contents = {0};
-  bool found = name_entry(cache, key, "", entry) && file_read(entry->text, &contents) &&
-               is_intact(&contents, key);
+  bool found = read_entry(cache, key, LIBRARY, &contents, entry);
   text_release(&contents);
-  if (found) (void)utimensat(AT_FDCWD, entry->text, NULL, 0);
+  return found;
+}
+
+bool cache_recall(const Cache *cache, const Text *key, uint8_t *choice) {
+  Text contents = {0};
+  Path entry;
+  bool found = read_entry(cache, key, CHOICE, &contents, &entry);
+  if (found) *choice = (uint8_t)contents.characters[0];
+  text_release(&contents);
   return found;
 }
 
@@ -80,7 +97,8 @@ typedef struct Entry {
 
 static bool is_entry_name(const char *name) {
   return strspn(name, "0123456789abcdef") == HASH_DIGITS && strlen(name) < NAME_BYTES &&
-         strncmp(name + HASH_DIGITS, ".so", strlen(".so")) == 0;
+         (strncmp(name + HASH_DIGITS, LIBRARY, strlen(LIBRARY)) == 0 ||
+          strncmp(name + HASH_DIGITS, CHOICE, strlen(CHOICE)) == 0);
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -110,9 +128,11 @@ static void evict(const Cache *cache, int64_t room) {
   closedir(directory);
 }
 
-static bool publish(const Cache *cache, const Text *key, const Text *contents, Path *entry) {
+static bool publish(const Cache *cache, const Text *key, const char *kind, const Text *contents,
+                    Path *entry) {
   Path partial;
-  if (!name_entry(cache, key, ".XXXXXX", &partial) || !name_entry(cache, key, "", entry))
+  if (!name_entry(cache, key, kind, ".XXXXXX", &partial) ||
+      !name_entry(cache, key, kind, "", entry))
     return false;
   int descriptor = mkostemp(partial.text, O_CLOEXEC);
   if (descriptor < 0) return false;
@@ -122,17 +142,27 @@ static bool publish(const Cache *cache, const Text *key, const Text *contents, P
   return published;
 }
 
+static bool write_entry(const Cache *cache, const Text *key, const char *kind, Text *contents,
+                        Path *entry) {
+  text_append_bytes(contents, key->characters, key->length);
+  uint64_t checksum = hash_bytes(0, contents->characters, contents->length);
+  text_append_bytes(contents, (const char *)&checksum, sizeof checksum);
+  if (contents->failed || (int64_t)contents->length > cache->capacity) return false;
+  evict(cache, cache->capacity - (int64_t)contents->length);
+  return publish(cache, key, kind, contents, entry);
+}
+
 bool cache_add(const Cache *cache, const Text *key, const char *library, Path *entry) {
   Text contents = {0};
-  bool added = file_read(library, &contents);
-  text_append_bytes(&contents, key->characters, key->length);
-  uint64_t checksum = hash_bytes(0, contents.characters, contents.length);
-  text_append_bytes(&contents, (const char *)&checksum, sizeof checksum);
-  added = added && !contents.failed && (int64_t)contents.length <= cache->capacity;
-  if (added) {
-    evict(cache, cache->capacity - (int64_t)contents.length);
-    added = publish(cache, key, &contents, entry);
-  }
+  bool added = file_read(library, &contents) && write_entry(cache, key, LIBRARY, &contents, entry);
   text_release(&contents);
   return added;
+}
+
+void cache_remember(const Cache *cache, const Text *key, uint8_t choice) {
+  Text contents = {0};
+  Path entry;
+  text_append_bytes(&contents, (const char *)&choice, sizeof choice);
+  write_entry(cache, key, CHOICE, &contents, &entry);
+  text_release(&contents);
 }

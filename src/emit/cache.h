@@ -1,4 +1,4 @@
-/* The shared libraries that were built before, on disk.
+/* The shared libraries that were built before, and the choices of tuning, on disk.
  *
  * An entry is the library, then its whole key, then a checksum of both; the loader ignores what
  * follows a library. So neither a colliding name nor a file that a crash or a full disk cut short
@@ -24,5 +24,9 @@ bool cache_open(const char *root, Cache *cache);
 /* Both give the path of the key's entry. */
 bool cache_find(const Cache *cache, const Text *key, Path *entry);
 bool cache_add(const Cache *cache, const Text *key, const char *library, Path *entry);
+
+/* The same for an entry of one byte. */
+bool cache_recall(const Cache *cache, const Text *key, uint8_t *choice);
+void cache_remember(const Cache *cache, const Text *key, uint8_t choice);
 
 #endif

@@ -7,6 +7,7 @@
 #include "runtime/staged.h"
 #include "runtime/target.h"
 #include "runtime/task.h"
+#include "runtime/tune.h"
 #include "runtime/workspace.h"
 #include "schedule/simplify.h"
 
@@ -142,6 +143,7 @@ static Status bind_graph(const CompileOptions *options, Executable *executable, 
   if (plan_create(executable->graph, planning, &executable->plan, error)) {
     return error_note(error, "schedule");
   }
+  if (options->tunes) tune_plan(&executable->plan, options->cache_root);
   if (create_tasks(executable, error) || create_stretches(executable, error) ||
       frozen_pack(executable, error)) {
     return error_note(error, "bind kernels");

@@ -57,8 +57,9 @@ typedef struct CompileOptions {
   /* NULL, or one per input: its tensor if every run will be given that, unchanged; else zeroed.
    * What depends only on those is computed now. It has no effect on a graph that runs in parts. */
   const HostTensor *frozen;
+  bool tunes; /* time the variants of the dense kernels; see tune.h */
   NativeMode native;
-  const char *cache_root; /* copied; where native code is kept between processes, or NULL */
+  const char *cache_root; /* copied; where native code and tuning are kept, or NULL */
   /* Native code that was linked in beforehand, found by its source; or NULL. */
   const void *(*find_linked)(const char *source);
 } CompileOptions;

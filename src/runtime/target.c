@@ -87,6 +87,7 @@ bool target_describe(const Graph *graph, const Step *step, DenseProblem *problem
     problem->is_frozen[slot] = step->frozen_places >> slot & 1;
     if (!describe_tensor(type, place, &problem->tensors[slot])) return false;
   }
+  problem->variant = step->variant;
   describe_attributes(node, step, problem);
   return true;
 }

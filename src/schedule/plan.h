@@ -60,6 +60,7 @@ typedef struct Step {
   Kernel kernel;
   const Argument *folded_padding; /* the `before` of a pad that a convolution took over, or NULL */
   float lowest, highest;          /* of a dense step's clamp; infinite if there is none */
+  int variant;                    /* of a dense step's kernel; 0 unless tuning has chosen another */
 } Step;
 
 typedef struct Plan {

@@ -118,6 +118,7 @@ static PyObject *read_native_options(PyObject *session, CompileOptions *options,
   int builds_at_once = 0;
   if (owner && !PyArg_ParseTuple(owner, "pyz", &builds_at_once, &options->cache_root, fault))
     Py_CLEAR(owner);
+  options->tunes = builds_at_once;
   options->native = builds_at_once ? NATIVE_AT_ONCE : NATIVE_WHEN_HOT;
   options->use_evaluator =
       owner && is_true_result(PyObject_GetAttrString(session, "uses_evaluator"));
