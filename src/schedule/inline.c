@@ -30,6 +30,12 @@ typedef struct Domain {
   int added_count; /* of the last loops, which only reductions walk */
 } Domain;
 
+/* A part of a concatenation, and where it begins. */
+typedef struct Bookmark {
+  uint32_t index;
+  int64_t begin;
+} Bookmark;
+
 typedef struct Builder {
   Fusion *fusion;
   Planner *planner;
@@ -39,6 +45,7 @@ typedef struct Builder {
   ARRAY(bool) follows_reduction; /* per expression */
   int32_t cost;                  /* of all expressions */
   int reduction_depth;
+  Bookmark bookmark; /* in the root, whose pieces come in order and may be thousands */
   Obstacle obstacle;
   int obstacle_loop;
   int64_t obstacle_size; /* of the inner loop of a split, or of the first part of a cut */
@@ -175,17 +182,19 @@ static ExpressionId inline_concatenation(Builder *builder, ValueId value, const 
   Affine coordinate;
   if (!coordinate_of(builder, position, &shape, dimension, &coordinate)) return NO_EXPRESSION;
   Interval range = affine_bounds(&coordinate, &builder->domain.loops);
-  int64_t begin = 0;
-  int64_t end = 0;
+  Bookmark first = {0};
+  Bookmark *mark = value == builder->fusion->root ? &builder->bookmark : &first;
+  if (mark->begin > range.lowest) *mark = (Bookmark){0};
   ValueId part = NO_VALUE;
-  for (const Argument *item = node->arguments[0].items; end <= range.lowest; item++) {
-    part = item->value;
-    begin = end;
-    end += graph_type(builder->planner->graph, part)->sizes[dimension].hint;
+  int64_t end = 0;
+  for (;; *mark = (Bookmark){mark->index + 1, end}) {
+    part = node->arguments[0].items[mark->index].value;
+    end = mark->begin + graph_type(builder->planner->graph, part)->sizes[dimension].hint;
+    if (end > range.lowest) break;
   }
   if (range.highest >= end) return cut_at(builder, value, &coordinate, end);
   Affine layout = row_major_of(builder, part);
-  layout.offset = -begin * layout.steps[dimension];
+  layout.offset = -mark->begin * layout.steps[dimension];
   return inline_through(builder, value, position, part, &layout);
 }
 

@@ -67,16 +67,18 @@ static void remove_hole(Allocator *allocator, uint32_t index) {
   memmove(hole, hole + 1, sizeof *hole * (--allocator->holes.count - index));
 }
 
-/* Takes the smallest hole that fits, or else grows the arena by as little as it can. */
+/* Takes the smallest hole that fits, or else grows the arena by as little as it can. Only the
+ * highest holes are tried, so that planning stays linear. */
 static int64_t take(Allocator *allocator, int64_t bytes) {
+  enum { MAX_TRIED = 256 };
   Hole *best = NULL;
-  for (uint32_t i = 0; i < allocator->holes.count; i++) {
+  uint32_t count = allocator->holes.count;
+  for (uint32_t i = count > MAX_TRIED ? count - MAX_TRIED : 0; i < count; i++) {
     Hole *hole = &allocator->holes.items[i];
     int64_t size = hole->end - hole->begin;
     if (size >= bytes && (!best || size < best->end - best->begin)) best = hole;
   }
   if (!best) {
-    uint32_t count = allocator->holes.count;
     bool extends = count > 0 && allocator->holes.items[count - 1].end == allocator->top;
     int64_t begin =
         extends ? allocator->holes.items[--allocator->holes.count].begin : allocator->top;
@@ -93,7 +95,14 @@ static bool give_back(Allocator *allocator, Hole freed) {
   if (!ARRAY_RESERVE(&allocator->holes, allocator->holes.count + 1)) return false;
   Hole *holes = allocator->holes.items;
   uint32_t index = 0;
-  while (index < allocator->holes.count && holes[index].end < freed.begin) index++;
+  for (uint32_t end = allocator->holes.count; index < end;) {
+    uint32_t middle = index + (end - index) / 2;
+    if (holes[middle].end < freed.begin) {
+      index = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
   while (index < allocator->holes.count && holes[index].begin <= freed.end) {
     if (holes[index].begin < freed.begin) freed.begin = holes[index].begin;
     if (holes[index].end > freed.end) freed.end = holes[index].end;
