@@ -9,6 +9,7 @@
 #include "runtime/task.h"
 #include "runtime/tune.h"
 #include "runtime/workspace.h"
+#include "schedule/attention.h"
 #include "schedule/simplify.h"
 
 enum {
@@ -152,14 +153,26 @@ static Status bind_graph(const CompileOptions *options, Executable *executable, 
   return enable_native(options, executable, error);
 }
 
+/* Takes `graph`, and makes its simplified form the executable's. */
+static Status simplify(Graph *graph, Executable *executable, Error *error) {
+  graph_destroy(executable->graph);
+  Status status = simplify_graph(graph, &executable->graph, error);
+  graph_destroy(graph);
+  return status == STATUS_OK ? STATUS_OK : error_note(error, "simplify");
+}
+
 static Status compile(const Graph *captured, const CompileOptions *options, Executable *executable,
                       Error *error) {
   if (graph_verify(captured, error)) return error_note(error, "verify");
   Graph *lowered = NULL;
   if (lower_graph(captured, &lowered, error)) return error_note(error, "lower");
-  Status status = simplify_graph(lowered, &executable->graph, error);
-  graph_destroy(lowered);
-  if (status) return error_note(error, "simplify");
+  TRY(simplify(lowered, executable, error));
+  if (!options->use_evaluator) {
+    Graph *rewritten = NULL;
+    if (attention_recognize(executable->graph, &rewritten, error))
+      return error_note(error, "recognize attention");
+    if (rewritten) TRY(simplify(rewritten, executable, error));
+  }
   if (options->frozen && frozen_hoist(executable, options, error))
     return error_note(error, "freeze");
   return bind_graph(options, executable, error);

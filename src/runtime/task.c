@@ -5,6 +5,7 @@
 
 #include "ir/evaluate.h"
 #include "runtime/lines.h"
+#include "runtime/save.h"
 #include "runtime/target.h"
 
 enum {
@@ -194,13 +195,16 @@ static void run_dense(const Task *task, const TaskMemory *memory, const Worker *
 
 /* ---- Plain steps ---- */
 
-static Strided strided_of(const TaskMemory *memory, const Placement *place, DType dtype) {
+static char *address_of(const TaskMemory *memory, const Placement *place, DType dtype) {
   const Buffer *buffer = &memory->executable->plan.buffers.items[place->buffer];
-  Strided strided = {.data = memory->tensors[buffer->tensor].data};
-  int64_t offset = buffer->offset + place->at.offset * (int64_t)dtype_bytes(dtype);
-  if (strided.data) strided.data = (char *)strided.data + offset; /* an empty one may have none */
-  memcpy(strided.strides, place->at.steps, sizeof strided.strides);
-  return strided;
+  char *data = memory->tensors[buffer->tensor].data; /* an empty tensor may have none */
+  return data ? data + buffer->offset + place->at.offset * (int64_t)dtype_bytes(dtype) : NULL;
+}
+
+static void find_strided(const TaskMemory *memory, const Placement *place, DType dtype,
+                         Strided *strided) {
+  strided->data = address_of(memory, place, dtype);
+  memcpy(strided->strides, place->at.steps, sizeof strided->strides);
 }
 
 typedef struct OperandList {
@@ -212,7 +216,7 @@ typedef struct OperandList {
 static void list_operand(ValueId operand, void *context) {
   OperandList *list = context;
   DType dtype = graph_type(list->memory->executable->graph, operand)->dtype;
-  *list->next++ = strided_of(list->memory, list->place++, dtype);
+  find_strided(list->memory, list->place++, dtype, list->next++);
 }
 
 static Status run_evaluator(const Step *step, const TaskMemory *memory, Error *error) {
@@ -240,48 +244,28 @@ static Status run_lines(const Step *step, const TaskMemory *memory, const Worker
 /* Leaves it to the evaluator to describe a failure. */
 static Status run_check(const Step *step, const TaskMemory *memory, Error *error) {
   size_t count = (size_t)type_element_count(graph_type(memory->executable->graph, step->value));
-  bool holds = !memchr(strided_of(memory, step->places, DTYPE_BOOL).data, 0, count);
+  bool holds = !memchr(address_of(memory, step->places, DTYPE_BOOL), 0, count);
   return holds ? STATUS_OK : run_evaluator(step, memory, error);
 }
 
 static void run_copy(const Step *step, const TaskMemory *memory) {
   const Type *type = graph_type(memory->executable->graph, step->value);
-  Strided from = strided_of(memory, &step->places[0], type->dtype);
-  Strided to = strided_of(memory, &step->places[1], type->dtype);
+  Strided from, to;
+  find_strided(memory, &step->places[0], type->dtype, &from);
+  find_strided(memory, &step->places[1], type->dtype, &to);
   strided_copy(type, &to, &from);
-}
-
-/* The element of the target that the part's element `at` overwrites; NULL for a bad index. */
-static char *find_overwritten(const Step *step, const Graph *graph, const Strided *places,
-                              const int64_t *at) {
-  const Node *node = &graph->nodes.items[step->node];
-  const Type *part = graph_type(graph, step->value);
-  if (node->op == OP_UPDATE) return strided_at(part, &places[0], at);
-  const Type *whole = graph_type(graph, node->first_result);
-  const Type indices = {DTYPE_INT64, part->rank, .sizes = part->sizes};
-  int64_t index[MAX_RANK];
-  for (int d = 0; d < whole->rank; d++) {
-    memcpy(&index[d], strided_at(&indices, &places[1 + d], at), sizeof index[d]);
-    if (index[d] < 0 || index[d] >= whole->sizes[d].hint) return NULL;
-  }
-  return strided_at(whole, &places[0], index);
 }
 
 static void move_saved(const Step *step, const TaskMemory *memory, bool restores) {
   const Graph *graph = memory->executable->graph;
   const Type *part = graph_type(graph, step->value);
-  size_t bytes = dtype_bytes(part->dtype);
   int last = step->place_count - 1;
   Strided *places = (Strided *)(memory->workspace + memory->executable->operands_offset);
   for (int i = 0; i <= last; i++) {
-    places[i] =
-        strided_of(memory, &step->places[i], i == 0 || i == last ? part->dtype : DTYPE_INT64);
+    find_strided(memory, &step->places[i], i == 0 || i == last ? part->dtype : DTYPE_INT64,
+                 &places[i]);
   }
-  char *saved = places[last].data;
-  for (Cursor at = cursor_over(part); at.is_valid; cursor_advance(&at), saved += bytes) {
-    char *element = find_overwritten(step, graph, places, at.index);
-    if (element) memcpy(restores ? element : saved, restores ? saved : element, bytes);
-  }
+  save_move(graph, step, places, restores);
 }
 
 void task_restore(const Task *task, const TaskMemory *memory) {

@@ -125,7 +125,7 @@ static Placement choose_home(Planner *planner, ValueId value, const Nest *nest,
                              const Affine *position) {
   Extents shape = planner_shape(planner, value);
   Affine leader = find_leader(planner, nest);
-  Affine layout = layout_following(&shape, position, &leader);
+  Affine layout = layout_following(&shape, &nest->loops, position, &leader);
   Affine address;
   if (!affine_compose(&nest->loops, position, &shape, &layout, &address, NULL)) {
     layout = affine_eager(graph_type(planner->graph, value));

@@ -17,6 +17,15 @@ static int source_dimension(const Node *node, int result_rank, int dimension) {
   return ANY_DIMENSION;
 }
 
+/* Whether the last dimensions are reduced together with part of one that a reshape has split, as a
+ * group norm's channels are. With that part innermost, no loop would be long. */
+static bool reduces_groups(const Planner *planner, const Node *node) {
+  const Argument *dimensions = &node->arguments[1];
+  int last = graph_type(planner->graph, node->first_result)->rank - 1;
+  return dimensions->count > 1 && dimensions->items[dimensions->count - 1].integer.hint == last &&
+         graph_producer(planner->graph, node->arguments[0].value)->op == OP_RESHAPE;
+}
+
 static int wish_for_operands(const Planner *planner, NodeId id) {
   const Node *node = &planner->graph->nodes.items[id];
   if (is_image_op(node->op)) {
@@ -30,9 +39,15 @@ static int wish_for_operands(const Planner *planner, NodeId id) {
   if (class == CLASS_REDUCTION && node->arguments[1].count == 1) {
     return (int)node->arguments[1].items[0].integer.hint;
   }
+  if (class == CLASS_REDUCTION && reduces_groups(planner, node)) {
+    return graph_type(planner->graph, node->first_result)->rank - 1;
+  }
   if (node->result_count != 1) return ANY_DIMENSION;
   int wish = planner->values[node->first_result].wished_dimension;
   if (class == CLASS_POINTWISE || node->op == OP_PAD || node->op == OP_CONCATENATE) return wish;
+  if (node->op == OP_RESHAPE && wish == graph_type(planner->graph, node->first_result)->rank - 1) {
+    return graph_type(planner->graph, node->arguments[0].value)->rank - 1;
+  }
   if (node->op != OP_REINDEX || wish == ANY_DIMENSION) return ANY_DIMENSION;
   return source_dimension(node, graph_type(planner->graph, node->first_result)->rank, wish);
 }
@@ -72,20 +87,26 @@ Affine layout_for_dense(const Planner *planner, const Step *step) {
   return affine_ordered(&shape, order);
 }
 
-/* How far `leader` moves when `position` moves by `step`, or 0 if no loop does that. */
-static int64_t leader_stride(const Affine *position, const Affine *leader, int64_t step) {
-  for (int k = 0; k < MAX_LOOPS; k++) {
-    if (position->steps[k] == step) return llabs(leader->steps[k]);
+/* How far `leader` moves along the longest of the loops that walk a dimension, or 0 if none does.
+ */
+static int64_t leader_stride(const Extents *loops, const Affine *position, const Affine *leader,
+                             int64_t step, int64_t size) {
+  int longest = NO_LOOP;
+  for (int k = 0; k < loops->count; k++) {
+    if (position->steps[k] < step || position->steps[k] >= step * size) continue;
+    if (longest == NO_LOOP || loops->sizes[k] > loops->sizes[longest]) longest = k;
   }
-  return 0;
+  return longest == NO_LOOP ? 0 : llabs(leader->steps[longest]);
 }
 
-Affine layout_following(const Extents *shape, const Affine *position, const Affine *leader) {
+Affine layout_following(const Extents *shape, const Extents *loops, const Affine *position,
+                        const Affine *leader) {
   Affine row_major = affine_row_major(shape);
   Affine strides = {0};
   for (int d = 0; d < shape->count; d++) {
-    strides.steps[d] =
-        shape->sizes[d] == 1 ? 1 : leader_stride(position, leader, row_major.steps[d]);
+    strides.steps[d] = shape->sizes[d] == 1 ? 1
+                                            : leader_stride(loops, position, leader,
+                                                            row_major.steps[d], shape->sizes[d]);
     if (strides.steps[d] == 0) return row_major;
   }
   int order[MAX_LOOPS];

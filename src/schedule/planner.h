@@ -142,7 +142,8 @@ bool dense_step_finish_with(Planner *planner, const Nest *nest, ExpressionId loa
 void layout_gather_wishes(Planner *planner);
 Affine layout_for_dense(const Planner *planner, const Step *step);
 /* A dense layout for a value that a nest computes at `position`, in the order of `leader`. */
-Affine layout_following(const Extents *shape, const Affine *position, const Affine *leader);
+Affine layout_following(const Extents *shape, const Extents *loops, const Affine *position,
+                        const Affine *leader);
 
 /* ---- storage.c ---- */
 

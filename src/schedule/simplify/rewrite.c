@@ -60,16 +60,34 @@ static ValueId rewrite_pointwise(Simplifier *simplifier, const Candidate *candid
   return hoist_before_broadcast(simplifier, candidate);
 }
 
+/* A reduction of a broadcast is the broadcast of a reduction, along the dimensions that it keeps.
+ */
+static ValueId reduce_before_broadcast(Simplifier *simplifier, const Candidate *candidate) {
+  const Argument *dimensions = &candidate->arguments[1];
+  ValueId x = candidate->arguments[0].value;
+  unsigned uniform = simplify_uniform_dimensions(simplifier, x);
+  for (uint32_t i = 0; i < dimensions->count; i++)
+    uniform &= ~(1U << dimensions->items[i].integer.hint);
+  Size sizes[2][MAX_RANK];
+  Type operand = simplifier_type(simplifier, x);
+  Type result = candidate->type;
+  if (type_element_count(&operand) == 0 || !shrink(&operand, uniform, sizes[0])) return NO_VALUE;
+  shrink(&result, uniform, sizes[1]);
+  Argument corner = argument_value(take_corner(simplifier, x, operand));
+  ValueId small = simplify_offer(simplifier, CANDIDATE(candidate->op, result, corner, *dimensions));
+  return simplify_reindex(simplifier, small, index_map_identity(&result), candidate->type);
+}
+
 /* A floating sum starts from 0.0, so even that of one element may change it. */
 static ValueId rewrite_reduction(Simplifier *simplifier, const Candidate *candidate) {
   ValueId x = candidate->arguments[0].value;
   Type type = simplifier_type(simplifier, x);
-  if (candidate->op == OP_REDUCE_SUM && dtype_is_floating(type.dtype)) return NO_VALUE;
-  if (types_have_same_sizes(&type, &candidate->type)) return x;
+  bool is_real_sum = candidate->op == OP_REDUCE_SUM && dtype_is_floating(type.dtype);
+  if (!is_real_sum && types_have_same_sizes(&type, &candidate->type)) return x;
   Element element;
   bool selects = candidate->op == OP_REDUCE_MAXIMUM || candidate->op == OP_REDUCE_MINIMUM;
   if (!selects || type_element_count(&type) == 0 || !simplify_is_uniform(simplifier, x, &element)) {
-    return NO_VALUE;
+    return reduce_before_broadcast(simplifier, candidate);
   }
   return simplify_fill(simplifier, candidate->type, element);
 }

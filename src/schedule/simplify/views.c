@@ -53,15 +53,56 @@ static bool read_concatenated(const Simplifier *simplifier, View *view, const Ar
   return false;
 }
 
-/* A view of just the place that was written reads what was written. */
-static bool read_updated(const Simplifier *simplifier, View *view, const Argument *arguments) {
-  Type part = simplifier_type(simplifier, arguments[1].value);
-  IndexMap written = index_map_read(&arguments[2], &part);
-  if (!types_have_same_sizes(&part, &view->type) || !index_map_equal(&written, &view->map))
-    return false;
-  view->x = arguments[1].value;
+/* Whether an update writes a box with the part's own dimensions. */
+static bool find_corner(const IndexMap *written, const Type *part, int64_t *corner) {
+  IndexMap box = index_map_identity(part);
+  if (box.count != written->count) return false;
+  for (int d = 0; d < box.count; d++) corner[d] = box.rows[d].offset = written->rows[d].offset;
+  return index_map_equal(&box, written);
+}
+
+/* A view that lies within what was written reads that. */
+static bool read_written(const Simplifier *simplifier, View *view, const Argument *update) {
+  Type part = simplifier_type(simplifier, update[1].value);
+  IndexMap written = index_map_read(&update[2], &part);
+  int64_t corner[MAX_RANK];
+  if (!types_have_same_sizes(&part, &view->type) || !index_map_equal(&written, &view->map)) {
+    return find_corner(&written, &part, corner) &&
+           read_part(simplifier, view, update[1].value, corner);
+  }
+  view->x = update[1].value;
   view->map = index_map_identity(&part);
   return true;
+}
+
+static bool misses_written(const Simplifier *simplifier, const View *view, const Argument *update) {
+  Type part = simplifier_type(simplifier, update[1].value);
+  IndexMap written = index_map_read(&update[2], &part);
+  for (int d = 0; d < written.count; d++) {
+    Interval a = affine_range_over(&written.rows[d], &part);
+    Interval b = affine_range_over(&view->map.rows[d], &view->type);
+    if (a.highest < b.lowest || b.highest < a.lowest) return true;
+  }
+  return false;
+}
+
+/* Looks past the updates that the view misses. It never settles on a state between two of them, or
+ * on an input: keeping that alive would turn a write in place into a copy. */
+static bool read_updated(const Simplifier *simplifier, View *view) {
+  ValueId x = view->x;
+  for (int depth = 0; depth < SIMPLIFY_MAX_DEPTH; depth++) {
+    const Argument *update = simplifier_match(simplifier, x, OP_UPDATE);
+    if (!update) {
+      Op op = graph_producer(simplifier->graph, x)->op;
+      if (op == OP_INPUT || op == OP_SCATTER) return false;
+      view->x = x;
+      return true;
+    }
+    if (read_written(simplifier, view, update)) return true;
+    if (!misses_written(simplifier, view, update)) return false;
+    x = update[0].value;
+  }
+  return false;
 }
 
 /* Moves the view one node nearer the inputs, if it can. */
@@ -86,7 +127,7 @@ static bool look_through(const Simplifier *simplifier, View *view) {
     return read_part(simplifier, view, arguments[0].value, corner);
   }
   case OP_CONCATENATE: return read_concatenated(simplifier, view, arguments);
-  case OP_UPDATE: return read_updated(simplifier, view, arguments);
+  case OP_UPDATE: return read_updated(simplifier, view);
   default: return false;
   }
 }
