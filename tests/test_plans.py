@@ -1,0 +1,191 @@
+"""What the scheduler makes of whole programs: their kernels, their memory, and frozen weights."""
+
+import logging
+import math
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import stator
+from support import assert_near, natively
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+class Plan(logging.Handler):
+    """The steps of the last plan that a first call makes."""
+
+    def __init__(self, fast, *args):
+        super().__init__()
+        logger = logging.getLogger("stator.output_code")
+        level = logger.level
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self)
+        try:
+            fast(*args)
+        finally:
+            logger.removeHandler(self)
+            logger.setLevel(level)
+
+    def emit(self, record):
+        text = record.getMessage()
+        self.steps = re.findall(r"^ +\d+: (\w+ \w+)", text, re.MULTILINE)
+        self.arena_bytes = int(re.search(r"(\d+) bytes of arena", text)[1])
+
+
+def check(function, make_inputs, **options):
+    """Compares compiled code with eager on values that it was not recorded on."""
+    fast = stator.compile(function, options=options)
+    plan = Plan(fast, *make_inputs())
+    inputs = make_inputs()
+    got = natively(fast, *[x.clone() for x in inputs])
+    torch.testing.assert_close(got, function(*inputs), rtol=1e-4, atol=1e-5, equal_nan=True)
+    return plan
+
+
+def attention_inputs():
+    keep = torch.rand(2, 1, 9, 11) < 0.7
+    keep[0, 0, 3] = False
+    q, k, v = torch.randn(2, 3, 9, 8), torch.randn(2, 3, 11, 8), torch.randn(2, 3, 11, 5)
+    return q, k, v, keep, torch.randn(3, 9, 11)
+
+
+SCORES = {
+    "plain": lambda s, keep, bias: s,
+    "divided": lambda s, keep, bias: s / math.sqrt(8),
+    "biased": lambda s, keep, bias: bias + s * 0.3,
+    "infinite bias": lambda s, keep, bias: s + bias + keep.float().log(),
+    "least bias": lambda s, keep, bias: s + ~keep * torch.finfo().min,
+    "filled": lambda s, keep, bias: (s * 0.3).masked_fill(~keep, -math.inf),
+    "finite fill": lambda s, keep, bias: (s + bias).masked_fill(keep == 0, -1e9),
+    "chosen": lambda s, keep, bias: torch.where(keep, s, -1e4),
+    "regrouped": lambda s, keep, bias: (s.view(6, 9, 11) * 2).view(1, 2, 3, 9, 11) + bias,
+}
+NOT_ATTENTION = {
+    "mild fill": lambda s, keep, bias: s.masked_fill(keep, -2.0),
+    "scaled bias": lambda s, keep, bias: (s + bias) * 0.5,
+    "negative scale": lambda s, keep, bias: s * -1.5,
+    "bias after fill": lambda s, keep, bias: s.masked_fill(keep, -1e9) + bias,
+    "capped": lambda s, keep, bias: s.tanh(),
+}
+
+
+class TestAttention:
+    @pytest.mark.parametrize("form", SCORES | NOT_ATTENTION)
+    def test_written_out(self, form):
+        def attend(q, k, v, keep, bias):
+            return (SCORES | NOT_ATTENTION)[form](q @ k.mT, keep, bias).softmax(-1) @ v
+
+        steps = check(attend, attention_inputs).steps
+        assert ("dense attention" in steps) == (form in SCORES)
+        assert ("dense matmul" in steps) == (form in NOT_ATTENTION)
+
+    @pytest.mark.parametrize("batch", [(), (4,)])
+    def test_without_heads(self, batch):
+        def attend(x):
+            return (x @ x.mT).softmax(-1) @ x
+
+        assert check(attend, lambda: [torch.randn(*batch, 7, 6)]).steps == ["dense attention"]
+
+    def test_weights_that_are_returned_are_computed_once(self):
+        def attend(x):
+            weights = (x @ x.mT).softmax(-1)
+            return weights @ x, weights
+
+        assert "dense attention" not in check(attend, lambda: [torch.randn(7, 6)]).steps
+
+    def test_softmax_down_the_columns(self):
+        def attend(x, y):
+            return (x @ y.mT).softmax(0) @ x
+
+        assert "dense attention" not in check(attend, lambda: list(torch.randn(2, 6, 6))).steps
+
+
+def bottleneck():
+    layers = [nn.Conv2d(8, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()]
+    layers += [nn.Conv2d(16, 8, 1, bias=False), nn.BatchNorm2d(8), nn.ReLU6()]
+    model = nn.Sequential(*layers)
+    model(torch.randn(4, 8, 12, 12))
+    return model.eval()
+
+
+def image():
+    return [torch.randn(1, 8, 12, 12)]
+
+
+class TestFusion:
+    def test_bias_activation_and_residual_join_their_products(self):
+        up, down = nn.Linear(16, 64), nn.Linear(64, 16)
+        plan = check(lambda x: x + down(F.gelu(up(x))), lambda: [torch.randn(10, 16)])
+        assert plan.steps == ["dense matmul"] * 2
+
+    def test_gates_that_are_changed_in_place_are_one_kernel(self):
+        def gates(x):
+            first, second, third = (x + 1).unsafe_chunk(3, 1)
+            return first.sigmoid_() * second.tanh_() + third.relu_()
+
+        assert len(check(gates, lambda: [torch.randn(4, 48)]).steps) == 1
+
+    def test_memory_is_reused(self):
+        layers = nn.Sequential(*[nn.Linear(64, 64) for _ in range(12)])
+        assert check(layers, lambda: [torch.randn(32, 64)]).arena_bytes == 2 * 32 * 64 * 4
+
+    @pytest.mark.parametrize("by_index", [False, True])
+    def test_a_cache_is_written_in_place(self, by_index):
+        def step(cache, row, position):
+            cache[position if by_index else slice(5, 6)] = row
+            return cache, (cache @ row.T).softmax(0)
+
+        plan = check(step, lambda: [torch.randn(256, 64), torch.randn(1, 64), torch.tensor([9])])
+        assert plan.arena_bytes < 256 * 64
+
+
+class TestFreezing:
+    def test_batch_norms_cost_no_kernel(self):
+        assert check(bottleneck(), image, freezing=True).steps == ["dense convolution"] * 2
+
+    def test_a_normalised_weight_is_computed_once(self):
+        layer = nn.utils.parametrizations.weight_norm(nn.Linear(16, 8))
+        assert check(layer, lambda: [torch.randn(5, 16)], freezing=True).steps == ["dense matmul"]
+
+    def test_a_bumped_version_counter_is_noticed_every_time(self):
+        model = bottleneck()
+        fast = stator.compile(model, options={"freezing": True})
+        fast(*image())
+        for changed in [model[1].running_mean, model[0].weight, model[4].bias] * 3:
+            changed.add_(0.25)
+            (x,) = image()
+            assert_near(fast(x), model(x))
+            assert_near(natively(fast, x), model(x))
+
+    def test_a_replaced_weight_is_noticed(self):
+        model = bottleneck()
+        fast = stator.compile(model, options={"freezing": True})
+        (x,) = image()
+        fast(x)
+        model[1].weight = nn.Parameter(torch.randn(16))
+        assert_near(fast(x), model(x))
+        model[4].weight.data = torch.randn(8)
+        assert_near(fast(x), model(x))
+
+    def test_an_argument_is_no_weight(self):
+        fast = stator.compile(torch.exp, options={"freezing": True})
+        x = torch.randn(4)
+        fast(x)
+        x.numpy()[:] = 0
+        assert torch.equal(natively(fast, x), torch.ones(4))
+
+    def test_a_buffer_that_the_model_writes_is_not_frozen(self):
+        model = nn.BatchNorm1d(3)
+        fast = stator.compile(model, options={"freezing": True})
+        for _ in range(4):
+            fast(torch.ones(5, 3))
+        assert model.num_batches_tracked == 4
+        assert_near(model.running_mean, torch.full((3,), 1 - 0.9**4))
