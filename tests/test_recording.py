@@ -8,12 +8,12 @@ import weakref
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import assert_call_matches, assert_like_eager, host_operators, randoms
-from support import natively
 from torch import nn
 
 import stator
 from observe import python_frames
+from oracle import assert_call_matches, assert_like_eager, host_operators, randoms
+from support import natively
 
 aten = torch.ops.aten
 
@@ -266,7 +266,11 @@ def custom():
 
     library = torch.library.Library("stator_test", "DEF")
     for schema, kernel, key in [
-        ("scale(Tensor x, float by=2.0) -> Tensor", lambda x, by=2.0: x * by * state["gain"], "CPU"),
+        (
+            "scale(Tensor x, float by=2.0) -> Tensor",
+            lambda x, by=2.0: x * by * state["gain"],
+            "CPU",
+        ),
         ("opened(Tensor x) -> Tensor", lambda x: x * state["gain"], "CompositeImplicitAutograd"),
         ("count(Tensor x) -> ()", count, "CPU"),
         ("bump(Tensor(a!) target, Tensor[] amounts) -> (Tensor, Tensor?)", bump, "CPU"),
@@ -352,6 +356,7 @@ class TestResources:
                     stator.reset()
                 fast(*arguments)
             gc.collect()
+            sys._clear_type_cache()  # it keeps the names that were looked up
             return sys.getallocatedblocks()
 
         before = blocks_after(20)

@@ -209,6 +209,7 @@ static Slot search_by_slot(Machine *machine, void *slot, Slot owner, PyObject *n
 static Slot search(Machine *machine, Slot owner, PyObject *name) {
   PyTypeObject *type = guard_type(machine, owner);
   if (!machine->recording) return slot_constant(PyObject_GetAttr(owner.object, name));
+  bridge_look_up_operator(owner.object, name);
   Slot operands[] = {owner, slot_constant(name)};
   Slot getter = type_lookup(machine, type, NAME(__getattribute__));
   if (!getter.object) return NO_SLOT;

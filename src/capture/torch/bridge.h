@@ -39,6 +39,10 @@ typedef enum TorchRole {
  * (for reading), a C class (finfo, device), or an operator of `torch.ops`. Never raises. */
 TorchRole bridge_classify(PyObject *callable);
 
+/* `torch.ops`, its namespaces and its operators make each attribute when it is first read, by calls
+ * that no trace could hold. This makes it beforehand, if `owner` is one of them. Never raises. */
+void bridge_look_up_operator(PyObject *owner, PyObject *name);
+
 /* What `tolist` gives, read straight from memory: a number for a 0-d tensor, else nested lists.
  * With `as_item`, the only element. Calls no operator and runs no Python. */
 PyObject *bridge_read(PyObject *tensor, bool as_item);

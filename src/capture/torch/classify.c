@@ -180,6 +180,13 @@ TorchRole bridge_classify(PyObject *callable) {
   return (TorchRole)(*entry - SETTLED);
 }
 
+void bridge_look_up_operator(PyObject *owner, PyObject *name) {
+  PyObject *type = (PyObject *)Py_TYPE(owner);
+  if (owner == library.operators || type == library.namespace_type || type == library.packet_type) {
+    drop_result(PyObject_GetAttr(owner, name));
+  }
+}
+
 bool bridge_is_constant_type(PyTypeObject *type) {
   PyObject *object = (PyObject *)type;
   return object == library.dtype_type || object == library.device_type ||

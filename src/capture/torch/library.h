@@ -19,6 +19,7 @@
   X(iinfo_type, "iinfo") \
   X(overload_type, "_ops.OpOverload") \
   X(packet_type, "_ops.OpOverloadPacket") \
+  X(namespace_type, "_ops._OpNamespace") \
   X(operators, "ops") \
   X(empty_strided, "empty_strided") \
   X(as_strided, "_C.TensorBase.as_strided") \
