@@ -270,7 +270,7 @@ def test_repro_imports_a_backend_and_needs_no_stator(graph, tmp_path, monkeypatc
 
 def test_interrupt_leaves_a_repro_to_go_on_from(graph, tmp_path):
     def impatient(graph_module, inputs):
-        if len(calls(graph_module)) < 20:
+        if len(calls(graph_module)) < 6:
             raise KeyboardInterrupt
         return having("tanh")(graph_module, inputs)
 
@@ -278,7 +278,7 @@ def test_interrupt_leaves_a_repro_to_go_on_from(graph, tmp_path):
         minify(*graph, impatient, out_dir=tmp_path)
     assert str(tmp_path / "repro.py") in caught.value.__notes__[0]
     so_far = minify(tmp_path / "repro.py", fails=having("tanh"), seconds=0)
-    assert 20 <= len(calls(so_far.graph_module)) < 40
+    assert 6 <= len(calls(so_far.graph_module)) < 40
     small = minify(tmp_path / "repro.py", fails=having("tanh"))
     assert (
         calls(small.graph_module) == ["aten.tanh.default"]
@@ -294,7 +294,8 @@ def test_kill_leaves_a_whole_repro(tmp_path):
                 x = x.sin()
             return x
         def fails(graph_module, inputs):
-            return len(graph_module.graph.nodes) > 12 or os.kill(os.getpid(), 9)
+            count = len(graph_module.graph.nodes) - 2
+            return count > 8 or (count == 8 and os.kill(os.getpid(), 9))
         stator.minify(torch.fx.symbolic_trace(chain), [torch.randn(9)], fails, out_dir=".")
     """
     killed = run_python(tmp_path, code)

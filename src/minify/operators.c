@@ -73,6 +73,32 @@ static void remove_dead_code(Roster *roster) {
   list_operators(roster);
 }
 
+static uint64_t kind_of(const Graph *graph, const Node *node) {
+  uint64_t hash = node->target ? hash_bytes(0, node->target, strlen(node->target)) : node->op;
+  for (int i = 0; i < node->result_count; i++) {
+    const Type *type = graph_type(graph, node->first_result + i);
+    hash = hash_combine(hash_combine(hash, type->dtype), (uint64_t)type->rank);
+  }
+  return hash;
+}
+
+/* A model repeats its layers, and a fault in one operator mostly shows in its first use. */
+static void remove_repeats(Roster *roster) {
+  Search *search = roster->search;
+  const Graph *graph = search->best->graph;
+  Map seen = {0};
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = &graph->nodes.items[i];
+    if (node->op == OP_INPUT || map_find(&seen, kind_of(graph, node))) continue;
+    search_allocated(search, map_put(&seen, kind_of(graph, node), 0));
+    roster->origins[count++] = node->origin;
+  }
+  map_release(&seen);
+  if (count <= roster->count / 4) try_keeping(search, "remove repeats", roster->origins, count);
+  list_operators(roster);
+}
+
 /* Ends with one operator, or where neither half fails alone. */
 static void halve(Roster *roster) {
   while (roster->count > 1) {
@@ -180,6 +206,7 @@ void shrink_by_search(Search *search) {
     list_operators(&roster);
   }
   if (roster.count > 1) remove_dead_code(&roster);
+  if (roster.count > 1) remove_repeats(&roster);
   halve(&roster);
   if (roster.count > 2) isolate(&roster);
   memory_free(roster.origins);

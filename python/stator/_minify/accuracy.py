@@ -19,6 +19,7 @@ from stator._minify.steps import copied, is_dense_tensor, layout_of, leaves_of
 _NOISE_FACTOR = 8
 # Differences below this, relative to an element plus its tensor's typical one, are never wrong.
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+_SAMPLE_SIZE = 4096
 _SEED = 0
 
 
@@ -69,7 +70,8 @@ class _Wide(fx.Interpreter):
 
 def _typical(tensor: torch.Tensor) -> float:
     """Unlike a mean, the median is deaf to the huge numbers of a mask."""
-    sizes = tensor.detach().abs().double().flatten()
+    elements = tensor.detach().flatten()
+    sizes = elements[:: elements.numel() // _SAMPLE_SIZE | 1].abs().double()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
     return sizes.median().item() if sizes.numel() else 0.0
 
@@ -94,6 +96,8 @@ def describe_mismatch(
         given = layout_of(actual) if is_dense_tensor(actual) else type(actual).__name__
         return f"{given} where eager has {layout_of(eager)}"
     actual, eager = _real(actual), _real(eager)
+    if torch.equal(actual, eager):
+        return None
     is_floating = eager.is_floating_point()
     tolerance = _TOLERANCES.get(eager.dtype, 0.25)
     wrong = _apart(actual, eager, tolerance, slack) if is_floating else actual != eager
@@ -125,7 +129,8 @@ class Judge:
     def __init__(self, graph_module: fx.GraphModule, inputs: Callable[[], Sequence[Any]]) -> None:
         """`inputs` gives them afresh for each run."""
         self._graph_module, self._inputs = graph_module, inputs
-        self._eager = seeded(graph_module.forward, inputs())
+        self._survey = _Survey(graph_module)
+        self._eager = seeded(self._survey.run, inputs())
         self._exact: list[Any] | None = None
 
     def _exact_output(self, position: int) -> Any:
@@ -152,9 +157,8 @@ class Judge:
         its own compiled operands. If all hold, and the outputs come out as before, then a
         comparison, a sort or a chaotic stretch has magnified their rounding.
         """
-        survey = _Survey(self._graph_module)
-        seeded(survey.run, self._inputs())
-        exposed, nodes = _exposing(self._graph_module, survey.tensors), survey.tensors
+        nodes = self._survey.tensors
+        exposed = _exposing(self._graph_module, nodes)
         results = iter(seeded(build(exposed), self._inputs()))
         again = [next(results) for _ in outputs]
         checker = _Checker(self._graph_module, dict(zip(nodes, results, strict=True)))
@@ -202,6 +206,8 @@ class _Checker(fx.Interpreter):
         self.difference: Difference | None = None
 
     def run_node(self, n: fx.Node) -> Any:
+        if self.difference:
+            return None
         self._calls[n] = self.fetch_args_kwargs_from_env(n)
         eager = super().run_node(n)
         if n not in self._compiled:
@@ -212,7 +218,7 @@ class _Checker(fx.Interpreter):
             self.uninitialised.intersection(n.all_input_nodes) and not is_whole_copy
         ):
             self.uninitialised.add(n)
-        if not (self.difference or _is_uninitialised(n) or _is_written(n)):
+        if not (_is_uninitialised(n) or _is_written(n)):
             self._compare(n, actual, eager)
         # Views count on eager's strides.
         is_alike = is_dense_tensor(actual) and layout_of(actual) == layout_of(eager)

@@ -160,6 +160,7 @@ class Steps:
         self.steps: list[Step] = []
         self.may_write = may_write(graph_module)
         self._lines: list[str] = []
+        self._kinds: dict[object, int] = {}
         self._value_count = 0
         placeholders = graph_module.graph.find_nodes(op="placeholder")
         values = [
@@ -277,7 +278,10 @@ class Steps:
         step.template = fx.node.map_aggregate(arguments, to_slot)
         values = map_result(result, to_value)
         self.steps.append(step)
-        self._lines.append(f'{", ".join(declarations)} = host "step"({", ".join(texts)})')
+        # The minifier only asks whether two steps are of one kind.
+        target = type(step.attribute) if step.attribute is not None else step.node.target
+        kind = self._kinds.setdefault(id(target) if callable(target) else target, len(self._kinds))
+        self._lines.append(f'{", ".join(declarations)} = host "{kind}"({", ".join(texts)})')
         return values
 
 
