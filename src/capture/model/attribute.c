@@ -92,10 +92,16 @@ static Slot find_own(Machine *machine, Slot owner, PyObject *name) {
   return dict.object ? dict_find(machine, dict, slot_constant(name)) : NO_SLOT;
 }
 
+/* Whether the class's attribute is read before the instance's own. */
+static bool takes_precedence(Machine *machine, Slot descriptor) {
+  return descriptor.object && descriptor_is_data(machine, descriptor) &&
+         type_lookup(machine, Py_TYPE(descriptor.object), NAME(__get__)).object;
+}
+
 static Slot search_object(Machine *machine, Slot owner, PyObject *name) {
   PyTypeObject *type = Py_TYPE(owner.object);
   Slot descriptor = type_lookup(machine, type, name);
-  if (!descriptor.object || !descriptor_is_data(machine, descriptor)) {
+  if (!takes_precedence(machine, descriptor)) {
     Slot own = find_own(machine, owner, name);
     if (own.object || !descriptor.object || PyErr_Occurred()) return slot_copy(own);
   }
@@ -107,7 +113,7 @@ static Slot search_class(Machine *machine, Slot class, PyObject *name) {
   class.ref = 0;
   PyTypeObject *metaclass = Py_TYPE(class.object);
   Slot descriptor = type_lookup(machine, metaclass, name);
-  if (!descriptor.object || !descriptor_is_data(machine, descriptor)) {
+  if (!takes_precedence(machine, descriptor)) {
     Slot own = type_lookup(machine, (PyTypeObject *)class.object, name);
     if (own.object) return descriptor_bind(machine, own, NO_SLOT, (PyTypeObject *)class.object);
   }

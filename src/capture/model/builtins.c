@@ -47,8 +47,15 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
   PyTypeObject *wanted = hook_result_type(hook);
   if (!result.object || !wanted) return result;
   PyTypeObject *type = guard_type(machine, result);
-  bool is_negative =
-      hook == HOOK_LENGTH && PyLong_Check(result.object) && PyLong_AsLongLong(result.object) < 0;
+  bool is_negative = hook == HOOK_LENGTH && PyLong_Check(result.object) &&
+                     PyNumber_AsSsize_t(result.object, NULL) < 0;
+  if (hook == HOOK_LENGTH && type == wanted &&
+      PyNumber_AsSsize_t(result.object, NULL) == PY_SSIZE_T_MAX &&
+      value_index(machine, result) < 0) {
+    PyErr_SetString(PyExc_OverflowError, "cannot fit 'int' into an index-sized integer");
+    slot_drop(result);
+    return NO_SLOT;
+  }
   if (!is_negative &&
       (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object))))
     return result;
@@ -69,6 +76,8 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
 static Slot model_convert(Machine *machine, const Call *call) {
   Hook hook = (Hook)call->detail;
   if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0])))
+    return call_pure(machine, call);
+  if (hook == HOOK_INDEX && PyLong_Check(call->arguments[0].object))
     return call_pure(machine, call);
   Slot operands[] = {call->arguments[0], call->count > 1 ? call->arguments[1] : NO_SLOT};
   Slot method = type_lookup(machine, Py_TYPE(operands[0].object), hook_name(hook));

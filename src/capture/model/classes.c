@@ -220,9 +220,14 @@ static Slot model_abstract_check(Machine *machine, const Call *call) {
 static int check_against(Machine *machine, Slot subject, Slot class, PyObject *hook);
 
 static int check_against_each(Machine *machine, Slot subject, Slot classes, PyObject *hook) {
-  int answer = classes.object ? 0 : -1;
+  if (!classes.object || Py_EnterRecursiveCall(" in a check of classes")) {
+    slot_drop(classes);
+    return -1;
+  }
+  int answer = 0;
   for (Py_ssize_t i = 0; answer == 0 && i < sequence_length(machine, classes); i++)
     answer = check_against(machine, subject, sequence_item(machine, classes, i), hook);
+  Py_LeaveRecursiveCall();
   slot_drop(classes);
   return answer;
 }

@@ -285,6 +285,8 @@ static Slot model_length(Machine *machine, const Call *call) {
 }
 
 static Slot model_contains(Machine *machine, const Call *call) {
+  /* A set is looked for in another as if it were frozen. */
+  if (PySet_Check(call->arguments[1].object)) return call_unmodelled(machine, call);
   return slot_boolean(
       table_contains(machine, table_of(machine, call->arguments[0]), call->arguments[1]));
 }

@@ -56,7 +56,8 @@ static Slot sum_numbers(Machine *machine, Slot sum, Slot start, Slot iterator, S
 static Slot model_sum(Machine *machine, const Call *call) {
   Slot start = call_argument(call, 1, NAME(start));
   if (start.object &&
-      (guard_type(machine, start), PyUnicode_Check(start.object) || PyBytes_Check(start.object)))
+      (guard_type(machine, start), PyUnicode_Check(start.object) || PyBytes_Check(start.object) ||
+                                       PyByteArray_Check(start.object)))
     return call_natively(machine, call);
   start = start.object ? slot_copy(start) : slot_constant(PyLong_FromLong(0));
   Slot iterator = iterator_create(machine, call->arguments[0]), item = NO_SLOT;

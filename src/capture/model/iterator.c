@@ -104,6 +104,12 @@ static Slot combine(Machine *machine, const Call *call, Cursor cursor, Py_ssize_
 }
 
 static Slot model_enumerate(Machine *machine, const Call *call) {
+  Slot start = call_argument(call, 1, NAME(start));
+  int overflow = 0;
+  /* Beyond a machine word it counts in another field. */
+  if (start.object && (!PyLong_Check(start.object) ||
+                       PyLong_AsLongAndOverflow(start.object, &overflow) > INT32_MAX || overflow))
+    return call_unmodelled(machine, call);
   return combine(machine, call, (Cursor){.kind = CURSOR_ENUMERATE}, 0, 1);
 }
 

@@ -123,6 +123,12 @@ static bool is_sequence_method(Slot method) {
   return owner == &PyList_Type || owner == &PyTuple_Type;
 }
 
+static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, PyObject *name) {
+  if (!guard_subtype(machine, type, base)) return false;
+  Slot inherited = type_lookup(machine, base, name);
+  return !inherited.object || !guard_same(machine, type_lookup(machine, type, name), inherited);
+}
+
 Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
   if (is_native_pair(machine, left, right))
     return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operator);
@@ -138,9 +144,7 @@ Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
       left_type == right_type ? NO_SLOT : type_lookup(machine, right_type, reflected_name);
   bool is_reflected_first =
       reflected.object && !is_sequence_method(reflected) &&
-      (is_sequence_method(own) ||
-       (guard_subtype(machine, right_type, left_type) &&
-        !guard_same(machine, reflected, type_lookup(machine, left_type, reflected_name))));
+      (is_sequence_method(own) || overrides(machine, right_type, left_type, reflected_name));
   if (is_reflected_first && try_method(machine, reflected, right, left, &result)) return result;
   if (try_method(machine, own, left, right, &result)) return result;
   if (!is_reflected_first && try_method(machine, reflected, right, left, &result)) return result;

@@ -60,6 +60,7 @@ static Slot model_add(Machine *machine, const Call *call) {
 
 /* The detail says that it must be there. */
 static Slot model_discard(Machine *machine, const Call *call) {
+  if (PySet_Check(call->arguments[1].object)) return call_unmodelled(machine, call);
   int found = table_delete(machine, call->arguments[0], call->arguments[1]);
   return found == 0 && call->detail ? call_natively(machine, call) : slot_none_unless(found);
 }

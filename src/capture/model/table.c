@@ -10,6 +10,7 @@ enum {
   /* Up to this size a table's keys are saved before its first write, so that it can still be
      listed. */
   MAX_SAVED_KEYS = 512,
+  MAX_KEY_DEPTH = 16,
   REF_BITS = 32,
 };
 
@@ -31,16 +32,16 @@ static bool equals_only_itself(Machine *machine, PyTypeObject *type) {
 }
 
 /* Guards what decides which entry the key names. A constant is left with no register. */
-static void admit_key(Machine *machine, Slot *key, bool is_written) {
+static void admit_key(Machine *machine, Slot *key, bool is_written, int budget) {
   if (slot_has_fact(machine, *key, FACT_ADDRESS)) return;
   PyTypeObject *type = Py_TYPE(key->object);
   if (is_constant(key->object) && value_pin(machine, *key)) {
     key->ref = 0;
-  } else if (guard_type(machine, *key) == &PyTuple_Type) {
+  } else if (guard_type(machine, *key) == &PyTuple_Type && budget > 0) {
     bool is_fixed = true;
     for (Py_ssize_t i = 0; i < sequence_length(machine, *key); i++) {
       Slot part = sequence_item(machine, *key, i);
-      admit_key(machine, &part, is_written);
+      admit_key(machine, &part, is_written, budget - 1);
       is_fixed &= part.ref == 0;
     }
     if (is_fixed) key->ref = 0;
@@ -69,7 +70,7 @@ static Ref open_for_key(Machine *machine, Slot table, Slot *key) {
   if (is_variable_key(machine, ref, *key) && !fact_of(machine, ref)->entries) {
     guard_type(machine, *key);
   } else {
-    admit_key(machine, key, false);
+    admit_key(machine, key, false, MAX_KEY_DEPTH);
   }
   return machine->recording ? ref : 0;
 }
@@ -226,7 +227,7 @@ static PyObject *pack_refs(Slot key, Slot value) {
 }
 
 void table_note(Machine *machine, Slot table, Slot key, Slot value) {
-  admit_key(machine, &key, true);
+  admit_key(machine, &key, true, MAX_KEY_DEPTH);
   if (machine->recording) note_entry(machine, table.ref, key.object, pack_refs(key, value));
 }
 
@@ -274,7 +275,7 @@ static int write_entry(Machine *machine, Slot table, Slot key, Slot value, bool 
   if (is_loose) {
     guard_type(machine, key);
   } else if (ref) {
-    admit_key(machine, &key, true);
+    admit_key(machine, &key, true, MAX_KEY_DEPTH);
   }
   Slot operands[] = {table, key, value};
   int status = slot_status(

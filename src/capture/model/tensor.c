@@ -195,6 +195,14 @@ static Slot adopt_result(Machine *machine, PyObject *result) {
   return (Slot){Py_NewRef(result), ref};
 }
 
+/* Bad data must not leave a segment that ends here, which good calls would then use. But a program
+ * that catches the error on every call must be compiled around it. */
+static void note_raising_operator(Machine *machine) {
+  const Site *site = site_find(machine->cache, machine->recorder->site);
+  if (site && site->wasted_count > 1) recorder_stop(machine, STOP_QUIET, "an operator raises");
+  recorder_abandon(machine);
+}
+
 static Slot run_on_tape(Machine *machine, const Call *call, const TapeCall *recorded) {
   PyObject *result = NULL;
   const char *reason = NULL;
@@ -206,7 +214,7 @@ static Slot run_on_tape(Machine *machine, const Call *call, const TapeCall *reco
     Py_DECREF(result);
     return adopted;
   }
-  case TAPE_RAISED: recorder_abandon(machine); break;
+  case TAPE_RAISED: note_raising_operator(machine); break;
   case TAPE_SIZED: recorder_stop(machine, STOP_QUIET, "%s: %s", name_of(call), reason); break;
   case TAPE_NEEDS_GRAD: recorder_stop(machine, STOP_AUTOGRAD, "%s", reason); break;
   default: recorder_stop(machine, STOP_OPERATOR, "%s: %s", name_of(call), reason); break;
@@ -334,7 +342,8 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
                       &tensor, 1, value.object);
     return value_make_variable(machine, value);
   }
-  if (role == TORCH_TRUTH && may_guess_branch(machine)) {
+  /* A bool has two values, so reading one is a branch too. */
+  if (PyBool_Check(value.object) && may_guess_branch(machine)) {
     recorder->side_exit_count++;
     if (tape_check_truth(recorder->tape, id, value.object == Py_True, source_of(machine)) < 0)
       Py_CLEAR(value.object);

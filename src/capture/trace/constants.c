@@ -5,6 +5,8 @@
 #include "capture/names.h"
 #include "capture/trace/recorder.h"
 
+enum { MAX_CONSTANT_DEPTH = 32 };
+
 static PyTypeObject *enumeration_type;
 
 int constants_initialize(void) {
@@ -51,9 +53,13 @@ bool is_constant_item(PyObject *item) {
 
 static bool is_constant_tuple(PyObject *tuple) {
   if (Py_TYPE(tuple)->tp_flags & Py_TPFLAGS_HEAPTYPE) return false;
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++)
-    if (!is_constant_item(PyTuple_GET_ITEM(tuple, i))) return false;
-  return true;
+  /* Tuples may nest deeper than the C stack allows. The GIL guards the count. */
+  static int depth;
+  bool constant = ++depth < MAX_CONSTANT_DEPTH;
+  for (Py_ssize_t i = 0; constant && i < PyTuple_GET_SIZE(tuple); i++)
+    constant = is_constant_item(PyTuple_GET_ITEM(tuple, i));
+  depth--;
+  return constant;
 }
 
 static bool is_constant_set(PyObject *set) {
