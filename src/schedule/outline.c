@@ -93,16 +93,15 @@ static bool prepare(Walk *walk) {
   Arena *arena = &cutter->arena;
   size_t nodes = graph->nodes.count + 1;
   size_t values = graph->values.count + 1;
-  cutter->expression_count = graph->sizes->expressions.count;
   bool is_allocated = (cutter->is_view = ARENA_NEW(arena, bool, nodes)) &&
                       (cutter->last_users = ARENA_NEW(arena, NodeId, values)) &&
                       (cutter->slots = ARENA_NEW(arena, SlotId, values)) &&
-                      (cutter->is_known = ARENA_NEW(arena, bool, cutter->expression_count + 1)) &&
+
                       (cutter->part.values = ARENA_NEW(arena, ValueId, values)) &&
                       (walk->ends = ARENA_NEW(arena, NodeId, nodes)) &&
                       (walk->is_cut = ARENA_NEW(arena, bool, nodes)) &&
                       (walk->regions = ARENA_NEW(arena, Region, nodes));
-  if (!cutter_check(cutter, is_allocated)) return false;
+  if (!cutter_check(cutter, is_allocated) || !sizes_begin(cutter)) return false;
   for (uint32_t value = 0; value < graph->values.count; value++) {
     cutter->slots[value] = NO_SLOT;
     cutter->part.values[value] = NO_VALUE;
@@ -112,7 +111,6 @@ static bool prepare(Walk *walk) {
   for (uint32_t i = 0; i < graph->inputs.count; i++) {
     ValueId input = graph->inputs.items[i];
     cutter->slots[input] = cutter_add_slot(cutter, *graph_type(graph, input), NO_SLOT);
-    sizes_mention(cutter, graph->values.items[input].producer);
   }
   find_last_users(cutter);
   match_brackets(walk);
@@ -377,6 +375,8 @@ static void link_releases(Outline *outline) {
 
 Status outline_create(const Graph *captured, Outline *outline, Error *error) {
   *outline = (Outline){.graph = captured};
+  TRY(counted_rewrite(captured, &outline->rewritten, error));
+  if (outline->rewritten) captured = outline->rewritten;
   Walk walk = {.cutter = {captured, outline, .error = error}};
   Cutter *cutter = &walk.cutter;
   prepare(&walk);
@@ -393,6 +393,7 @@ Status outline_create(const Graph *captured, Outline *outline, Error *error) {
 
 void outline_release(Outline *outline) {
   for (uint32_t i = 0; i < outline->parts.count; i++) graph_destroy(outline->parts.items[i].graph);
+  graph_destroy(outline->rewritten);
   ARRAY_RELEASE(&outline->parts);
   ARRAY_RELEASE(&outline->stages);
   ARRAY_RELEASE(&outline->slots);

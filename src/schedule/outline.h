@@ -4,7 +4,7 @@
  * jumps for the regions. Tensors pass between parts in slots. Each size that varies is a parameter
  * of its part, which is planned once for each set of values. Where few nodes depend on such sizes,
  * they get parts of their own, and parts that are alike are kept once: a decoder whose cache has
- * grown plans one attention anew, not the model. */
+ * grown plans one attention anew, not the model. Where all do, repeated layers are cut apart. */
 #ifndef STATOR_SCHEDULE_OUTLINE_H
 #define STATOR_SCHEDULE_OUTLINE_H
 
@@ -56,6 +56,7 @@ typedef struct Stage {
 
 typedef struct Outline {
   const Graph *graph; /* borrowed; every size here is of its pool */
+  Graph *rewritten;   /* what was cut in its place, or NULL */
   Arena arena;
   ARRAY(Part) parts;
   ARRAY(Stage) stages;

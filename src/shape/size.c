@@ -206,6 +206,13 @@ Size size_product(SizePool *pool, const Size *sizes, int count) {
   return product;
 }
 
+void size_row_major(SizePool *pool, const Size *sizes, int rank, Size *strides) {
+  for (int d = rank - 1; d >= 0; d--) {
+    strides[d] =
+        d == rank - 1 ? size_constant(1) : size_multiply(pool, strides[d + 1], sizes[d + 1]);
+  }
+}
+
 bool size_equal(SizePool *pool, Size a, Size b) {
   SizeRelation relation = a.hint == b.hint ? RELATION_EQUAL : RELATION_NOT_EQUAL;
   bool swaps = goes_right(pool, a, b);

@@ -84,6 +84,7 @@ Size size_modulo(SizePool *pool, Size a, Size b); /* has the sign of b, as in Py
 Size size_minimum(SizePool *pool, Size a, Size b);
 Size size_maximum(SizePool *pool, Size a, Size b);
 Size size_product(SizePool *pool, const Size *sizes, int count);
+void size_row_major(SizePool *pool, const Size *sizes, int rank, Size *strides);
 
 /* These answer from the hints, and assume the answer. */
 bool size_equal(SizePool *pool, Size a, Size b);

@@ -150,6 +150,36 @@ static void test_growing_cache(int layers) {
   text_release(&text);
 }
 
+static Text write_encoder(const char *header, const char *length) {
+  enum { LAYERS = 5, DEPTH = 12 };
+  Text text = {0};
+  text_append(&text, "%s%%x0: float32[%s, 4]{4, 1} = input()\n", header, length);
+  for (int i = 0; i < LAYERS; i++) {
+    text_append(&text, "%%w%d: float32[4, 4]{4, 1} = input()\n", i);
+    text_append(&text, "%%h%d.0: float32[%s, 4]{4, 1} = matmul(%%x%d, %%w%d)\n", i, length, i, i);
+    for (int k = 0; k < DEPTH; k++) {
+      text_append(&text, "%%h%d.%d: float32[%s, 4]{4, 1} = sin(%%h%d.%d)\n", i, k + 1, length, i,
+                  k);
+    }
+    text_append(&text, "%%x%d: float32[%s, 4]{4, 1} = add(%%x%d, %%h%d.%d)\n", i + 1, length, i, i,
+                DEPTH);
+  }
+  text_append(&text, "output %%x%d\n", LAYERS);
+  return text;
+}
+
+static void test_layers_share_a_plan(void) {
+  Text text = write_encoder("symbol s0 = 3\n", "s0");
+  Text plain = write_encoder("", "7");
+  Compiled compiled = compile("encoder", text_string(&text), false);
+  TestHost host = {.symbols = (int64_t[]){7}};
+  EXPECT(run_beside_text("encoder", compiled.executable, text_string(&plain), &host) == STATUS_OK);
+  EXPECT(executable_plan_count(compiled.executable) == 2 && host.allocations == 5);
+  release(compiled);
+  text_release(&text);
+  text_release(&plain);
+}
+
 static void test_size_from_data(void) {
   static const char TEXT[] = "symbol s0 = 2\nassume s0 <= 5\n"
                              "%n: int64[]{} = input()\n"
@@ -212,6 +242,7 @@ int main(void) {
   for_each_graph_file("tests/c/staged/*.graph", test_file);
   test_growing_cache(1);
   test_growing_cache(6);
+  test_layers_share_a_plan();
   test_size_from_data();
   test_loop_costs();
   expect_invalid("if(%p)\n", "has no end");

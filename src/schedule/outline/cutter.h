@@ -35,6 +35,10 @@ static inline bool cutter_check(Cutter *cutter, bool succeeded) {
   return cutter->status == STATUS_OK;
 }
 
+static inline bool cutter_is_work(const Cutter *cutter, NodeId id) {
+  return !cutter->is_view[id] && cutter->graph->nodes.items[id].op != OP_INPUT;
+}
+
 /* ---- part.c ---- */
 
 SlotId cutter_add_slot(Cutter *cutter, Type type, SlotId sequence);
@@ -55,12 +59,24 @@ void part_release(OpenPart *part);
 
 /* ---- sizes.c ---- */
 
+bool sizes_begin(Cutter *cutter); /* knows those of the inputs */
 void sizes_mention(Cutter *cutter, NodeId node);
 bool sizes_are_known(const Cutter *cutter, Size size);
 /* Appends to the outline's list the symbols that the node's results are the first to mention. */
 int32_t sizes_list_measured(Cutter *cutter, NodeId node);
 /* Marks the nodes of [begin, end) before which a part should end, so that those which depend on a
  * symbol lie apart from those which do not. */
-void sizes_mark_cuts(const Cutter *cutter, NodeId begin, NodeId end, bool *is_cut);
+void sizes_mark_cuts(Cutter *cutter, NodeId begin, NodeId end, bool *is_cut);
+
+/* ---- layers.c ---- */
+
+/* The same, between the repeats of a layer. */
+void layers_mark_cuts(Cutter *cutter, NodeId begin, NodeId end, bool *is_cut);
+
+/* ---- counted.c ---- */
+
+/* Leaves `rewritten` alone if there is nothing to rewrite; else it is the caller's, even on
+ * failure. */
+Status counted_rewrite(const Graph *captured, Graph **rewritten, Error *error);
 
 #endif

@@ -8,11 +8,8 @@ static Slot *slot_at(const Cutter *cutter, SlotId slot) {
 
 static const Size *row_major_strides(Cutter *cutter, const Type *type) {
   Size *strides = ARENA_NEW(&cutter->outline->arena, Size, MAX_RANK);
-  Size stride = size_constant(1);
-  for (int d = type->rank - 1; d >= 0 && cutter_check(cutter, strides != NULL); d--) {
-    strides[d] = stride;
-    stride = size_multiply(cutter->graph->sizes, stride, type->sizes[d]);
-  }
+  if (cutter_check(cutter, strides != NULL))
+    size_row_major(cutter->graph->sizes, type->sizes, type->rank, strides);
   return strides;
 }
 
@@ -103,9 +100,7 @@ static ValueId import(Cutter *cutter, ValueId value) {
 static void import_operand(ValueId value, void *cutter) { import(cutter, value); }
 
 void part_add_node(Cutter *cutter, NodeId node) {
-  if (!cutter->is_view[node] && cutter->graph->nodes.items[node].op != OP_INPUT) {
-    copy_node(cutter, node);
-  }
+  if (cutter_is_work(cutter, node)) copy_node(cutter, node);
 }
 
 static void add_output(Cutter *cutter, ValueId own, int32_t into_input, SlotId slot) {

@@ -29,6 +29,17 @@ void sizes_mention(Cutter *cutter, NodeId node) {
   node_visit_sizes(cutter->graph, &cutter->graph->nodes.items[node], mention, cutter);
 }
 
+bool sizes_begin(Cutter *cutter) {
+  const Graph *graph = cutter->graph;
+  cutter->expression_count = graph->sizes->expressions.count;
+  cutter->is_known = ARENA_NEW(&cutter->arena, bool, cutter->expression_count + 1);
+  if (!cutter_check(cutter, cutter->is_known != NULL)) return false;
+  for (uint32_t i = 0; i < graph->inputs.count; i++) {
+    sizes_mention(cutter, graph->values.items[graph->inputs.items[i]].producer);
+  }
+  return true;
+}
+
 bool sizes_are_known(const Cutter *cutter, Size size) {
   if (is_marked(cutter, size)) return true;
   const SizeExpression *expression = expression_of(cutter, size);
@@ -80,10 +91,6 @@ static void look_at_operand(ValueId value, void *context) {
   }
 }
 
-static bool is_work(const Cutter *cutter, NodeId id) {
-  return !cutter->is_view[id] && cutter->graph->nodes.items[id].op != OP_INPUT;
-}
-
 static bool varies(const Cutter *cutter, NodeId id) {
   const Node *node = &cutter->graph->nodes.items[id];
   Search search = {cutter, false};
@@ -92,13 +99,13 @@ static bool varies(const Cutter *cutter, NodeId id) {
   return search.varies;
 }
 
-void sizes_mark_cuts(const Cutter *cutter, NodeId begin, NodeId end, bool *is_cut) {
+void sizes_mark_cuts(Cutter *cutter, NodeId begin, NodeId end, bool *is_cut) {
   int32_t work = 0;
   int32_t steady = 0;
   int32_t run = 0;
   NodeId run_begin = begin;
   for (NodeId id = begin; id <= end; id++) {
-    if (id < end && !is_work(cutter, id)) continue;
+    if (id < end && !cutter_is_work(cutter, id)) continue;
     work += id < end;
     if (id < end && !varies(cutter, id)) {
       if (run++ == 0) run_begin = id;
@@ -113,4 +120,5 @@ void sizes_mark_cuts(const Cutter *cutter, NodeId begin, NodeId end, bool *is_cu
   }
   if (steady >= MIN_STEADY_NODES && steady >= STEADY_PER_VARYING * (work - steady)) return;
   for (NodeId id = begin; id < end; id++) is_cut[id] = false;
+  if (steady < work) layers_mark_cuts(cutter, begin, end, is_cut);
 }
