@@ -5,6 +5,7 @@ project(stator VERSION ${release} LANGUAGES C)
 
 option(STATOR_BUILD_EXTENSION "Build the extension module, which needs Python" ON)
 option(STATOR_BUILD_TESTS "Build the C tests and benchmarks" OFF)
+option(STATOR_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 option(STATOR_WARNINGS_ARE_ERRORS "Fail on any compiler warning" OFF)
 
 set(CMAKE_C_STANDARD 11)
@@ -20,6 +21,12 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
 if(STATOR_WARNINGS_ARE_ERRORS)
   add_compile_options(-Werror)
+endif()
+
+if(STATOR_SANITIZE)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)

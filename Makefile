@@ -3,6 +3,7 @@
 #   make demo [MODEL=name]    compile a model, check it against eager and time both
 #   make test [ARGS=...]      the C tests, then pytest with ARGS
 #   make test-aarch64         the C tests of the kernels, cross-compiled and run under qemu-user
+#   make fuzz [ARGS=...]      compare random programs with eager; also fuzz-sanitized
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory
 #                             and bench-guards
@@ -23,6 +24,7 @@ PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
 C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
+.PHONY: fuzz fuzz-sanitized
 .PHONY: demo test test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean
 .NOTPARALLEL:
 
@@ -40,6 +42,19 @@ test-aarch64: $(VENV)/has-build
 	cmake --build build/aarch64
 	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
 	  --tests-regex 'block|dense|executable|native|ordered|vector'
+
+# Python itself has no sanitizer, so the runtimes are preloaded. -S keeps the editable install out.
+SANITIZED := $(CURDIR)/build/sanitized
+fuzz-sanitized: $(VENV)/has-build $(VENV)/has-test
+	$(PIP) install --no-build-isolation --no-deps --upgrade --target "$(SANITIZED)/site" . \
+	  --config-settings=build-dir="$(SANITIZED)" --config-settings=cmake.define.STATOR_SANITIZE=ON
+	cd tests && ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	  PYTHONPATH="$(SANITIZED)/site:$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])')" \
+	  "$(BIN)/python" -S -m fuzz $(ARGS)
+
+fuzz: build $(VENV)/has-test
+	cd tests && "$(BIN)/python" -m fuzz $(ARGS)
 
 lint: build-tests $(VENV)/has-lint
 	@echo "$(CLANG_FORMAT)"; $(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
