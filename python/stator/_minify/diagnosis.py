@@ -78,6 +78,14 @@ def _suspect_in(graph_module: fx.GraphModule, failure: Failure) -> str | None:
     return failure.suspect or next(named, None)
 
 
+def _headline(failure: Failure, settings: Settings) -> str:
+    """Says only what stays true of a smaller graph."""
+    backend = f"backend={_backends.name_of(settings.backend)!r}"
+    if failure.kind == "accuracy":
+        return f"With {backend} the result differs from eager's by more than rounding."
+    return f"With {backend}: {failure.description.splitlines()[0]}"
+
+
 def shrink(
     result: Minified,
     failure: Failure,
@@ -99,8 +107,7 @@ def shrink(
             return False
         return failure.is_same_as(trial.run(graph_module, inputs, deadline))
 
-    headline = " ".join(failure.description.splitlines()[:2])
-    check = Check(headline, settings, compares=failure.kind == "accuracy")
+    check = Check(_headline(failure, settings), settings, compares=failure.kind == "accuracy")
     suspect = _suspect_in(result.graph_module, failure)
     oracle = Oracle(result, fails, check, out_dir=out_dir, show=show)
     oracle.search(deadline and max(0, deadline - time.monotonic()), suspect)

@@ -20,7 +20,7 @@ from torch import fx
 
 from stator import _backends, _by_value
 from stator._minify import tensor_file
-from stator._minify.steps import is_dense_tensor, memory_of
+from stator._minify.steps import is_dense_tensor, may_draw, may_write, memory_of
 from stator._settings import Settings
 
 # Every gain is saved, which for the weights of a large model would take longer than the search.
@@ -34,14 +34,6 @@ _VERIFY = """\
     stator.config.verify = True
     stator.config.minify_seconds = 0
     stator.compile(forward, backend=backend, **keywords)(*inputs)"""
-_COMPILE = """\
-    torch.compile(forward, backend=backend{keywords})(*inputs)"""
-_COMPARE = """\
-    torch.manual_seed(0)
-    expected = forward(*copy.deepcopy(inputs))
-    torch.manual_seed(0)
-    actual = torch.compile(forward, backend=backend{keywords})(*inputs)
-    torch.testing.assert_close(actual, expected, equal_nan=True)"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -247,7 +239,7 @@ class _Script:
         used.add(name)
         return name
 
-    def main(self, check: Check) -> tuple[list[str], str]:
+    def main(self, graph_module: fx.GraphModule, check: Check) -> tuple[list[str], str]:
         """The assignments that say how to compile, and the body that does so."""
         settings = check.settings
         if settings is None:
@@ -257,10 +249,22 @@ class _Script:
         if settings.backend == _backends.NATIVE:
             self.imports.add("stator")
             return lines, _VERIFY
-        has_keywords = bool(settings.backend_keywords())
-        self.imports |= {"copy"} if check.compares else set()
-        body = _COMPARE if check.compares else _COMPILE
-        return lines[: 1 + has_keywords], body.format(keywords=", **keywords" * has_keywords)
+        if not settings.backend_keywords():
+            del lines[1]
+        call = f"torch.compile(forward, backend=backend{', **keywords' * (len(lines) - 1)})(*inputs)"
+        if not check.compares:
+            return lines, f"    {call}"
+        seed = ["torch.manual_seed(0)"] if may_draw(graph_module) else []
+        writes = may_write(graph_module)
+        self.imports |= {"copy"} if writes else set()
+        body = [
+            *seed,
+            f"expected = forward(*{'copy.deepcopy(inputs)' if writes else 'inputs'})",
+            *seed,
+            f"actual = {call}",
+            "torch.testing.assert_close(actual, expected, equal_nan=True)",
+        ]
+        return lines, textwrap.indent("\n".join(body), "    ")
 
     def _backend(self, backend: Any) -> str:
         if isinstance(backend, str) and not _backends.is_registered(backend):
@@ -313,7 +317,7 @@ def write_script(
     items = "".join(
         f"    {script.literal(item, {}, f'x{at}')},\n" for at, item in enumerate(inputs)
     )
-    assignments, body = script.main(check)
+    assignments, body = script.main(graph_module, check)
     folder.mkdir(parents=True, exist_ok=True)
     stale = list(folder.glob("repro-????????.safetensors"))
     if script.saved:

@@ -122,15 +122,24 @@ def leaves_of(item: Any) -> list[Any]:
     return leaves
 
 
-def may_write(graph_module: fx.GraphModule) -> bool:
-    """Only an operator's schema can promise that a node leaves its operands alone."""
+def _may(graph_module: fx.GraphModule, operator_may: Callable[[Any], bool]) -> bool:
+    """Only an operator declares what it does. Any other call may do anything."""
 
-    def is_pure(node: fx.Node) -> bool:
+    def node_may(node: fx.Node) -> bool:
         if isinstance(node.target, torch._ops.OpOverload):
-            return not node.target._schema.is_mutable and "batch_norm" not in str(node.target)
-        return node.target is operator.getitem or not node.op.startswith("call")
+            return operator_may(node.target)
+        return node.op.startswith("call") and node.target is not operator.getitem
 
-    return not all(map(is_pure, graph_module.graph.nodes))
+    return any(map(node_may, graph_module.graph.nodes))
+
+
+def may_write(graph_module: fx.GraphModule) -> bool:
+    # A batch norm's schema does not admit that training updates its statistics.
+    return _may(graph_module, lambda op: op._schema.is_mutable or "batch_norm" in str(op))
+
+
+def may_draw(graph_module: fx.GraphModule) -> bool:
+    return _may(graph_module, lambda op: torch.Tag.nondeterministic_seeded in op.tags)
 
 
 def copied(item: Any) -> Any:
