@@ -256,6 +256,37 @@ def test_eager_on_recompile_keeps_what_is_compiled():
     assert_compiles(fast, wave, 5)
 
 
+def test_pytorchs_stances_hold_too():
+    fast, x = stator.compile(wave), torch.randn(4)
+    with torch.compiler.set_stance("force_eager"):
+        fast(x)
+    assert stator.counters["calls"] == {"eager": 1}
+    assert_compiles(fast, wave, 4)
+    with torch.compiler.set_stance("fail_on_recompile"), pytest.raises(stator.exc.RecompileError):
+        fast(x.double())
+
+
+def test_pytorchs_markers_break_no_graph():
+    asked = []
+
+    @torch.compiler.assume_constant_result
+    def gains():
+        asked.append(print)
+        return 2, 3.0
+
+    @torch.compiler.allow_in_graph
+    def allowed(x):
+        return x.sin()
+
+    def marked(x):
+        torch._dynamo.mark_static(x, 0)
+        torch._dynamo.mark_static_address(x)
+        return allowed(x) * gains()[1]
+
+    assert_compiles(stator.compile(marked, fullgraph=True), lambda x: x.sin() * 3, 4)
+    assert len(asked) == 1
+
+
 @pytest.mark.parametrize("where", ["config", "keyword"])
 def test_past_the_recompile_limit_new_variants_run_eagerly(where, caplog):
     fast = stator.compile(wave, recompile_limit=2 if where == "keyword" else None)

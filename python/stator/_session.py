@@ -59,6 +59,9 @@ class Session:
         self._frame_id = next(_frame_ids)
         self._compile_ids = itertools.count()
         self._attempts: dict[int, Attempt] = {}
+        # A suppressed failure leaves its graph as a side exit does, and the thread then asks
+        # whether to record another.
+        self._leaving_failed_run: set[int] = set()
 
     @property
     def wants_details(self) -> bool:
@@ -106,13 +109,16 @@ class Session:
         return not self._attempt.is_empty()
 
     def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool | None:
+        if threading.get_ident() in self._leaving_failed_run:
+            self._leaving_failed_run.discard(threading.get_ident())
+            return False
         if cache_size == 0:
             return True
-        if _stance.current == "eager_on_recompile":
+        if _stance.current() == "eager_on_recompile":
             return None
         failures = "".join(f"\n  - {reason}" for reason in reasons[:_SHOWN_GUARD_FAILURES])
         message = f"Recompiling {self.origin}, because these guards failed:{failures}"
-        if config.error_on_recompile or _stance.current == "fail_on_recompile":
+        if config.error_on_recompile or _stance.current() == "fail_on_recompile":
             self._note_recompile(reasons, cache_size)
             advice = (
                 "Keep that value the same, or make a call with it before recompiling is forbidden."
@@ -158,6 +164,7 @@ class Session:
             self._raise_or_suppress(failure, [])
         finally:
             self.on_finish()
+        self._leaving_failed_run.add(threading.get_ident())
 
     def verify(self, evidence: _failures.Evidence) -> None:
         from stator._minify import diagnosis

@@ -1,6 +1,7 @@
 """The process-wide stance: what a compiled function does when it is called."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
@@ -11,13 +12,19 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _STANCES = ("default", "force_eager", "eager_on_recompile", "fail_on_recompile")
 
-current = "default"
+_own = "default"
+
+
+def current() -> str:
+    """Our stance, or else the one given to `torch.compiler.set_stance`."""
+    theirs = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
+    return getattr(theirs, "stance", _own) if _own == "default" else _own
 
 
 def _take(stance: str) -> str:
     """Takes a stance and returns the one before it."""
-    global current
-    before, current = current, stance
+    global _own
+    before, _own = _own, stance
     _C.set_force_eager(stance == "force_eager")
     return before
 

@@ -5,18 +5,38 @@
 
 #include "capture/cpython/internals.h"
 #include "capture/interpreter/interpreter.h"
+#include "capture/names.h"
 
 enum { STACK_SLOTS = 16 };
 
 bool function_forces_eager;
 static Function *first_function;
 
+/* Whether `torch.compiler.set_stance` says so. Its module is slow to import, so it is only looked
+ * for, and a stance is read once, when it is new. */
+static bool pytorch_forces_eager(void) {
+  static PyObject *known_stance;
+  static bool forces_eager;
+  PyObject *module = PyDict_GetItemWithError(PyImport_GetModuleDict(), interned_names.name_of_stance_module);
+  if (!module || !PyModule_Check(module)) return false;
+  PyObject *stance = PyDict_GetItemWithError(PyModule_GetDict(module), NAME(_stance));
+  if (stance && stance != known_stance) {
+    PyObject *word = PyObject_GetAttrString(stance, "stance");
+    forces_eager =
+        word && PyUnicode_Check(word) && PyUnicode_CompareWithASCIIString(word, "force_eager") == 0;
+    Py_XDECREF(word);
+    PyErr_Clear();
+    Py_XSETREF(known_stance, Py_NewRef(stance));
+  }
+  return forces_eager;
+}
+
 static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count,
                                PyObject *names) {
   Function *self = (Function *)object;
   if (!self->target)
     return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
-  if (function_forces_eager || !PYTHON_IS_SUPPORTED) {
+  if (function_forces_eager || pytorch_forces_eager() || !PYTHON_IS_SUPPORTED) {
     call_counts.eager++;
     return PyObject_Vectorcall(self->target, arguments, flagged_count, names);
   }

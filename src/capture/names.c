@@ -15,6 +15,7 @@ int names_initialize(void) {
       STATOR_NAMES(X)
 #undef X
           {&interned_names.name_nothing, ""},
+      {&interned_names.name_of_stance_module, "torch._dynamo.eval_frame"},
   };
   for (size_t i = 0; i < COUNT_OF(rows); i++) {
     *rows[i].object = PyUnicode_InternFromString(rows[i].text);

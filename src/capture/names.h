@@ -17,13 +17,14 @@
   X(__setitem__) X(__slots__) X(__str__) X(__subclasscheck__) X(__class_getitem__) X(__args__) \
   X(__round__) X(__torch_function__) X(default) X(fullgraph) X(get) X(key) X(keys) X(last) \
   X(on_break) X(on_failure) X(on_fallback) X(on_finish) X(on_recompile) X(on_record) X(on_segment) \
-  X(reverse) X(send) X(start) X(strict) X(value) X(wants_details)
+  X(_stance) X(reverse) X(send) X(start) X(strict) X(value) X(wants_details)
 // clang-format on
 
 typedef struct Names {
 #define X(name) PyObject *name_##name;
   STATOR_NAMES(X)
 #undef X
+  PyObject *name_of_stance_module;
   PyObject *name_nothing; /* the empty string */
 } Names;
 

@@ -5,6 +5,7 @@
 
 #include "ir/element.h"
 #include "ir/verify.h"
+#include "minify/regions.h"
 
 typedef struct Block {
   int references;
@@ -12,6 +13,18 @@ typedef struct Block {
   Type type;
   Strided elements;
 } Block;
+
+typedef struct Adapter {
+  const BufferOracle *oracle;
+  FlatGraph flat;
+} Adapter;
+
+/* A candidate as the caller's oracle sees it. */
+typedef struct View {
+  Graph *graph;
+  const Strided *inputs;
+  Arena arena;
+} View;
 
 static size_t bytes_of(const Type *type) {
   return (size_t)type_element_count(type) * dtype_bytes(type->dtype);
@@ -54,28 +67,39 @@ static bool lay_out(const Type *type, Arena *arena, Strided *buffer) {
   return buffer->data != NULL;
 }
 
-/* NULL if memory runs out. */
-static const Strided *lay_out_inputs(const Graph *graph, const Datum *inputs, Arena *arena) {
-  Strided *buffers = ARENA_NEW(arena, Strided, graph->inputs.count + 1);
-  for (uint32_t i = 0; buffers && i < graph->inputs.count; i++) {
+/* The view is to be released whatever the status. */
+static Status view_open(const Adapter *adapter, const Graph *candidate, const Datum *inputs,
+                        bool is_trusted, View *view, Error *error) {
+  *view = (View){0};
+  TRY(regions_restore(&adapter->flat, candidate, is_trusted, &view->graph, error));
+  const Graph *graph = view->graph;
+  TRY(graph_verify(graph, error));
+  Strided *buffers = ARENA_NEW(&view->arena, Strided, graph->inputs.count + 1);
+  if (!buffers) return error_no_memory(error);
+  for (uint32_t i = 0; i < graph->inputs.count; i++) {
     const Type *type = graph_type(graph, graph->inputs.items[i]);
-    if (!lay_out(type, arena, &buffers[i])) return NULL;
+    if (!lay_out(type, &view->arena, &buffers[i])) return error_no_memory(error);
     strided_copy(type, &buffers[i], &((const Block *)inputs[i])->elements);
   }
-  return buffers;
+  view->inputs = buffers;
+  return STATUS_OK;
 }
 
-static Status run_in(const BufferOracle *oracle, const Graph *graph, const Datum *inputs,
-                     Datum *outputs, Arena *arena, Error *error) {
-  TRY(graph_verify(graph, error));
-  const Strided *buffers = lay_out_inputs(graph, inputs, arena);
-  Strided *results = ARENA_NEW(arena, Strided, graph->outputs.count + 1);
-  if (!buffers || !results) return error_no_memory(error);
+static Status view_release(View *view, Status status) {
+  graph_destroy(view->graph);
+  arena_release(&view->arena);
+  return status;
+}
+
+static Status run_view(const BufferOracle *oracle, View *view, Datum *outputs, Error *error) {
+  const Graph *graph = view->graph;
+  Strided *results = ARENA_NEW(&view->arena, Strided, graph->outputs.count + 1);
+  if (!results) return error_no_memory(error);
   for (uint32_t i = 0; i < graph->outputs.count; i++) {
-    if (!lay_out(graph_type(graph, graph->outputs.items[i].value), arena, &results[i]))
+    if (!lay_out(graph_type(graph, graph->outputs.items[i].value), &view->arena, &results[i]))
       return error_no_memory(error);
   }
-  Status status = oracle->run(oracle->context, graph, buffers, results, error);
+  Status status = oracle->run(oracle->context, graph, view->inputs, results, error);
   if (status != STATUS_OK) return status == STATUS_NO_MEMORY ? status : STATUS_INVALID;
   if (graph->outputs.count == 0 || !outputs) return STATUS_OK;
   return take_blocks(graph, &graph->outputs.items->value, sizeof(Output), graph->outputs.count,
@@ -84,24 +108,15 @@ static Status run_in(const BufferOracle *oracle, const Graph *graph, const Datum
 
 static Status run(void *context, const Graph *graph, const Datum *inputs, Datum *outputs,
                   Error *error) {
-  Arena arena = {0};
-  Status status = run_in(context, graph, inputs, outputs, &arena, error);
-  arena_release(&arena);
-  return status;
+  const Adapter *adapter = context;
+  View view;
+  Status status = view_open(adapter, graph, inputs, true, &view, error);
+  return view_release(&view, status ? status : run_view(adapter->oracle, &view, outputs, error));
 }
 
 /* The guessed sizes stand or fall as they are. */
 static Status infer(void *context, Graph *graph, const Datum *inputs, Error *error) {
-  TRY(graph_verify(graph, error));
-  Graph pure = *graph;
-  pure.outputs.items = memory_allocate(graph->outputs.count * sizeof(Output) + 1);
-  if (!pure.outputs.items) return error_no_memory(error);
-  for (uint32_t i = 0; i < graph->outputs.count; i++) {
-    pure.outputs.items[i] = (Output){graph->outputs.items[i].value, -1};
-  }
-  Status status = run(context, &pure, inputs, NULL, error);
-  memory_free(pure.outputs.items);
-  return status;
+  return run(context, graph, inputs, NULL, error);
 }
 
 static void refill(Block *block, Filler filler) {
@@ -143,40 +158,50 @@ static Status digest(void *context, Datum datum, uint64_t *hash, Error *error) {
 
 static Status fails(void *context, const Graph *graph, const Datum *inputs, bool *answer,
                     Error *error) {
-  const BufferOracle *oracle = context;
-  Arena arena = {0};
-  const Strided *buffers = lay_out_inputs(graph, inputs, &arena);
-  Status status = buffers ? oracle->fails(oracle->context, graph, buffers, answer, error)
-                          : error_no_memory(error);
-  arena_release(&arena);
-  return status;
+  const BufferOracle *oracle = ((const Adapter *)context)->oracle;
+  View view;
+  Status status = view_open(context, graph, inputs, false, &view, error);
+  *answer = false;
+  if (status == STATUS_INVALID) return view_release(&view, STATUS_OK);
+  if (status == STATUS_OK)
+    status = oracle->fails(oracle->context, view.graph, view.inputs, answer, error);
+  return view_release(&view, status);
 }
 
 static Status checkpoint(void *context, const Graph *graph, const Datum *inputs,
                          const MinifyProgress *progress, Error *error) {
-  const BufferOracle *oracle = context;
-  Arena arena = {0};
-  const Strided *buffers = lay_out_inputs(graph, inputs, &arena);
-  Status status = buffers ? oracle->checkpoint(oracle->context, graph, buffers, progress, error)
-                          : error_no_memory(error);
-  arena_release(&arena);
-  return status;
+  const BufferOracle *oracle = ((const Adapter *)context)->oracle;
+  View view;
+  Status status = view_open(context, graph, inputs, false, &view, error);
+  if (status == STATUS_OK)
+    status = oracle->checkpoint(oracle->context, view.graph, view.inputs, progress, error);
+  return view_release(&view, status);
 }
 
-Status minify_buffers(const Graph *graph, const Strided *inputs, const BufferOracle *oracle,
-                      const MinifyOptions *options, MinifyProgress *progress, Error *error) {
+static Status minify_flat(Adapter *adapter, const Strided *inputs, MinifyOptions options,
+                          MinifyProgress *progress, Error *error) {
+  const Graph *graph = adapter->flat.graph;
   uint32_t count = graph->inputs.count;
-  *progress = (MinifyProgress){.strategy = "start"};
   Datum *data = (Datum *)memory_allocate((count + 1) * sizeof *data);
   if (!data) return error_no_memory(error);
   Status status =
       take_blocks(graph, graph->inputs.items, sizeof(ValueId), count, inputs, data, error);
   if (status == STATUS_OK) {
-    Oracle blocks = {(void *)oracle, run,     infer, derive,    digest,
-                     retain,         release, fails, checkpoint};
-    status = minify(graph, data, &blocks, options, progress, error);
+    Oracle blocks = {adapter, run, infer, derive, digest, retain, release, fails, checkpoint};
+    options.owners = adapter->flat.has_regions ? adapter->flat.owners.items : NULL;
+    status = minify(graph, data, &blocks, &options, progress, error);
     for (uint32_t i = 0; i < count; i++) release(data[i]);
   }
   memory_free((void *)data);
+  return status;
+}
+
+Status minify_buffers(const Graph *graph, const Strided *inputs, const BufferOracle *oracle,
+                      const MinifyOptions *options, MinifyProgress *progress, Error *error) {
+  *progress = (MinifyProgress){.strategy = "start"};
+  Adapter adapter = {.oracle = oracle};
+  Status status = regions_flatten(graph, &adapter.flat, error);
+  if (status == STATUS_OK) status = minify_flat(&adapter, inputs, *options, progress, error);
+  regions_release(&adapter.flat);
   return status;
 }

@@ -19,7 +19,7 @@ typedef struct BufferOracle {
                        const MinifyProgress *progress, Error *error);
 } BufferOracle;
 
-/* The given inputs may have any strides. */
+/* The given inputs may have any strides. The graph's regions give the options' `owners`. */
 Status minify_buffers(const Graph *graph, const Strided *inputs, const BufferOracle *oracle,
                       const MinifyOptions *options, MinifyProgress *progress, Error *error);
 

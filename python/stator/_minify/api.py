@@ -41,7 +41,8 @@ def run(
         graph, saved, names = read_repro(graph)
         inputs = saved if inputs is None else inputs
         if fails is None and backend is None:
-            backend, keywords = names.get("backend"), names.get("keywords", {})
+            backend = _backends.NATIVE if "stator" in names else names.get("backend")
+            keywords = names.get("keywords", {})
     count = len(graph.graph.find_nodes(op="placeholder"))
     if not isinstance(inputs, list | tuple) or len(inputs) != count:
         raise IncorrectUsage(

@@ -33,7 +33,7 @@ _RUN = """\
 _VERIFY = """\
     stator.config.verify = True
     stator.config.minify_seconds = 0
-    stator.compile(forward, backend=backend, **keywords)(*inputs)"""
+    stator.compile(forward{keywords})(*inputs)"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,14 +244,14 @@ class _Script:
         settings = check.settings
         if settings is None:
             return [], _RUN
-        keywords = self.literal(settings.backend_keywords(), {})
-        lines = [f"backend = {self._backend(settings.backend)}", f"keywords = {keywords}"]
+        given = settings.backend_keywords()
+        lines = [f"keywords = {self.literal(given, {})}"] if given else []
+        keywords = ", **keywords" if given else ""
         if settings.backend == _backends.NATIVE:
             self.imports.add("stator")
-            return lines, _VERIFY
-        if not settings.backend_keywords():
-            del lines[1]
-        call = f"torch.compile(forward, backend=backend{', **keywords' * (len(lines) - 1)})(*inputs)"
+            return lines, _VERIFY.format(keywords=keywords)
+        lines.append(f"backend = {self._backend(settings.backend)}")
+        call = f"torch.compile(forward, backend=backend{keywords})(*inputs)"
         if not check.compares:
             return lines, f"    {call}"
         seed = ["torch.manual_seed(0)"] if may_draw(graph_module) else []

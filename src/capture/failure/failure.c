@@ -55,7 +55,7 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs) {
   restore_error(held);
 }
 
-ProgramOutcome failure_in_run(const Program *program, PyObject *const *inputs) {
+ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs) {
   if (!PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED;
   HeldError held = hold_exception();
   bool is_suppressed = succeeded(PyObject_CallMethod(program->session, "on_run_failure", "ON",
@@ -63,7 +63,8 @@ ProgramOutcome failure_in_run(const Program *program, PyObject *const *inputs) {
   Py_XDECREF(held.type);
   Py_XDECREF(held.value);
   Py_XDECREF(held.traceback);
-  return is_suppressed ? PROGRAM_DECLINED : PROGRAM_FAILED;
+  program->is_abandoned = is_suppressed;
+  return is_suppressed ? PROGRAM_SIDE_EXIT : PROGRAM_FAILED;
 }
 
 static PyObject *watch_settings(PyObject *Py_UNUSED(module), PyObject *dictionary) {

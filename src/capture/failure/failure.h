@@ -18,8 +18,9 @@ int failure_verify(const Program *program, PyObject *kept_inputs);
 /* Attaches the graph and its inputs to the exception that compiling it raised. */
 void failure_in_compilation(const Program *program, PyObject *kept_inputs);
 
-/* Gives the session the exception of a run that failed. It may leave the call to eager. */
-ProgramOutcome failure_in_run(const Program *program, PyObject *const *inputs);
+/* Gives the session the exception of a run that failed. If the session suppresses it, this run and
+ * all later ones are side exits. */
+ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs);
 
 /* rerun.c and oracle.c; python/stator/_C.pyi describes them. */
 PyObject *failure_compile_graph(PyObject *module, PyObject *arguments);

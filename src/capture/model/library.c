@@ -29,6 +29,15 @@ static Slot rule_primed(Machine *machine, const Call *call) {
   return NO_SLOT;
 }
 
+/* The user has promised that the result never changes, or the call only leaves a hint. */
+static Slot rule_constant(Machine *machine, const Call *call) {
+  frames_reveal(machine);
+  PyObject *result = call_natively(machine, call).object;
+  if (result) return value_adopt(machine, result);
+  recorder_stop(machine, STOP_CALL, "a function with a constant result raises");
+  return NO_SLOT;
+}
+
 static Slot rule_import(Machine *machine, const Call *call) {
   for (Py_ssize_t i = 0; i < call_total(call); i++)
     if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
@@ -55,6 +64,7 @@ static const Rule rules[] = {
   {"torch.compiler", "is_compiling is_dynamo_compiling", rule_is_compiling},
   {"torch._dynamo", "is_compiling", rule_is_compiling},
   {"torch._dynamo", "graph_break", rule_explicit},
+  {"torch._dynamo", "mark_static mark_static_address mark_dynamic maybe_mark_dynamic", rule_constant},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},
@@ -97,6 +107,9 @@ Slot library_call(Machine *machine, const Call *call) {
   Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
   if (!code) return NO_SLOT;
   if (!code->is_classified) classify(code, call->callable.object);
+  PyObject *marks = ((PyFunctionObject *)call->callable.object)->func_dict;
+  if (marks && machine->recording && PyDict_GetItemString(marks, "_dynamo_marked_constant") == Py_True)
+    return rule_constant(machine, call);
   const Rule *rule = code->rule;
   return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);
 }

@@ -272,6 +272,7 @@ static bool deliver_all(const Run *run, PyObject **tensors) {
 static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void *const *data,
                                   PyObject **tensors) {
   Program *program = run->program;
+  if (program->is_abandoned) return PROGRAM_SIDE_EXIT;
   if (!read_inputs(run, objects, data)) return PROGRAM_DECLINED;
   if (program->restricts_inputs && !inputs_are_fit(run)) return PROGRAM_DECLINED;
   program->freezing.busy_count++;

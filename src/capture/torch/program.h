@@ -40,6 +40,7 @@ struct Program {
   ARRAY(Delivery) deliveries;
   bool restricts_inputs; /* some input is written or has its offset pinned */
   bool has_check;
+  bool is_abandoned; /* a run failed, and that was suppressed */
   double backend_seconds;
 };
 

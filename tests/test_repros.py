@@ -1,0 +1,191 @@
+"""What `compile` does about a failure: `verify`, and the repro that comes with the error."""
+
+import pathlib
+import re
+import runpy
+
+import pytest
+import torch
+from torch import nn
+
+import stator
+from stator import exc
+from support import assert_compiles, assert_near, hates_tanh, line_of, run_without_stator
+
+
+def net():
+    layers = [each for _ in range(6) for each in (nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU())]
+    layers[11] = nn.Tanh()
+    return nn.Sequential(*layers).eval().requires_grad_(False)
+
+
+def squash(x):
+    y = (x * 2).exp()
+    return (y - 3).tanh() + y
+
+
+def error_of(function, *inputs, calls=1, **keywords):
+    fast = stator.compile(function, **keywords)
+    with pytest.raises(exc.StatorError) as caught:
+        for _ in range(calls):
+            fast(*inputs)
+    assert len(str(caught.value).splitlines()) <= 25
+    return caught.value
+
+
+def operators_in(error):
+    assert error.minifier_path in str(error)
+    return re.findall(r"= aten\.(\w+)", pathlib.Path(error.minifier_path).read_text())
+
+
+def run_repro(error):
+    with stator.config.patch(verify=False, minify_seconds=10):  # which the script sets
+        runpy.run_path(error.minifier_path, run_name="__main__")
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("lowering", exc.BackendCompilerFailed),
+        ("internal", exc.InternalError),
+        ("runtime", exc.InternalError),
+        ("crash", exc.InternalError),
+        ("wrong", exc.AccuracyError),
+    ],
+)
+def test_repro_is_one_operator_and_fails_while_the_fault_is_there(kind, expected):
+    with stator.config.patch(fault=f"tanh:{kind}", verify=True):
+        error = error_of(net(), torch.randn(5, 8))
+        assert type(error) is expected and operators_in(error) == ["tanh"]
+        with pytest.raises(expected):
+            run_repro(error)
+    run_repro(error)
+    assert stator.metrics()[0]["fail_type"] == expected.__name__
+
+
+def test_hang_is_found_within_its_limit():
+    with stator.config.patch(fault="tanh:hang", verify=True, hang_seconds=1.5):
+        error = error_of(lambda x: x.tanh().exp(), torch.ones(1))
+    assert "does not end" in str(error) and operators_in(error) == ["tanh"]
+
+
+def test_failure_of_a_warm_call_is_shrunk_too():
+    with stator.config.patch(fault="tanh:runtime"):
+        error = error_of(squash, torch.randn(4), calls=2)
+    assert operators_in(error) == ["tanh"]
+    assert error.innermost_user_frame_summary.lineno == line_of(squash, 2)
+    assert [record["fail_type"] for record in stator.metrics()] == [None, "InternalError"]
+
+
+def test_suppressed_failure_of_a_warm_call_happens_once(caplog):
+    ran = []
+    fast = stator.compile(lambda x: (ran.append(1), squash(x))[1])
+    with stator.config.patch(fault="tanh:runtime", suppress_errors=True):
+        for _ in range(5):
+            x = torch.randn(4)
+            assert_near(fast(x), squash(x))
+    assert len(ran) == 5 and caplog.text.count("WON'T CONVERT") == 1
+    assert [record["fail_type"] for record in stator.metrics()] == [None, "InternalError"]
+
+
+def test_backend_failure_names_its_operator_and_line():
+    def model(x):
+        y = squash(x.t())
+        return y.sum()
+
+    error = error_of(model, torch.randn(3, 5), backend=hates_tanh)
+    assert error.operator == "aten.tanh.default(float32[5, 3]{1, 5})" and error.operator in str(error)
+    assert error.innermost_user_frame_summary.lineno == line_of(squash, 2)
+    assert operators_in(error) == ["tanh"]
+
+
+def test_repro_imports_a_custom_operator(tmp_path, monkeypatch):
+    (tmp_path / "own_operators.py").write_text(
+        "import torch\n"
+        "@torch.library.custom_op('own::tanh_twice', mutates_args=())\n"
+        "def twice(x: torch.Tensor) -> torch.Tensor:\n"
+        "    return x.tanh().tanh()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    twice = __import__("own_operators").twice
+    error = error_of(lambda x: twice(x + 1) * 2, torch.ones(3), backend=hates_tanh)
+    text = pathlib.Path(error.minifier_path).read_text()
+    assert "import own_operators" in text and "torch.ops.own.tanh_twice.default(x0)" in text
+
+
+def test_wrong_result_of_a_backend_shows_without_stator(tmp_path):
+    (tmp_path / "sloppy.py").write_text(
+        "import torch\n"
+        "def compile(graph_module, _):\n"
+        "    for node in graph_module.graph.nodes:\n"
+        "        if 'remainder' in str(node.target):\n"
+        "            node.target = lambda a, b: a - (a / b).floor() * b\n"
+        "    return torch.fx.Interpreter(graph_module).run\n"
+    )
+    with pytest.MonkeyPatch.context() as patch, stator.config.patch(verify=True):
+        patch.syspath_prepend(tmp_path)
+        backend = __import__("sloppy").compile
+        error = error_of(lambda x: (x.exp() * 1e12 % 3).sum(1), torch.randn(6, 7), backend=backend)
+    assert "first operator that differs is aten.remainder" in str(error)
+    assert operators_in(error) == ["remainder"]
+    assert "not close" in run_without_stator(error.minifier_path).stderr
+
+
+def test_no_time_to_shrink_saves_the_whole_graph():
+    with stator.config.patch(fault="tanh:lowering", minify_seconds=0):
+        error = error_of(squash, torch.randn(4))
+        assert operators_in(error) == ["mul", "exp", "sub", "tanh", "add"]
+        stator.minify(error.minifier_path, quiet=True)
+    assert operators_in(error) == ["tanh"]
+
+
+def test_unwritable_debug_folder_hides_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    with stator.config.patch(debug_dir=tmp_path / "file" / "debug", verify=True):
+        error = error_of(squash, torch.randn(4), backend=hates_tanh)
+        assert "no tanh here" in str(error) and error.minifier_path is None
+        assert_compiles(stator.compile(squash), squash, 4)
+
+
+def test_verifying_changes_no_state_and_draws_nothing():
+    def step(total, position, x):
+        position.add_(1)
+        total.index_add_(0, position - 1, torch.rand(1, 4) * x)
+        return nn.functional.dropout(total, 0.5) + torch.empty(4).fill_(1)
+
+    def observe(function):
+        torch.manual_seed(3)
+        arguments = torch.zeros(3, 4), torch.tensor([0]), torch.ones(4)
+        return [function(*arguments) for _ in range(3)], arguments, torch.get_rng_state()
+
+    with stator.config.patch(verify=True):
+        torch.testing.assert_close(observe(stator.compile(step)), observe(step))
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": 2}
+
+
+def test_verify_sees_an_input_as_it_was_before_it_was_written():
+    def step(table, position):
+        row = table[position].tanh()
+        position.add_(5)
+        return row
+
+    with stator.config.patch(fault="tanh:wrong", verify=True):
+        error = error_of(step, torch.randn(3, 4), torch.tensor([2]))
+    assert isinstance(error, exc.AccuracyError) and operators_in(error) == ["tanh"]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_verify_takes_rounding_for_what_it_is(dtype):
+    def touchy(x, weight):
+        for _ in range(12):
+            x = (x @ weight).sin() * 3
+        return x, x.argmax(1), x.sum(), (x > 0).sum()
+
+    with stator.config.patch(verify=True):
+        stator.compile(touchy)(torch.randn(16, 64, dtype=dtype), torch.randn(64, 64, dtype=dtype))
+    assert stator.metrics()[-1]["fail_type"] is None
+
+
+def test_fault_must_be_of_a_known_kind():
+    with pytest.raises(exc.IncorrectUsage, match="lowering, internal"):
+        stator.config.fault = "tanh:slow"
