@@ -17,7 +17,8 @@ static Function *first_function;
 static bool pytorch_forces_eager(void) {
   static PyObject *known_stance;
   static bool forces_eager;
-  PyObject *module = PyDict_GetItemWithError(PyImport_GetModuleDict(), interned_names.name_of_stance_module);
+  PyObject *module =
+      PyDict_GetItemWithError(PyImport_GetModuleDict(), interned_names.name_of_stance_module);
   if (!module || !PyModule_Check(module)) return false;
   PyObject *stance = PyDict_GetItemWithError(PyModule_GetDict(module), NAME(_stance));
   if (stance && stance != known_stance) {

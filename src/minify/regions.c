@@ -94,9 +94,9 @@ static void flatten_region(Flattener *flattener, const Node *head, int section) 
   add_parameters(flattener, head);
   const Node *middle = flatten_section(flattener, 0);
   const Node *tail = closes(middle->op) ? middle : flatten_section(flattener, 1);
-  Argument brackets[BRACKET_COUNT] = {
-      arguments_of(head), middle == tail ? argument_none() : arguments_of(middle),
-      arguments_of(tail)};
+  Argument brackets[BRACKET_COUNT] = {arguments_of(head),
+                                      middle == tail ? argument_none() : arguments_of(middle),
+                                      arguments_of(tail)};
   Argument arguments = mapped(flat->graph, argument_list(brackets, BRACKET_COUNT), flattener->map);
   add_like(flat->graph, tail->op, arguments, flattener->from, tail, flattener->map);
   for (uint32_t i = first; i < flat->owners.count; i++) {
@@ -152,7 +152,8 @@ static bool belongs(const Restorer *restorer, NodeId origin, Place place) {
   for (;;) {
     NodeId owner = restorer->flat->owners.items[origin];
     if (owner == NO_NODE) return place.owner == NO_NODE;
-    if (owner == place.owner) return restorer->flat->memberships.items[origin].section == place.section;
+    if (owner == place.owner)
+      return restorer->flat->memberships.items[origin].section == place.section;
     Presence presence = restorer->presences[owner];
     if (presence == PRESENCE_KEPT || (presence == PRESENCE_OPENED && place.owner != NO_NODE)) {
       return false;

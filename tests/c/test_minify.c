@@ -5,6 +5,7 @@
 #include "ir/format.h"
 #include "ir/verify.h"
 #include "minify/buffers.h"
+#include "support/compiled_run.h"
 #include "support/expect.h"
 #include "support/graph_data.h"
 #include "support/random_graph.h"
@@ -16,12 +17,20 @@ typedef struct Trial {
   Op first, second;
   int malformed_count;
   Text last; /* the latest checkpoint's graph */
+  bool has_regions;
 } Trial;
 
 static Status run(void *context, const Graph *graph, const Strided *inputs, const Strided *outputs,
                   Error *error) {
-  (void)context;
-  return evaluate_graph(graph, inputs, outputs, NULL, error);
+  if (!((const Trial *)context)->has_regions) {
+    return evaluate_graph(graph, inputs, outputs, NULL, error);
+  }
+  Executable *executable;
+  TRY(executable_create(graph, &(CompileOptions){.use_evaluator = true}, &executable, error));
+  GraphData data = {graph, (Strided *)inputs, (Strided *)outputs};
+  Status status = compiled_run(executable, &data, 1, &(TestHost){0}, error);
+  executable_destroy(executable);
+  return status;
 }
 
 static Status fails(void *context, const Graph *graph, const Strided *inputs, bool *answer,
@@ -145,8 +154,8 @@ static MinifyProgress shrink_chain(Trial trial, int length, int exp_at, int sin_
 }
 
 static void test_chains(void) {
-  Trial one = {has_both, OP_SIN, OP_SIN, 0, {0}};
-  Trial two = {has_both, OP_EXP, OP_SIN, 0, {0}};
+  Trial one = {.holds = has_both, .first = OP_SIN, .second = OP_SIN};
+  Trial two = {.holds = has_both, .first = OP_EXP, .second = OP_SIN};
   MinifyProgress end = shrink_chain(one, CHAIN_LENGTH, -1, 700, INFINITY, STATUS_OK);
   EXPECT(end.operator_count == 1 && end.element_count == 1 && end.query_count <= 24);
   end = shrink_chain(two, CHAIN_LENGTH, 511, 512, INFINITY, STATUS_OK);
@@ -166,12 +175,72 @@ static void test_chains(void) {
   EXPECT(shrink_chain(one, 16, 2, 11, INFINITY, STATUS_OK).operator_count == 2);
 }
 
+static const char NESTED[] =
+    "%x: float32[5, 3]{3, 1} = input()\n"
+    "%start: float32[3]{1} = input()\n"
+    "%zero: int64[] = fill(0)\n"
+    "%i: int64[], %y: float32[3] = while([%zero, %start])\n"
+    "  %more: bool[] = aten.lt.Scalar(%i, 4)\n"
+    "do(%more)\n"
+    "  %sum: float32[3], %row: float32[3] = for([%y], [%x], 5)\n"
+    "    %product: float32[3] = multiply(%sum, %row)\n"
+    "    %is_first: bool[] = aten.eq.Scalar(%i, 0)\n"
+    "    if(%is_first)\n"
+    "      %e: float32[3] = exp(%product)\n"
+    "    else([%e])\n"
+    "      %c: float32[3] = cos(%product)\n"
+    "      %s: float32[3] = sin(%c)\n"
+    "    %chosen: float32[3] = end_if([%s])\n"
+    "  %last: float32[3], %all: float32[5, 3] = end_for([%chosen], [%row])\n"
+    "  %next: int64[] = aten.add.Scalar(%i, 1, 1)\n"
+    "%count: int64[], %end: float32[3]{1} = end_while([%next, %last])\n"
+    "%result: float32[3]{1} = tanh(%end)\n"
+    "output %result\n";
+
+/* Whether the first operator lies in a region that the second opens. */
+static bool is_inside(const Trial *trial, const Graph *graph, const Strided *inputs) {
+  (void)inputs;
+  Op end = trial->second == OP_IF ? OP_END_IF : OP_END_WHILE;
+  bool is_open = false;
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    Op op = graph->nodes.items[i].op;
+    if (is_open && op == trial->first) return true;
+    is_open =
+        op == trial->second || (is_open && op != (trial->second == OP_FOR ? OP_END_FOR : end));
+  }
+  return false;
+}
+
+static void expect_left_of_nested(Trial trial, int most_operators) {
+  Graph *graph;
+  Error error;
+  if (!EXPECT(graph_parse(NESTED, &graph, &error) == STATUS_OK)) return;
+  GraphData data = graph_data_create(graph, 1, false);
+  MinifyProgress progress;
+  trial.has_regions = true;
+  EXPECT(shrink(&trial, graph, data.inputs, INFINITY, &progress) == STATUS_OK);
+  EXPECT_THAT(progress.operator_count <= most_operators && trial.malformed_count == 0, "left\n%s",
+              text_string(&trial.last));
+  text_release(&trial.last);
+  graph_data_release(&data);
+  graph_destroy(graph);
+}
+
+static void test_regions(void) {
+  expect_left_of_nested((Trial){.holds = has_both, .first = OP_SIN, .second = OP_SIN}, 1);
+  expect_left_of_nested((Trial){.holds = has_both, .first = OP_TANH, .second = OP_COS}, 2);
+  expect_left_of_nested((Trial){.holds = is_inside, .first = OP_SIN, .second = OP_IF}, 2);
+  expect_left_of_nested((Trial){.holds = is_inside, .first = OP_EXP, .second = OP_FOR}, 2);
+  /* What counts the passes may have to stay: a carry, its test and its increment. */
+  expect_left_of_nested((Trial){.holds = is_inside, .first = OP_COS, .second = OP_WHILE}, 5);
+}
+
 static void test_without_memory(void) {
   float elements[100] = {0};
   Graph *graph = create_chain(6, 1, 4);
   Strided input = strided_row_major(graph_type(graph, 0), elements);
   for (int64_t failing = 0;; failing++) {
-    Trial trial = {has_both, OP_EXP, OP_SIN, 0, {0}};
+    Trial trial = {.holds = has_both, .first = OP_EXP, .second = OP_SIN};
     MinifyProgress progress;
     memory_watch_begin(failing);
     Status status = shrink(&trial, graph, &input, INFINITY, &progress);
@@ -188,6 +257,7 @@ static void test_without_memory(void) {
 int main(void) {
   test_random_graphs();
   test_chains();
+  test_regions();
   test_without_memory();
   return expect_summary();
 }

@@ -108,7 +108,8 @@ Slot library_call(Machine *machine, const Call *call) {
   if (!code) return NO_SLOT;
   if (!code->is_classified) classify(code, call->callable.object);
   PyObject *marks = ((PyFunctionObject *)call->callable.object)->func_dict;
-  if (marks && machine->recording && PyDict_GetItemString(marks, "_dynamo_marked_constant") == Py_True)
+  if (marks && machine->recording &&
+      PyDict_GetItemString(marks, "_dynamo_marked_constant") == Py_True)
     return rule_constant(machine, call);
   const Rule *rule = code->rule;
   return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);
