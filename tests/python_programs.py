@@ -87,23 +87,24 @@ variable = contextvars.ContextVar('variable', default=6)
 weight, total = torch.arange(4), torch.zeros(4, dtype=torch.int64)
 
 def state():
-    return (log, number, word, numbers, spare, table, ordered, sorted(members), vars(node), vars(twin),
-            Base.shared, vars(Node).get('shared'), getattr(slotted, 'a', None),
+    return (log, number, word, numbers, spare, table, ordered, sorted(members), vars(node),
+            vars(twin), Base.shared, vars(Node).get('shared'), getattr(slotted, 'a', None),
             getattr(slotted, 'b', None), read(), variable.get(), weight, total)
 """
 
 # In a template, each capital letter stands for a random piece of that kind.
 PIECES = {
     "I": """
-        C ; C ; V ; V ; V ; n ; number ; read() ; O.value ; O.twice ; O.shared ; slotted.a ; slotted.b
-        variable.get() ; Mode.HIGH + 0 ; Mode(1).value ; len(L) ; len(D) ; len(log) ; x.shape[0]
-        (I + I) ; (I - I) ; (I * I % 11) ; (I // I) ; (I % 5) ; (-I) ; abs(I) ; (I & I) ; min(I, I)
-        (I if B else I) ; (I or I) ; (I and I) ; int(B) ; L[I % 3] ; L[-1] ; L[0] ; D[K] ; D.get(K, I)
-        D.setdefault(K, I % 9) ; D.pop(K, C) ; L.pop() ; L.count(I) ; sum(S) ; max(S, default=C)
-        max(S, key=lambda v: -v % 3, default=0) ; next(iter(S), C) ; O[I] ; (O + I) ; (I + O)
-        O.step(I) ; Base.step(O, I) ; getattr(O, 'extra', I) ; helper(I) ; helper(I, I, *S)
-        helper(I, scale=I) ; helper(I, **D) ; functools.partial(helper, scale=I)(I) ; opaque(I)
-        (lambda v, w=I: v + w + V)(I) ; cached(I % 3) ; Pair(I).right ; Point(I, I).y ; Point(I, I)[0]
+        C ; C ; V ; V ; V ; n ; number ; read() ; O.value ; O.twice ; O.shared ; slotted.a
+        slotted.b ; variable.get() ; Mode.HIGH + 0 ; Mode(1).value ; len(L) ; len(D) ; len(log)
+        x.shape[0] ; (I + I) ; (I - I) ; (I * I % 11) ; (I // I) ; (I % 5) ; (-I) ; abs(I) ; (I & I)
+        min(I, I) ; (I if B else I) ; (I or I) ; (I and I) ; int(B) ; L[I % 3] ; L[-1] ; L[0] ; D[K]
+        D.get(K, I) ; D.setdefault(K, I % 9) ; D.pop(K, C) ; L.pop() ; L.count(I) ; sum(S)
+        max(S, default=C) ; max(S, key=lambda v: -v % 3, default=0) ; next(iter(S), C) ; O[I]
+        (O + I) ; (I + O) ; O.step(I) ; Base.step(O, I) ; getattr(O, 'extra', I) ; helper(I)
+        helper(I, I, *S) ; helper(I, scale=I) ; helper(I, **D)
+        functools.partial(helper, scale=I)(I) ; opaque(I) ; (lambda v, w=I: v + w + V)(I)
+        cached(I % 3) ; Pair(I).right ; Point(I, I).y ; Point(I, I)[0]
         dataclasses.replace(Pair(I), right=I).right ; int(T.sum()) ; T[I % 4].item() ; len(str(I))
         functools.reduce(operator.add, S, C) ; sum(T.tolist()) ; int(I / 2) ; len(f'{V}:{word!r}')
         divmod(I, 3)[1] ; {K: I, K: I}.get(K, C) ; len(set(S) | members) ; Node(I).step(I)
@@ -136,22 +137,23 @@ PIECES = {
     "C": "0 ; 1 ; 2 ; 3 ; 5 ; 12",
 }
 
-# `:` opens a block, and `|` goes on at the statement's own depth.
+# `|` starts another line, and a line that ends in `:` gets a random block.
 STATEMENTS = """
-    V = I % 101 ; V = I % 101 ; V += I % 7 ; V, V = I % 13, I % 17 ; V, *fresh = C, *list(S)[:3] ; y = T % 97
-    y = T % 97 ; y = y.clone() | y += T % 5 ; total.add_(T % 3) ; y = T.clone() | y[I % 4] = I % 9
-    number = I % 19 ; word = K ; write(I % 23) ; O.value = I % 29 ; O.twice = I % 31 ; O.extra = C
-    slotted.b = I % 7 ; del slotted.b ; Base.shared = I % 5 ; Node.shared = C ; variable.set(I % 9)
-    token = variable.set(I % 9) | V = I % 9 | variable.reset(token) ; log.append(I % 37) ; log.append(T % 5)
-    L.append(I % 11) ; L.extend(list(S)[:2]) ; L.insert(I, C) ; L[I % 2] = I % 9 ; del L[0] ; L[1:] = [I % 9]
-    L.reverse() ; L.sort() ; del L[3:] ; D[K] = I % 41 ; del D[K] ; D.update({K: C}, b=I % 9) ; D[K] += 1
-    ordered.move_to_end(K) ; D.popitem() ; members.add(I % 6) ; members.discard(I % 6) ; fresh = L
-    fresh = list(S)[:5] ; local = dict(D) ; local = {**D, K: I % 9} ; made = O ; made = Other(I % 9)
-    stator.graph_break() ; if B: ; if B: ; if B:|else: ; if T.sum() % 2:|else: ; for V in list(S)[:3]:
-    for V in range(I % 3):|else: ; for V in counted(I): ; for V in itertools.islice(S, 3):
-    for key, V in list(D.items()): ; for index, V in enumerate(tuple(S)[:2]):
-    for _ in range(2):|    if B: continue|    if B: break|    V += 1
-    while next(fuel, 0) and B:
+    V = I % 101 ; V = I % 101 ; V += I % 7 ; V, V = I % 13, I % 17 ; V, *fresh = C, *list(S)[:3]
+    y = T % 97 ; y = T % 97 ; y = y.clone() | y += T % 5 ; total.add_(T % 3)
+    y = T.clone() | y[I % 4] = I % 9 ; number = I % 19 ; word = K ; write(I % 23) ; O.value = I % 29
+    O.twice = I % 31 ; O.extra = C ; slotted.b = I % 7 ; del slotted.b ; Base.shared = I % 5
+    Node.shared = C ; variable.set(I % 9)
+    token = variable.set(I % 9) | V = I % 9 | variable.reset(token) ; log.append(I % 37)
+    log.append(T % 5) ; L.append(I % 11) ; L.extend(list(S)[:2]) ; L.insert(I, C) ; L[I % 2] = I % 9
+    del L[0] ; L[1:] = [I % 9] ; L.reverse() ; L.sort() ; del L[3:] ; D[K] = I % 41 ; del D[K]
+    D.update({K: C}, b=I % 9) ; D[K] += 1 ; ordered.move_to_end(K) ; D.popitem()
+    members.add(I % 6) ; members.discard(I % 6) ; fresh = L ; fresh = list(S)[:5] ; local = dict(D)
+    local = {**D, K: I % 9} ; made = O ; made = Other(I % 9) ; stator.graph_break() ; if B: ; if B:
+    if B:|else: ; if T.sum() % 2:|else: ; for V in list(S)[:3]: ; for V in range(I % 3):|else:
+    for V in counted(I): ; for V in itertools.islice(S, 3): ; for key, V in list(D.items()):
+    for index, V in enumerate(tuple(S)[:2]):
+    for _ in range(2):|    if B: continue|    if B: break|    V += 1 ; while next(fuel, 0) and B:
     try:|except (KeyError, IndexError, AttributeError):|else: ; try:|finally:
     try:|except Exception as error:|    log.append(type(error).__name__)
     try:|except ZeroDivisionError:|    raise KeyError(I) ; with O as V: ; with raised(I % 5) as V:
@@ -176,13 +178,17 @@ CHANGES = """
 
 
 def choices(text):
-    return [each.strip() for line in text.splitlines() for each in line.split(" ; ") if each.strip()]
+    return [
+        each.strip() for line in text.splitlines() for each in line.split(" ; ") if each.strip()
+    ]
 
 
 KINDS = {kind: choices(text) for kind, text in PIECES.items()}
 HOLE = re.compile(r"\b[IBSTLDOKVC]\b")
 # What is left once the depth is spent: the pieces that cannot nest any further.
-LEAVES = {kind: [e for e in all_ if not re.search(r"\b[IBST]\b", e)] for kind, all_ in KINDS.items()}
+LEAVES = {
+    kind: [e for e in all_ if not re.search(r"\b[IBST]\b", e)] for kind, all_ in KINDS.items()
+}
 
 
 def fill(random_, template, depth):
@@ -205,14 +211,21 @@ def block(random_, depth, count):
             lines.append(fill(random_, part, 2))
             is_fixed = part.startswith(("match", "def"))
             if part.endswith(":") and not is_fixed:
-                lines += ["    " + line for line in block(random_, depth - 1, random_.randint(1, 2))]
+                lines += [
+                    "    " + line for line in block(random_, depth - 1, random_.randint(1, 2))
+                ]
     return lines
 
 
 def source_of(random_):
     head = ["global number, word", "a, b, c, y = n, 1, 2, x + 1", "fresh, local = [n, 2], {'a': n}"]
     tail = ["return y, a, b, c, fresh, local, vars(made), fresh is numbers, made is node"]
-    body = [*head, "made, fuel = Node(n), iter((1, 1, 1))", *block(random_, 2, random_.randint(2, 7)), *tail]
+    body = [
+        *head,
+        "made, fuel = Node(n), iter((1, 1, 1))",
+        *block(random_, 2, random_.randint(2, 7)),
+        *tail,
+    ]
     return "def program(x, n, bag):\n" + "".join(f"    {line}\n" for line in body)
 
 
@@ -260,7 +273,9 @@ def find_difference(seed):
     got = history(code, changes, inputs, stator.compile)
     for call, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         if ours != theirs:
-            return f"seed {seed}:\n{source}after {changes[: call + 1]}\n{ours}\ninstead of\n{theirs}"
+            return (
+                f"seed {seed}:\n{source}after {changes[: call + 1]}\n{ours}\ninstead of\n{theirs}"
+            )
     return None
 
 

@@ -75,3 +75,10 @@ def hates_tanh(graph_module, _):
     if any("tanh" in str(node.target) for node in graph_module.graph.nodes):
         raise AssertionError("no tanh here")
     return graph_module
+
+
+def feed(f, count, *rest, shape=(4,)):
+    """Call f count times on a fresh random tensor followed by rest, yielding each result."""
+    for _ in range(count):
+        out = f(torch.randn(shape), *rest)
+        yield out.detach() if isinstance(out, torch.Tensor) else out

@@ -32,6 +32,25 @@ def reduce(function: Function, iterable: Source, /, initial: Any = _MISSING) -> 
     return total
 
 
+def _count_elements(mapping: Any, iterable: Source, /) -> None:
+    for item in iterable:
+        mapping[item] = mapping.get(item, 0) + 1
+
+
+def itemgetter(keys: tuple[Any, ...], subject: Any) -> Any:
+    items = [subject[key] for key in keys]
+    return items[0] if len(keys) == 1 else tuple(items)
+
+
+def attrgetter(paths: tuple[str, ...], subject: Any) -> Any:
+    values = [reduce(getattr, path.split("."), subject) for path in paths]
+    return values[0] if len(paths) == 1 else tuple(values)
+
+
+def methodcaller(arguments: tuple[Any, ...], subject: Any) -> Any:
+    return getattr(subject, arguments[0])(*arguments[1:])
+
+
 def reduce_to_state(instance: Any, protocol: int) -> tuple[Any, ...]:
     return _reduction(instance, instance.__getstate__())
 

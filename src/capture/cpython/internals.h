@@ -76,7 +76,7 @@ typedef struct Layout {
   Py_ssize_t enumerate_index;
   Py_ssize_t tuple_getter_index;
   Py_ssize_t cached_function;
-  Py_ssize_t item_getter_key;
+
   Py_ssize_t default_factory;
   Py_ssize_t function_annotate; /* from 3.14 on */
   /* What no header declares. */

@@ -9,7 +9,7 @@
 Layout layout;
 
 /* Each expression gives an instance and what the field holds: an object, or a raw integer. */
-static const char PRELUDE[] = "import _abc, _thread, collections, functools, operator, types\n"
+static const char PRELUDE[] = "import _abc, _thread, collections, functools, types\n"
                               "class Base: pass\n"
                               "class Leaf(Base): pass\n"
                               "def mark(): pass\n"
@@ -38,7 +38,7 @@ static const struct {
     {&layout.enumerate_index, "enumerate((), 4321), 4321", true},
     {&layout.tuple_getter_index, "getter, 4321", true},
     {&layout.cached_function, "functools.lru_cache(mark), mark", false},
-    {&layout.item_getter_key, "operator.itemgetter(mark), mark", false},
+
     {&layout.default_factory, "collections.defaultdict(mark), mark", false},
 };
 

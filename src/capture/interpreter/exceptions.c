@@ -34,6 +34,8 @@ bool exception_unwind(Machine *machine, int base, bool is_reraised) {
     PyErr_SetString(PyExc_SystemError, "an instruction failed without an exception");
   Slot exception = {exception_take(), is_reraised ? machine->thrown : 0};
   if (is_accident(exception.object)) recorder_abandon(machine);
+  if (machine->recording && machine->recorder->raised.object == exception.object)
+    exception.ref = machine->recorder->raised.ref;
   if (!exception.ref) exception.ref = record_opaque(machine, 0);
   for (;; is_reraised = false) {
     if (!is_reraised) frames_trace(machine, exception.object);
@@ -59,6 +61,8 @@ void exception_note_raised(Machine *machine, Slot exception) {
   if (!machine->recording) return;
   if (slot_is_late(machine, exception)) {
     record_opaque(machine, exception.ref);
+    if (recorder_keep(machine, exception.object) == 0) machine->recorder->raised = exception;
+    PyErr_Clear();
   } else {
     recorder_stop(machine, STOP_QUIET, "an exception from before is raised");
   }

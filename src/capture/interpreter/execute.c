@@ -155,6 +155,32 @@ static Slot load_special(Machine *machine, Slot manager, PyObject *name) {
   return NO_SLOT;
 }
 
+/* Where the program's own function gives an instruction's whole result, it is entered as a call
+ * would enter it, so that a segment can end inside. */
+static Flow enter(Machine *machine, Frame *frame, Slot function, int operand_count) {
+  Call call = {.callable = slot_copy(function),
+               .arguments = frame_peek(frame, operand_count),
+               .count = operand_count};
+  Flow flow = call_from_stack(machine, frame, call, operand_count);
+  slot_drop(function);
+  return flow;
+}
+
+static Flow load_attribute(Machine *machine, Frame *frame, PyObject *name) {
+  Slot owner = *frame_peek(frame, 1), getter = attribute_getter(machine, owner, name);
+  return getter.object ? enter(machine, frame, getter, 1)
+                       : frame_replace(frame, 1, attribute_load(machine, owner, name));
+}
+
+static Flow load_item(Machine *machine, Frame *frame) {
+  const Slot *operands = frame_peek(frame, 2);
+  Slot method = machine->recording
+                    ? type_lookup(machine, guard_type(machine, operands[0]), NAME(__getitem__))
+                    : NO_SLOT;
+  if (method.object && PyFunction_Check(method.object)) return enter(machine, frame, method, 2);
+  return frame_replace(frame, 2, item_load(machine, operands[0], operands[1]));
+}
+
 static Flow push(Frame *frame, Slot owned) {
   frame_give(frame, owned);
   frame->position++;
@@ -182,13 +208,13 @@ Flow instruction_execute(Machine *machine) {
   case DO_SWAP: return swap(frame, n);
   case DO_LOAD_CONSTANT: return push(frame, slot_constant(Py_NewRef(object)));
   case DO_LOAD_LOCAL ... DO_DELETE_CELL: return execute_variable(machine, frame, instruction);
-  case DO_LOAD_ATTRIBUTE: return frame_replace(frame, 1, attribute_load(machine, top[-1], object));
+  case DO_LOAD_ATTRIBUTE: return load_attribute(machine, frame, object);
   case DO_STORE_ATTRIBUTE:
     return frame_consume(frame, 2, attribute_store(machine, top[-1], object, top[-2]));
   case DO_DELETE_ATTRIBUTE:
     return frame_consume(frame, 1, attribute_store(machine, top[-1], object, NO_SLOT));
   case DO_LOAD_SPECIAL: return frame_replace(frame, 1, load_special(machine, top[-1], object));
-  case DO_LOAD_ITEM: return frame_replace(frame, 2, item_load(machine, top[-2], top[-1]));
+  case DO_LOAD_ITEM: return load_item(machine, frame);
   case DO_STORE_ITEM:
     return frame_consume(frame, 3, item_store(machine, top[-2], top[-1], top[-3]));
   case DO_DELETE_ITEM:

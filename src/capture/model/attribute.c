@@ -264,6 +264,15 @@ int attribute_find(Machine *machine, Slot owner, PyObject *name, Slot *value) {
   return value->object ? 1 : is_missing(*value) ? 0 : -1;
 }
 
+Slot attribute_getter(Machine *machine, Slot owner, PyObject *name) {
+  PyObject *found = machine->recording ? _PyType_Lookup(Py_TYPE(owner.object), name) : NULL;
+  if (!found || !Py_IS_TYPE(found, &PyProperty_Type) || type_has_dynamic_attributes(machine, owner))
+    return NO_SLOT;
+  Slot property = type_lookup(machine, Py_TYPE(owner.object), name);
+  guard_type(machine, property);
+  return field_load(machine, property, layout.property_getter);
+}
+
 static int store_in_object(Machine *machine, Slot owner, PyObject *name, Slot value) {
   PyTypeObject *type = Py_TYPE(owner.object);
   Slot descriptor = type_lookup(machine, type, name);

@@ -12,6 +12,8 @@ bool type_has_dynamic_attributes(Machine *machine, Slot value);
 Slot attribute_load(Machine *machine, Slot owner, PyObject *name);
 /* 1 with the value, 0 if there is no such attribute, or -1. */
 int attribute_find(Machine *machine, Slot owner, PyObject *name, Slot *value);
+/* The getter, if reading this attribute is nothing but a call of it on the owner: borrowed. */
+Slot attribute_getter(Machine *machine, Slot owner, PyObject *name);
 /* An empty value deletes. */
 int attribute_store(Machine *machine, Slot owner, PyObject *name, Slot value);
 /* The `__dict__` of an object that has one: borrowed. */

@@ -1,7 +1,10 @@
 /* Conversions, and the other builtins that ask one object a question. */
+#include <stddef.h>
+
 #include "capture/cpython/internals.h"
 #include "capture/interpreter/interpreter.h"
 #include "capture/model/attribute.h"
+#include "capture/model/containers.h"
 #include "capture/model/iterator.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
@@ -194,12 +197,29 @@ static Slot model_close(Machine *machine, const Call *call) {
   return slot_none();
 }
 
-/* `sys.exc_info` and `sys.exception` inside a handler that the segment entered. */
+/* `sys.exception`, or with the detail `sys.exc_info`. */
 static Slot model_handled(Machine *machine, const Call *call) {
-  if (machine->recorder->handler_count <= 0) return call_unmodelled(machine, call);
-  Slot result = call_natively(machine, call);
-  if (result.object) result.ref = record_opaque(machine, 0);
+  if (machine->recorder->handler_count <= 0)
+    return call_recorded(machine, call, STEP_QUERY, NO_SLOT);
+  Slot exception = slot_constant(PyErr_GetHandledException());
+  if (!exception.object) return call_unmodelled(machine, call);
+  Slot raised = machine->recorder->raised;
+  exception.ref = raised.object == exception.object ? raised.ref : record_opaque(machine, 0);
+  if (!call->detail) return exception;
+  Slot traceback = {PyException_GetTraceback(exception.object), record_opaque(machine, 0)};
+  Slot parts[] = {slot_of_type(Py_TYPE(exception.object)), exception,
+                  traceback.object ? traceback : slot_constant(Py_None)};
+  Slot result = tuple_create(machine, parts, COUNT_OF(parts));
+  slot_drop(traceback);
+  slot_drop(exception);
   return result;
+}
+
+/* The text of an exception depends on its class and its arguments. */
+static Slot model_exception_text(Machine *machine, const Call *call) {
+  Slot arguments = field_load(machine, call->arguments[0], offsetof(PyBaseExceptionObject, args));
+  return value_pin(machine, arguments) ? call_natively(machine, call)
+                                       : call_unmodelled(machine, call);
 }
 
 // clang-format off
@@ -217,12 +237,14 @@ const Model builtin_models[] = {
   {"object.__str__", model_object_str, 1, 1, NULL, HOOK_REPR},
   {"object.__format__", model_object_str, 2, 2, NULL, HOOK_STR},
   {"ascii bin chr divmod hex oct ord list.__repr__ dict.__repr__ set.__repr__ type.__repr__ "
-   "type.__or__ type.__ror__ sys:intern", call_pure, 1, 2},
+   "type.__or__ type.__ror__ sys:intern os:fspath", call_pure, 1, 2},
   {"callable", model_callable, 1, 1},
   {"id", model_id, 1, 1},
   {"globals", model_globals, 0, 0},
   {"sys:getrecursionlimit sys:getfilesystemencoding os:getpid os:cpu_count threading:get_ident", model_query, 0, 0},
   {"sys:exception", model_handled, 0, 0},
+  {"sys:exc_info", model_handled, 0, 0, NULL, true},
+  {"BaseException.__str__ BaseException.__repr__ KeyError.__str__", model_exception_text, 1, 1},
   {"types:GeneratorType.send", model_send, 2, 2},
   {"types:GeneratorType.throw", model_throw, 2, 4},
   {"types:GeneratorType.close", model_close, 1, 1},

@@ -220,6 +220,7 @@ static Slot call_instance(Machine *machine, const Call *call) {
     guard_same(machine, call->callable, pinned.callable);
     return model ? registry_apply(machine, model, &pinned) : tensor_call(machine, &pinned, role);
   }
+  if (is_numpy_function(callable)) return model_numpy(machine, call);
   Slot method = type_lookup(machine, Py_TYPE(callable), NAME(__call__));
   if (!method.object) return call_natively(machine, call);
   PyTypeObject *kind = guard_type(machine, method);
@@ -251,7 +252,8 @@ Slot call_value(Machine *machine, const Call *call) {
   }
   if (type == &PyMethodDescr_Type || type == &PyWrapperDescr_Type)
     return call_builtin(machine, call);
-  if (PyCFunction_Check(callable.object) && is_constant(callable.object))
+  if (PyCFunction_Check(callable.object) && !slot_is_late(machine, callable) &&
+      is_constant(callable.object))
     return call_builtin(machine, call);
   if (PyCFunction_Check(callable.object) || type == layout.method_wrapper_type)
     return call_bound_builtin(machine, call);

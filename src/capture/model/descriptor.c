@@ -290,6 +290,19 @@ static Py_ssize_t field_to_write(Machine *machine, Slot descriptor, Slot instanc
              : 0;
 }
 
+static PyObject *native_set(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+  (void)count, (void)number;
+  return slot_none_unless(PyGetSetDescr_Type.tp_descr_set(operands[0], operands[1], operands[2]))
+      .object;
+}
+
+/* What `functools.wraps` copies to a new function, and no model reads back. */
+static bool is_annotation(Machine *machine, Slot descriptor, Slot instance) {
+  return PyFunction_Check(instance.object) && slot_is_late(machine, instance) &&
+         words_include("__annotations__ __annotate__ __type_params__",
+                       PyUnicode_DATA(PyDescr_NAME(descriptor.object)));
+}
+
 int descriptor_store(Machine *machine, Slot descriptor, Slot instance, Slot value) {
   PyTypeObject *kind = guard_type(machine, descriptor);
   Slot operands[] = {descriptor, instance, value};
@@ -297,6 +310,8 @@ int descriptor_store(Machine *machine, Slot descriptor, Slot instance, Slot valu
   if (kind == &PyMemberDescr_Type || kind == &PyGetSetDescr_Type) {
     Py_ssize_t offset = field_to_write(machine, descriptor, instance, value);
     if (offset) return field_store(machine, instance, offset, value);
+    if (is_annotation(machine, descriptor, instance))
+      return slot_status(record_store(machine, instance, native_set, operands, 3, 0));
     if (PyExceptionInstance_Check(instance.object) && slot_is_late(machine, instance) &&
         PyUnicode_READ_CHAR(PyDescr_NAME(descriptor.object), 0) == '_') {
       record_opaque(machine, instance.ref);

@@ -60,6 +60,18 @@ static Slot model_iterate_sequence(Machine *machine, const Call *call) {
   return attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT), cursor, NULL);
 }
 
+static Slot build_over(Machine *machine, const Call *call, Cursor cursor, const Slots *parts) {
+  for (uint32_t i = 0; i < parts->count; i++)
+    if (recorder_keep(machine, parts->items[i].object) < 0) return NO_SLOT;
+  cursor.part_count = parts->count;
+  if (cursor.stride < 0) cursor.index = cursor.part_count - 1;
+  return attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT), cursor, parts->items);
+}
+
+Slot iterator_over(Machine *machine, const Call *call, const Slots *items) {
+  return build_over(machine, call, (Cursor){.kind = CURSOR_KEYS, .stride = 1}, items);
+}
+
 static Slot model_iterate_table(Machine *machine, const Call *call) {
   PyObject *object = call->arguments[0].object;
   Cursor cursor = {.kind = PyDictValues_Check(object)  ? CURSOR_VALUES
@@ -69,14 +81,9 @@ static Slot model_iterate_table(Machine *machine, const Call *call) {
                                                   : call->arguments[0],
                    .stride = call->detail};
   Slots keys = {0};
-  int status = table_keys(machine, cursor.source, &keys);
-  for (uint32_t i = 0; status == 0 && i < keys.count; i++)
-    status = recorder_keep(machine, keys.items[i].object);
-  cursor.part_count = keys.count;
-  if (cursor.stride < 0) cursor.index = cursor.part_count - 1;
-  Slot iterator = status < 0 ? NO_SLOT
-                             : attach(machine, call_recorded(machine, call, STEP_BUILD, NO_SLOT),
-                                      cursor, keys.items);
+  Slot iterator = table_keys(machine, cursor.source, &keys) < 0
+                      ? NO_SLOT
+                      : build_over(machine, call, cursor, &keys);
   slots_release(&keys);
   return iterator;
 }

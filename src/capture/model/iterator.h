@@ -18,6 +18,9 @@ static inline int iterable_drain(Machine *machine, Slot iterable, Slots *items) 
   return iterable_take(machine, iterable, PY_SSIZE_T_MAX, items);
 }
 
+/* Makes a call that gives an iterator, which will yield these items. */
+Slot iterator_over(Machine *machine, const Call *call, const Slots *items);
+
 Slot model_next(Machine *machine, const Call *call);
 
 #endif

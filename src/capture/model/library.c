@@ -69,6 +69,7 @@ static const Rule rules[] = {
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},
   {"re", "_compile", rule_primed},
+  {"functools", "singledispatch.<locals>.dispatch", rule_primed},
   {"torch.autograd.function", "Function.apply", rule_residual},
   {"torch.autograd", "backward grad", rule_residual},
   /* Each call of these would be many breaks in a row, with nothing to compile between them. */

@@ -20,8 +20,8 @@ typedef struct Model {
 
 /* Each list ends with an empty row. */
 extern const Model attribute_models[], builtin_models[], class_models[], compiler_models[],
-    dict_models[], fold_models[], iterator_models[], operator_models[], sequence_models[],
-    set_models[], standard_models[];
+    deque_models[], dict_models[], fold_models[], iterator_models[], operator_models[],
+    sequence_models[], set_models[], standard_models[];
 
 int registry_initialize(PyObject *extension);
 const Model *registry_find(PyObject *callable);
@@ -37,6 +37,9 @@ Slot library_call(Machine *machine, const Call *call);
 
 /* Calls the function of this name in `stator._substitutes` instead. */
 Slot library_substitute(Machine *machine, const Call *call, const char *name);
+
+bool is_numpy_function(PyObject *callable);
+Slot model_numpy(Machine *machine, const Call *call);
 
 int standard_initialize(void);
 

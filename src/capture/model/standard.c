@@ -130,17 +130,66 @@ static Slot model_static_call(Machine *machine, const Call *call) {
                       field_load(machine, call->arguments[0], layout.static_function), NO_SLOT, 1);
 }
 
-static Slot model_item_getter(Machine *machine, const Call *call) {
-  Slot getter = call_recorded(machine, call, STEP_BUILD, NO_SLOT);
-  if (getter.object) field_note(machine, getter, layout.item_getter_key, call->arguments[0].ref);
+/* The getters of `operator` keep their arguments to themselves, but tell them when pickled. */
+enum { NOTE_ARGUMENTS = -3 };
+
+static PyObject *native_arguments(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+  (void)count, (void)number;
+  PyObject *reduced = PyObject_CallMethodNoArgs(operands[0], NAME(__reduce__));
+  bool is_plain = reduced && PyTuple_GET_ITEM(reduced, 0) == (PyObject *)Py_TYPE(operands[0]);
+  PyObject *arguments =
+      reduced ? Py_NewRef(is_plain ? PyTuple_GET_ITEM(reduced, 1) : Py_None) : NULL;
+  Py_XDECREF(reduced);
+  return arguments;
+}
+
+static Slot model_getter(Machine *machine, const Call *call) {
+  Slot arguments = tuple_create(machine, call->arguments, call->count);
+  Slot getter = arguments.object ? call_recorded(machine, call, STEP_BUILD, NO_SLOT) : NO_SLOT;
+  if (getter.object) field_note(machine, getter, NOTE_ARGUMENTS, arguments.ref);
+  slot_drop(arguments);
   return getter;
 }
 
-static Slot model_item_getter_call(Machine *machine, const Call *call) {
-  Slot key = field_load(machine, call->arguments[0], layout.item_getter_key);
-  /* A tuple is either one key or several. */
-  if (guard_type(machine, key) == &PyTuple_Type) return call_unmodelled(machine, call);
-  return item_load(machine, call->arguments[1], key);
+static Slot model_getter_call(Machine *machine, const Call *call) {
+  Slot getter = call->arguments[0], operands[] = {NO_SLOT, call->arguments[1]};
+  if (field_recall(machine, getter, NOTE_ARGUMENTS, &operands[0].ref)) {
+    operands[0].object = native_arguments(&getter.object, 1, 0);
+  } else {
+    operands[0] = record_query(machine, native_arguments, &getter, 1, 0);
+  }
+  if (!operands[0].object) return NO_SLOT;
+  Call applied = {.arguments = operands, .count = 2};
+  Slot result = is_none(machine, operands[0])
+                    ? call_unmodelled(machine, call)
+                    : library_substitute(machine, &applied, _PyType_Name(Py_TYPE(getter.object)));
+  slot_drop(operands[0]);
+  return result;
+}
+
+/* A plain reference to an object from before changes nothing that a program can see. */
+static Slot model_reference(Machine *machine, const Call *call) {
+  bool is_referable = PyType_SUPPORTS_WEAKREFS(guard_type(machine, call->arguments[0]));
+  if (!is_referable || slot_is_late(machine, call->arguments[0]))
+    return call_unmodelled(machine, call);
+  return call_recorded(machine, call, STEP_QUERY, NO_SLOT);
+}
+
+bool is_numpy_function(PyObject *callable) {
+  return words_include("numpy.ufunc numpy._ArrayFunctionDispatcher", Py_TYPE(callable)->tp_name);
+}
+
+/* What NumPy computes from constants, such as `np.sqrt(width)`, is a constant if it is a number. */
+Slot model_numpy(Machine *machine, const Call *call) {
+  guard_same(machine, call->callable, slot_constant(call->callable.object));
+  for (Py_ssize_t i = 0; i < call_total(call); i++)
+    if (PyUnicode_Check(call->arguments[i].object) || !value_pin(machine, call->arguments[i]))
+      return call_unmodelled(machine, call);
+  frames_reveal(machine);
+  Slot result = call_natively(machine, call);
+  if (!result.object || !is_numpy_number(Py_TYPE(result.object)))
+    recorder_stop(machine, STOP_CALL, "call of a NumPy function");
+  return result;
 }
 
 /* A context variable's value is noted on the variable, and the value before a `set` on its token.
@@ -212,12 +261,14 @@ const Model standard_models[] = {
   {"functools:_lru_cache_wrapper.__call__", model_cached_call, 1, ANY_COUNT, "*"},
   {"weakref:ref.__call__", model_dereference, 1, 1},
   {"staticmethod.__call__", model_static_call, 1, ANY_COUNT, "*"},
-  {"operator:itemgetter", model_item_getter, 1, 1},
-  {"operator:itemgetter.__call__", model_item_getter_call, 2, 2},
+  {"weakref:ref", model_reference, 1, 1},
+  {"operator:itemgetter operator:attrgetter operator:methodcaller", model_getter, 1, ANY_COUNT},
+  {"operator:itemgetter.__call__ operator:attrgetter.__call__ operator:methodcaller.__call__", model_getter_call, 2, 2},
   {"contextvars:ContextVar.get", model_context_get, 1, 2},
   {"contextvars:ContextVar.set", model_context_set, 2, 2},
   {"contextvars:ContextVar.reset", model_context_reset, 2, 2},
-  {"functools:reduce itertools:accumulate itertools:chain itertools:chain.from_iterable "
+  {"collections:_count_elements "
+   "functools:reduce itertools:accumulate itertools:chain itertools:chain.from_iterable "
    "itertools:combinations itertools:compress itertools:count itertools:cycle itertools:dropwhile "
    "itertools:filterfalse itertools:islice itertools:pairwise itertools:permutations "
    "itertools:product itertools:repeat itertools:starmap itertools:takewhile "

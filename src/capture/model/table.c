@@ -64,10 +64,23 @@ static bool is_variable_key(Machine *machine, Ref table, Slot key) {
   return !ref_is_late(machine, table) && value_is_variable(machine, key);
 }
 
+/* A weak reference is equal to another to the same object. */
+static bool is_plain_reference(Machine *machine, Ref table, Slot key) {
+  if (!PyWeakref_CheckRefExact(key.object) || ref_is_late(machine, table) ||
+      slot_is_late(machine, key))
+    return false;
+  guard_type(machine, key);
+  Slot target = record_query(machine, native_call, &key, 1, 0);
+  bool is_plain = target.object && equals_only_itself(machine, guard_type(machine, target));
+  slot_drop(target);
+  return is_plain;
+}
+
 static Ref open_for_key(Machine *machine, Slot table, Slot *key) {
   Ref ref = open_table(machine, table);
   if (!ref) return 0;
-  if (is_variable_key(machine, ref, *key) && !fact_of(machine, ref)->entries) {
+  if (!fact_of(machine, ref)->entries &&
+      (is_variable_key(machine, ref, *key) || is_plain_reference(machine, ref, *key))) {
     guard_type(machine, *key);
   } else {
     admit_key(machine, key, false, MAX_KEY_DEPTH);

@@ -28,7 +28,7 @@ bool is_value_type(PyTypeObject *type) {
 }
 
 /* By name, since NumPy need not be installed. */
-static bool is_numpy_number(PyTypeObject *type) {
+bool is_numpy_number(PyTypeObject *type) {
   if ((type->tp_flags & Py_TPFLAGS_HEAPTYPE) || strncmp(type->tp_name, "numpy.", 6) != 0)
     return false;
   for (; type; type = type->tp_base)

@@ -59,6 +59,7 @@ typedef struct Recorder {
   Refs tensors; /* registers by TapeId */
   Refs inputs;  /* of the tape */
   int side_exit_count;
+  Slot raised;       /* the exception that the program made and raised last; in `kept` */
   int handler_count; /* exception handlers entered and not yet left */
 } Recorder;
 
@@ -150,6 +151,7 @@ PyObject *native_call(PyObject *const *operands, Py_ssize_t count, intptr_t numb
 
 /* Immutable, and compared by value: None, numbers, strings, dtypes and the like. */
 bool is_scalar_type(PyTypeObject *type);
+bool is_numpy_number(PyTypeObject *type);
 /* What a segment may hold on to, or assume: scalars, code, classes (weakly), C functions and
  * descriptors, members of enumerations, regular expressions, and tuples, slices and frozen sets of
  * scalars. */
