@@ -10,20 +10,25 @@ from stator._C import graph_break
 from stator._compile import compile, disable, reset
 from stator._config import config
 from stator._explain import explain
+from stator._export import ExportedProgram, export, from_exported, load
 from stator._metrics import counters, metrics
 from stator._minify import minify
 from stator._replay import replay
 from stator._stance import set_stance
 
 __all__ = [
+    "ExportedProgram",
     "compile",
     "config",
     "counters",
     "disable",
     "exc",
     "explain",
+    "export",
+    "from_exported",
     "graph_break",
     "list_backends",
+    "load",
     "metrics",
     "minify",
     "register_backend",

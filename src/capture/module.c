@@ -1,6 +1,7 @@
 /* The extension module `stator._C`; `_C.pyi` describes it. */
 #include "capture/builds.h"
 #include "capture/cpython/internals.h"
+#include "capture/export/export.h"
 #include "capture/function.h"
 #include "capture/interpreter/interpreter.h"
 #include "capture/model/operators.h"
@@ -62,6 +63,7 @@ static int initialize(PyObject *module) {
   if (PyModule_AddType(module, &function_type) < 0 || names_initialize() < 0 ||
       bridge_initialize(module) < 0 || builds_initialize(module) < 0)
     return -1;
+  if (tracer_initialize(module) < 0 || exported_initialize(module) < 0) return -1;
   if (!PYTHON_IS_SUPPORTED) return 0;
   if (layout_initialize() < 0 || bytecode_initialize() < 0 || constants_initialize() < 0 ||
       operators_initialize() < 0)

@@ -1,0 +1,161 @@
+"""Runs a call under the tracer, and gives the graph a signature."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import TreeSpec, tree_structure
+
+from stator import exc
+from stator._export import dimensions, structure
+from stator._export.control import as_tensor
+from stator._export.dimensions import Leaf, Origin
+from stator._export.refusals import UNBOUNDED, refusal
+from stator._export.tracing import Session
+
+_CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
+
+
+class Weight(NamedTuple):
+    kind: str
+    names: list[str]  # more than one if it is tied
+
+
+@dataclasses.dataclass
+class Request:
+    """What to record. `call` takes the session and one value for each leaf."""
+
+    call: Callable[[Session, list[Any]], Any]
+    leaves: list[Leaf]
+    positional_names: list[str]
+    #: Finds a weight's names, once the call has ended.
+    name_weight: Callable[[torch.Tensor], Weight]
+    decompositions: Mapping[Any, Callable[..., Any]] | None = None
+    data_is_made_up: bool = False
+
+
+@dataclasses.dataclass
+class Recording:
+    """All that a program is made of. The last two are not saved."""
+
+    graph: str
+    signature: dict[str, Any]
+    weights: list[torch.Tensor]
+    examples: list[Any] | None = None  # one for each of the signature's leaves
+    result_spec: TreeSpec | None = None
+
+
+def _add_input(session: Session, leaf: Leaf, symbols: Mapping[Any, Any]) -> Any:
+    sizes = list(leaf.sizes())
+    for axis, (symbol, scale, offset) in leaf.dimensions.items():
+        sizes[axis] = symbols[symbol] * scale + offset
+    if isinstance(leaf.value, torch.Tensor):
+        if type(leaf.value) not in (torch.Tensor, torch.nn.Parameter) or not _is_plain(leaf.value):
+            where = structure.spell_path(leaf.path)
+            raise refusal("input", f"The input {where} is not a plain, dense tensor on the CPU.")
+        return session.add_input(leaf.value.detach().clone(), sizes)
+    if leaf.dimensions:
+        if leaf.dimensions[0][1:] != (1, 0):
+            raise refusal("dimension", "An int cannot be declared as a derived Dim.")
+        session.bind_symbol(sizes[0], session.add_input(torch.tensor(leaf.value), ()))
+        return sizes[0]
+    if not isinstance(leaf.value, _CONSTANTS):
+        where, kind = structure.spell_path(leaf.path), type(leaf.value).__qualname__
+        raise refusal("input", f"The input {where} is a {kind}.")
+    return leaf.value
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.layout is torch.strided and tensor.is_cpu and not tensor.is_nested
+
+
+def _describe_leaf(leaf: Leaf) -> dict[str, Any]:
+    if isinstance(leaf.value, torch.Tensor) or leaf.dimensions:
+        kind = "tensor" if isinstance(leaf.value, torch.Tensor) else "int"
+        return {"path": list(leaf.path), "type": kind}
+    return {"path": list(leaf.path), "type": "constant", "repr": repr(leaf.value)}
+
+
+def _describe_symbol(name: str, least: int, greatest: int) -> dict[str, Any]:
+    bounds = {"min": least, "max": greatest}
+    return {"name": name} | {key: each for key, each in bounds.items() if abs(each) < UNBOUNDED}
+
+
+def _describe_inputs(request: Request, found: Sequence[Any], leaves: Any) -> list[dict[str, Any]]:
+    given = (leaf["path"] for leaf in leaves if leaf["type"] != "constant")
+    weights = [request.name_weight(tensor) for tensor in found if tensor is not None]
+    user_names = structure.make_unique(map(structure.name_path, given))
+    weight_names = structure.make_unique(weight.names[0] for weight in weights)
+    return [{"name": name, "kind": "user"} for name in user_names] + [
+        {"name": name, "kind": kind} | ({"aliases": names[1:]} if names[1:] else {})
+        for name, (kind, names) in zip(weight_names, weights, strict=True)
+    ]
+
+
+def _check_overlaps(weights: Sequence[torch.Tensor], written: Sequence[torch.Tensor]) -> None:
+    for tensor in written:
+        memory = tensor.untyped_storage().data_ptr()
+        if any(
+            each is not tensor and each.untyped_storage().data_ptr() == memory for each in weights
+        ):
+            raise refusal("operator", "The model writes a tensor that shares memory with another.")
+
+
+def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> Recording:
+    session = Session(request.decompositions)
+    session.data_is_made_up = request.data_is_made_up
+    outputs: list[tuple[structure.Path, Any]] = []
+    with session.recording():
+        symbols = {
+            symbol: session.add_symbol(symbol.name, symbol.origin, value, *symbol[2:])
+            for symbol, value in values.items()
+        }
+        result = request.call(session, [_add_input(session, leaf, symbols) for leaf in leaves])
+        described = structure.describe_result(result, outputs)
+        graph, found, ranges, written = session.finish(
+            [as_tensor(session, each) for _, each in outputs]
+        )
+    described_leaves = [_describe_leaf(leaf) for leaf in leaves]
+    inputs = _describe_inputs(request, found, described_leaves)
+    names = structure.name_outputs([path for path, _ in outputs])
+    signature = {
+        "inputs": inputs,
+        "outputs": [{"name": name} for name in names + [inputs[at]["name"] for at in written]],
+        "symbols": [_describe_symbol(*each) for each in ranges],
+        "python": {
+            "positional": request.positional_names,
+            "leaves": described_leaves,
+            "result": described,
+        },
+    }
+    weights = [tensor for tensor in found if tensor is not None]
+    state = [found[at] for at in written if found[at] is not None]
+    _check_overlaps(weights, state)
+    # The program shares the model's weights, but what it writes is its own.
+    owned = {id(tensor) for tensor in state}
+    weights = [each.detach().clone() if id(each) in owned else each.detach() for each in weights]
+    examples = [leaf.value for leaf in leaves]
+    return Recording(graph, signature, weights, examples, tree_structure(result))
+
+
+def record(request: Request) -> Recording:
+    values = dimensions.solve_symbols(request.leaves)
+    small = {
+        symbol.name
+        for symbol, value in values.items()
+        if symbol.origin is Origin.AUTO and value < 2
+    }
+    try:
+        recording = _record(request, dimensions.enlarge(request.leaves, values), values)
+        if small <= {
+            symbol["name"] for symbol in recording.signature["symbols"] if symbol.get("min", 0) < 2
+        }:
+            return recording
+    except (RuntimeError, ValueError, IndexError, exc.StatorError):
+        if not small:
+            raise
+    leaves = dimensions.without_small_automatic(request.leaves)
+    values = dimensions.solve_symbols(leaves)
+    return _record(request, dimensions.enlarge(leaves, values), values)

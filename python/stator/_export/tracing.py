@@ -1,0 +1,256 @@
+"""What the extension's tracer needs of PyTorch's Python side: a tensor class, and a few calls."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+import torch.fx.experimental.sym_node  # gives SymInt its arithmetic
+from torch._higher_order_ops import utils as higher_order
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from stator import _C, exc
+from stator._export import control, refusals, rewrites
+from stator._export.calls import SYMBOLIC, Calls
+
+_ONE_AT_A_TIME = threading.RLock()  # PyTorch's flags are the whole process's
+
+
+class Traced(torch.Tensor):
+    """A tensor of the model that is being exported. It has sizes, and no data."""
+
+    shadow: _C.Shadow
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, shadow: _C.Shadow, sizes: Any, strides: Any, dtype: torch.dtype) -> "Traced":
+        tensor = torch.Tensor._make_wrapper_subclass(cls, sizes, strides, dtype=dtype)
+        tensor.shadow = shadow
+        return tensor
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """Reached only off the tracer's thread, or after the export."""
+        args, kwargs = tree_map_only(cls, cls._real, (args, kwargs or {}))
+        return operator(*args, **kwargs)
+
+    def _real(self) -> torch.Tensor:
+        if self.shadow.tracer.is_recording:
+            self._refuse("is used on another thread, or with dispatch modes disabled")
+        return self.shadow.real
+
+    def _refuse(self, how: str) -> NoReturn:
+        raise self.shadow.tracer.refusal("read", f"A tensor {how}.")
+
+    def tolist(self) -> Any:
+        if self.shadow.is_constant or not self.shadow.tracer.is_recording:
+            return self._outside(self.shadow.real.tolist)
+        return [row.tolist() for row in self.unbind()] if self.dim() else self.item()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        if self.shadow.tracer.is_recording and not self.shadow.is_constant:
+            self._refuse("is converted to NumPy")
+        return self._outside(lambda: self.shadow.real.numpy(force=force).copy())
+
+    @staticmethod
+    def _outside(read: Callable[[], Any]) -> Any:
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            return read()
+
+    def __array__(self, dtype: Any = None) -> Any:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __dlpack__(self, **_: Any) -> NoReturn:
+        self._refuse("is handed to another library")
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+    def __repr__(self, **_: Any) -> str:
+        return f"Traced({str(self.dtype).removeprefix('torch.')}{list(self.shape)})"
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def _with_integers(value: Any, fill: int) -> Any:
+    if isinstance(value, torch.Tensor) and value.dtype in (torch.int32, torch.int64):
+        return torch.full_like(value, fill)
+    return value
+
+
+class Session(_C.Tracer):
+    """One export. Its methods without an underscore are called by the tracer, or by `control`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, decompositions: Mapping[Any, Callable[..., Any]] | None = None) -> None:
+        folders = (os.path.dirname(each.__file__ or "") + os.sep for each in (exc, torch))
+        super().__init__(Traced, rewrites.Table(decompositions), *folders)
+        self.is_recording = False
+        self._failure: exc.StatorError | None = None
+        self._rewriting: set[Any] = set()
+        self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    @contextlib.contextmanager
+    def _active(self) -> Iterator[None]:
+        torch._C._push_on_torch_dispatch_stack(self)  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """On the way out, the tensors that were written and the generator are as they were."""
+        thread, compile_and_call = threading.get_ident(), higher_order._hop_compile_and_call
+
+        def call(function: Any, args: Any, kwargs: Any = None) -> Any:
+            if threading.get_ident() == thread:
+                return function(*args, **kwargs or {})
+            return compile_and_call(function, args, kwargs)
+
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_ONE_AT_A_TIME)
+            stack.callback(self.close)
+            stack.callback(self._restore)
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            for owner, name, value in (
+                (torch.compiler, "_is_compiling_flag", True),
+                (torch.compiler, "_is_exporting_flag", True),
+                (higher_order, "_hop_compile_and_call", call),
+                (self, "is_recording", True),
+            ):
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
+            stack.enter_context(torch.no_grad())
+            # Below autograd, a composite such as `linear` reaches the tracer whole.
+            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())  # type: ignore[attr-defined]
+            yield
+
+    def _restore(self) -> None:
+        for tensor, original in reversed(self._originals):
+            tensor.data.copy_(original)
+
+    def call_model(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A refusal stands even if the model catches it."""
+        try:
+            result = self.call_body(function, *args, **kwargs)
+        except Exception as error:
+            if self._failure is None or isinstance(error, exc.StatorError):
+                raise
+            raise self._failure from None
+        if self._failure:
+            raise self._failure
+        return result
+
+    def call_body(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Records a call of the user's code."""
+        with Calls(self.follow):
+            return self.inside(function, *args, **kwargs)
+
+    def inside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Records the operators of a call, also while another is being dispatched."""
+        with self._active():
+            return function(*args, **kwargs)
+
+    def refusal(self, kind: str, message: str) -> exc.StatorError:
+        error = refusals.refusal(kind, message)
+        self._failure = self._failure or error
+        return error
+
+    def violation(self, *details: Any) -> exc.StatorError:
+        error = refusals.violation(*details)
+        self._failure = self._failure or error
+        return error
+
+    def control(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return control.record(self, operator, args, kwargs)
+
+    def rewrite(self, operator: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if operator in self._rewriting:
+            return NotImplemented
+        self._rewriting.add(operator)
+        try:
+            if isinstance(function, rewrites.WithSession):
+                return function.call(self, *args, **kwargs)
+            with torch._C._EnableTorchFunction():
+                return self.call_body(function, *args, **kwargs)
+        finally:
+            self._rewriting.remove(operator)
+
+    def open(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
+        """Records the operators that a composite is made of. Some were written for fixed sizes."""
+        try:
+            if key in operator.py_kernels and _has_symbols((args, kwargs)):
+                return self.inside(operator.py_kernels[key], *args, **kwargs)
+            return self.inside(operator._op_dk, key, *args, **kwargs)
+        except RuntimeError as error:
+            if isinstance(error, exc.StatorError) or "symbolic" not in str(error).lower():
+                raise
+        args, kwargs = tree_map(lambda value: self._pinned(value, str(operator)), (args, kwargs))
+        return self.inside(operator._op_dk, key, *args, **kwargs)
+
+    def _pinned(self, value: Any, operator: str) -> Any:
+        if isinstance(value, Traced):
+            for size in value.shape:
+                self.pin(size, operator)
+            return self.follow(value)
+        return self.pin(value, operator) if isinstance(value, torch.SymInt) else value
+
+    def meta_sizes(self, operator: Any, arguments: Any) -> list[torch.Size] | None:
+        """The sizes of an operator's results according to its meta kernel, if that can tell."""
+
+        def to_meta(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return torch.empty(value.shape, dtype=value.dtype, device="meta")
+            return torch.device("meta") if isinstance(value, torch.device) else value
+
+        failure = self._failure
+        try:
+            args, kwargs = tree_map(to_meta, arguments)
+            results = tree_leaves(operator(*args, **kwargs))
+        except Exception:
+            self._failure = failure
+            return None
+        return [result.shape for result in results if isinstance(result, torch.Tensor)]
+
+    def run_on_other_data(self, operator: Any, arguments: Any) -> Any:
+        """In a body that the example would not reach, an index may be out of range."""
+        args, kwargs = arguments
+        if operator is torch.ops.aten.select.int:
+            return operator(*args[:2], 0)
+        for fill in (0, 1):
+            with contextlib.suppress(Exception):
+                return operator(
+                    *tree_map(lambda value: _with_integers(value, fill), args), **kwargs
+                )  # noqa: B023
+        return operator(*args, **kwargs)
+
+    def before_write(self, tensor: torch.Tensor) -> None:
+        self._originals.append((tensor, tensor.clone()))
+
+    def copy_literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        copy: torch.Tensor = self.inside(torch.clone, tensor)
+        return copy
+
+    def rebind(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        """Makes `tensor` another name for `other`, as an operator that reshapes in place does."""
+        if not isinstance(tensor, Traced) or not isinstance(other, Traced):
+            raise self.refusal("operator", "The code changes the sizes of a weight in place.")
+        with torch._C._DisableTorchDispatch():
+            tensor.data = other
+        tensor.shadow = other.shadow
+
+
+def _has_symbols(values: Any) -> bool:
+    for value in tree_leaves(values):
+        sizes = value.shape if isinstance(value, Traced) else [value]
+        if any(isinstance(size, SYMBOLIC) for size in sizes):
+            return True
+    return False
