@@ -32,7 +32,8 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/base/*.c src/shape/*.c src/ir/*.c src/lower/*.c src/minify/*.c src/schedule/*.c src/runtime/*.c)
+  src/base/*.c src/shape/*.c src/ir/*.c src/lower/*.c src/differentiate/*.c src/minify/*.c
+  src/schedule/*.c src/runtime/*.c)
 add_library(stator_core STATIC ${core_sources})
 target_include_directories(stator_core PUBLIC src)
 target_link_libraries(stator_core PUBLIC OpenMP::OpenMP_C m)

@@ -309,12 +309,12 @@ def test_reset_forgets_traces_counters_and_metrics():
     assert stator.counters["calls"] == {"recorded": 1}
 
 
-def test_gradients_run_eagerly_and_say_so_once(caplog):
+def test_complex_gradients_run_eagerly_and_say_so_once(caplog):
     fast = stator.compile(wave)
     for _ in range(4):
-        x = torch.randn(4, requires_grad=True)
-        fast(x).sum().backward()
-        assert_near(x.grad, x.detach().cos() * 2)
+        x = torch.randn(4, dtype=torch.complex64, requires_grad=True)
+        fast(x).sum().real.backward()
+        torch.testing.assert_close(x.grad, (x.detach().cos() * 2).conj())
     assert caplog.text.count("torch.no_grad()") == 1
     assert stator.counters["unimplemented"] and stator.counters["warnings"] == {"autograd": 1}
     with torch.no_grad():

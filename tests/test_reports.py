@@ -47,7 +47,7 @@ def test_explain_lists_host_operators():
 def test_explain_always_tells_why_a_call_is_eager():
     explain = stator.explain(lambda x: x.sin())
     for _ in range(2):
-        [why] = explain(torch.ones(2, requires_grad=True)).fallback_reasons
+        [why] = explain(torch.ones(2, dtype=torch.cfloat, requires_grad=True)).fallback_reasons
         assert why.kind == "autograd"
 
 

@@ -94,6 +94,12 @@ def record_graph(function: Callable[..., tuple[Any, ...]], /, *inputs: Any) -> s
 def compile_graph(text: str, session: Listener, /) -> Callable[..., list[Any] | None]:
     """Compiles a captured graph alone. The result gives its outputs, or None at a side exit."""
 
+def hand_over(node: Any, handover: tuple[Any, ...], /, *entries: Any) -> tuple[Any, ...]:
+    """The `forward` of a compiled node of autograd."""
+
+def run_backward(node: Any, /, *gradients: Any) -> tuple[Any, ...]:
+    """Its `backward`."""
+
 def watch_settings(settings: dict[str, Any], /) -> None:
     """Lets a recording read `verify` from this dict."""
 

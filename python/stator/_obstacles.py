@@ -49,7 +49,7 @@ _OBSTACLES = {
     "autograd": _Obstacle(
         Unsupported,
         "needs_gradient",
-        "Only inference is compiled: call it under torch.no_grad() or torch.inference_mode().",
+        "If you need no gradients, call it under torch.no_grad() or torch.inference_mode().",
     ),
     "ambient": _Obstacle(
         Unsupported,

@@ -19,6 +19,15 @@ static Shape batch_of(Builder *b, ValueId x) {
   return shape_part(b, shape_of(b, x), 0, rank_of(b, x) > 3 ? rank_of(b, x) - 3 : 0);
 }
 
+ValueId rule_mask_scores(Builder *b, ValueId scores, ValueId mask, bool is_causal) {
+  Shape shape = shape_of(b, scores);
+  ValueId hidden = like(b, scores, -INFINITY);
+  if (mask != NO_VALUE)
+    scores = is_floating(b, mask) ? add(b, scores, mask) : choose(b, mask, scores, hidden);
+  if (!is_causal) return scores;
+  return choose(b, at_most(b, build_iota(b, shape, 3), build_iota(b, shape, 2)), scores, hidden);
+}
+
 /* The attention primitive as two products, for float64, which has no streaming kernel. The heads
  * that share their keys are one taller matrix. */
 static ValueId attend_in_steps(Builder *b, Attention given, Shape shape) {
@@ -30,15 +39,7 @@ static ValueId attend_in_steps(Builder *b, Attention given, Shape shape) {
       build_matmul(b, build_reshape(b, given.query, grouped), transposed(b, given.key));
   grouped = shape_of(b, scores);
   scores = scale(b, build_reshape(b, scores, scored), given.scale);
-  ValueId hidden = like(b, scores, -INFINITY);
-  if (given.mask != NO_VALUE) {
-    scores = is_floating(b, given.mask) ? add(b, scores, given.mask)
-                                        : choose(b, given.mask, scores, hidden);
-  }
-  if (given.is_causal) {
-    scores =
-        choose(b, at_most(b, build_iota(b, scored, 3), build_iota(b, scored, 2)), scores, hidden);
-  }
+  scores = rule_mask_scores(b, scores, given.mask, given.is_causal);
   ValueId weights = build_reshape(b, rule_safe_softmax(b, scores, 3), grouped);
   return build_reshape(b, build_matmul(b, weights, given.value), shape);
 }

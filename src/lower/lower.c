@@ -20,6 +20,10 @@ ValueId rule_apply(Builder *b, Op op) {
   return rules[op].build(b);
 }
 
+Decomposition rule_of(Op op) { return rules[op].build; }
+
+int rule_variant(Op op) { return rules[op].variant; }
+
 bool lower_is_view(const Graph *captured, const Node *node) {
   static const Op EXAMPLES[] = {OP_ATEN_ALIAS,      OP_ATEN_VIEW,     OP_ATEN_EXPAND,
                                 OP_ATEN_PERMUTE,    OP_ATEN_T,        OP_ATEN_SLICE_TENSOR,
@@ -63,6 +67,10 @@ static const Argument *translate_arguments(Builder *b, Arena *scratch, const Arg
     if (!copy[i].items) return NULL;
   }
   return copy;
+}
+
+const Argument *rule_host_arguments(Builder *b, Arena *scratch) {
+  return translate_arguments(b, scratch, b->node->arguments, b->node->argument_count, true);
 }
 
 /* Carries the node over with lowered operands, as `op`. False when memory runs out. */
@@ -134,9 +142,9 @@ static bool decompose(Builder *b) {
 
 static void mark_used(ValueId value, void *used) { ((bool *)used)[value] = true; }
 
-static Status lower_nodes(Builder *b, Arena *scratch, Error *error) {
+Status lower_nodes(Builder *b, Arena *scratch, bool *used, void (*after_node)(Builder *b),
+                   Error *error) {
   const Graph *captured = b->captured;
-  bool *used = ARENA_NEW(scratch, bool, captured->values.count + 1);
   b->lowered = ARENA_NEW(scratch, ValueId, captured->values.count + 1);
   b->used = used;
   if (!used || !b->lowered) return error_no_memory(error);
@@ -151,10 +159,11 @@ static Status lower_nodes(Builder *b, Arena *scratch, Error *error) {
     b->graph->source = node->source;
     b->graph->origin = node->origin;
     bool is_aten = rules[node->op].build != NULL;
-    if (is_aten && decompose(b)) continue;
+    bool is_decomposed = is_aten && decompose(b);
     const char *target = is_aten ? op_info(node->op)->name : node->target;
-    if (!carry_over(b, scratch, is_aten ? OP_HOST : node->op, target))
+    if (!is_decomposed && !carry_over(b, scratch, is_aten ? OP_HOST : node->op, target))
       return error_no_memory(error);
+    if (after_node) after_node(b);
   }
   for (uint32_t i = 0; i < captured->outputs.count; i++) {
     Output output = captured->outputs.items[i];
@@ -170,7 +179,8 @@ Status lower_graph(const Graph *captured, Graph **lowered, Error *error) {
   *lowered = NULL;
   if (!builder.graph) return error_no_memory(error);
   Arena scratch = {0};
-  Status status = lower_nodes(&builder, &scratch, error);
+  bool *used = ARENA_NEW(&scratch, bool, captured->values.count + 1);
+  Status status = lower_nodes(&builder, &scratch, used, NULL, error);
   arena_release(&scratch);
   if (status != STATUS_OK) {
     graph_destroy(builder.graph);

@@ -21,6 +21,17 @@ enum { EDGE_REFLECT, EDGE_REPLICATE, EDGE_CIRCULAR };
 enum { CELL_LSTM, CELL_GRU, CELL_TANH, CELL_RELU };
 enum { LOSS_SQUARED, LOSS_SMOOTH, LOSS_HUBER };
 
+/* Lowers every node and output of `b->captured`. `used` is by captured value, and may already ask
+ * for results that nothing reads. `after_node` may be NULL. */
+Status lower_nodes(Builder *b, Arena *scratch, bool *used, void (*after_node)(Builder *b),
+                   Error *error);
+
+typedef ValueId (*Decomposition)(Builder *b);
+Decomposition rule_of(Op op); /* NULL unless it is an ATen operator */
+int rule_variant(Op op);
+/* The current node's arguments, as a host node takes them. NULL when memory runs out. */
+const Argument *rule_host_arguments(Builder *b, Arena *scratch);
+
 /* The rule of another ATen operator, on the current node. */
 ValueId rule_apply(Builder *b, Op op);
 
@@ -31,6 +42,8 @@ ValueId rule_gelu(Builder *b, ValueId x);
 ValueId rule_log_sigmoid(Builder *b, ValueId x);
 ValueId rule_softmax(Builder *b, ValueId x, int axis);
 ValueId rule_safe_softmax(Builder *b, ValueId x, int axis); /* zeros where all is minus infinity */
+/* Hides what the attention primitive's mask, which may be NO_VALUE, and its causal flag do. */
+ValueId rule_mask_scores(Builder *b, ValueId scores, ValueId mask, bool is_causal);
 ValueId rule_norm(Builder *b, ValueId x, double order, Axes axes);
 /* The mask of what lies on or beyond a diagonal. */
 ValueId rule_triangle(Builder *b, Shape plane, Size offset, bool is_upper);

@@ -6,6 +6,7 @@
 #include "capture/model/attribute.h"
 #include "capture/model/containers.h"
 #include "capture/model/pure.h"
+#include "capture/torch/tensor.h"
 #include "capture/trace/cache.h"
 
 enum { MAX_NESTING = 8, MAX_SIDE_EXITS = 64 };
@@ -279,8 +280,9 @@ static void admit_all(Machine *machine, const Call *call) {
 
 static Slot call_query(Machine *machine, const Call *call) {
   admit_all(machine, call);
-  /* Whatever has a gradient ends the recording, so a tensor that the segment made has none. */
-  bool is_of_new_tensor = is_getter(call) && slot_is_late(machine, call->arguments[0]);
+  /* A tensor that the segment made has no gradient yet, nor a history unless it requires grad. */
+  bool is_of_new_tensor = is_getter(call) && slot_is_late(machine, call->arguments[0]) &&
+                          !tensor_requires_grad(call->arguments[0].object);
   if (is_of_new_tensor && strncmp(name_of(call), "grad", strlen("grad")) == 0)
     return run_plainly(machine, call);
   Slot answer = is_getter(call) ? record_query(machine, native_read_getter,

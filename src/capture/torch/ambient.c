@@ -23,7 +23,7 @@ enum { COMMON_DEVICE_COUNT = 2 };
 static PyObject *devices[COUNT_OF(device_names)];
 static PyObject *dual_level_name;
 
-_Static_assert(COUNT_OF(modes) + 2 * COUNT_OF(devices) + 2 <= AMBIENT_CAPACITY, "room for all");
+_Static_assert(COUNT_OF(modes) + 2 * COUNT_OF(devices) + 3 <= AMBIENT_CAPACITY, "room for all");
 
 int ambient_initialize(void) {
   for (size_t i = 0; i < COUNT_OF(devices); i++) {
@@ -45,6 +45,8 @@ void ambient_read(Ambient *ambient, bool is_wide) {
   for (size_t i = 0; i < COUNT_OF(modes); i++) {
     append(ambient, PyObject_CallNoArgs(*modes[i].getter));
   }
+  if (is_wide || ambient->values[1] == Py_True)
+    append(ambient, PyBool_FromLong(ambient_hooks_saved_tensors()));
   bool autocasts = ambient->values[0] == Py_True;
   size_t device_count = autocasts ? 1 : 0;
   if (is_wide) device_count = autocasts ? COUNT_OF(devices) : COMMON_DEVICE_COUNT;
@@ -83,12 +85,21 @@ PyObject *ambient_describe(const Ambient *ambient) {
   int i = first_difference(ambient, &now);
   if (i == ambient->count) return PyUnicode_FromString("the modes of PyTorch match");
   const char *name = (size_t)i < COUNT_OF(modes) ? modes[i].name : "a setting of autocast";
+  if (i == COUNT_OF(modes) && (ambient->is_wide || ambient->values[1] == Py_True))
+    name = "the use of hooks for saved tensors";
   return PyUnicode_FromFormat("%s changed: expected %S, actual %S", name, ambient->values[i],
                               now.values[i]);
 }
 
 bool ambient_grad_enabled(void) {
   return is_true_result(PyObject_CallNoArgs(library.is_grad_enabled));
+}
+
+bool ambient_hooks_saved_tensors(void) {
+  PyObject *hooks = PyObject_CallOneArg(library.saved_tensor_hooks, Py_False);
+  bool has_hooks = hooks != Py_None;
+  drop_result(hooks);
+  return has_hooks;
 }
 
 bool ambient_autocasts(void) {

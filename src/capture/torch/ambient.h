@@ -21,6 +21,7 @@ PyObject *ambient_describe(const Ambient *ambient);      /* a str: what differs;
 PyObject *ambient_default_dtype(const Ambient *ambient); /* borrowed */
 
 bool ambient_grad_enabled(void);
+bool ambient_hooks_saved_tensors(void);
 bool ambient_autocasts(void); /* on the CPU */
 
 /* These return the old setting, and leave a pending exception as it is. */

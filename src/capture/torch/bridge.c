@@ -7,6 +7,7 @@
 #include "capture/torch/library.h"
 #include "capture/torch/program.h"
 #include "capture/torch/tensor.h"
+#include "capture/torch/training.h"
 #include "ir/format.h"
 #include "ir/verify.h"
 
@@ -124,7 +125,8 @@ int bridge_initialize(PyObject *module) {
       {0},
   };
   if (library_initialize() < 0 || tensor_initialize() < 0 || ambient_initialize() < 0 ||
-      classify_initialize() < 0 || mode_initialize() < 0 || failure_initialize(module) < 0) {
+      classify_initialize() < 0 || mode_initialize() < 0 || failure_initialize(module) < 0 ||
+      training_initialize(module) < 0) {
     return -1;
   }
   return PyModule_AddFunctions(module, functions);

@@ -4,8 +4,10 @@
 #include <time.h>
 
 #include "capture/failure/failure.h"
+#include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
+#include "capture/torch/training.h"
 
 /* The live tensors of one storage that is not an input's. */
 typedef struct Claim {
@@ -18,7 +20,7 @@ static void claim(const Tape *tape, Claim *claims, TapeId id) {
   Claim *mine = &claims[tape_tensor(tape, id)->storage];
   if (mine->count++ == 0) *mine = (Claim){1, TAPE_NONE, -1};
   if (id == tape_storage(tape, id)->root ||
-      (mine->owner == TAPE_NONE && storage_is_whole(tape, id))) {
+      (mine->owner == TAPE_NONE && storage_is_whole(tape, id) && gradient_is_roots(tape, id))) {
     mine->owner = id;
   }
 }
@@ -28,6 +30,7 @@ static bool stands_alone(const Tape *tape, const Claim *claim, TapeId id) {
   const Tracked *tensor = tape_tensor(tape, id);
   const Tracked *root = tape_root(tape, id);
   return claim->count == 1 && tensor->data == root->data &&
+         (!tensor->requires_grad || gradient_is_roots(tape, id)) &&
          tensor->geometry.dtype == root->geometry.dtype && geometry_is_dense(&tensor->geometry) &&
          geometry_span(&tensor->geometry) == geometry_span(&root->geometry);
 }
@@ -55,7 +58,8 @@ static bool add_delivery(Tape *tape, Claim *claims, TapeId id, Program *program)
                        .source_dtype = root->geometry.dtype,
                        .linkage = tensor->linkage,
                        .is_whole = storage_is_whole(tape, id),
-                       .grad_is_enabled = tensor->grad_was_enabled};
+                       .grad_is_enabled = tensor->grad_was_enabled,
+                       .has_history = tensor->requires_grad};
   if (delivery.is_from_input || claim->owner != id) {
     delivery.geometry = tensor_pack_geometry(&tensor->geometry);
     if (!delivery.geometry) return false;
@@ -125,6 +129,20 @@ static PyObject *read_native_options(PyObject *session, CompileOptions *options,
   return owner;
 }
 
+Executable *program_create_executable(PyObject *session, const Graph *captured,
+                                      const Graph *graph) {
+  Error error;
+  CompileOptions options = {0};
+  const char *fault = NULL;
+  PyObject *owner = read_native_options(session, &options, &fault);
+  if (!owner) return NULL;
+  Executable *executable = NULL;
+  Status status = executable_create(graph, &options, &executable, &error);
+  Py_DECREF(owner);
+  if (status != STATUS_OK) report_error(session, captured, &error);
+  return executable;
+}
+
 static Executable *create_executable(Program *program, const HostTensor *frozen) {
   Error error;
   CompileOptions options = {.frozen = frozen};
@@ -134,7 +152,7 @@ static Executable *create_executable(Program *program, const HostTensor *frozen)
   if (fault && *fault) options.frozen = NULL; /* a fault is planted only once */
   Executable *executable = NULL;
   Status status =
-      fault_compile(&program->fault, fault, program->graph, &options, &executable, &error);
+      fault_compile(&program->fault, fault, program_running_graph(program), &options, &executable, &error);
   Py_DECREF(owner);
   if (status != STATUS_OK) report_error(program->session, program->graph, &error);
   return executable;
@@ -145,7 +163,7 @@ int program_compile_natively(Program *program, PyObject *const *inputs) {
   HostTable host = {0};
   uint32_t count = program->inputs.count;
   Executable *executable = NULL;
-  if (!inputs ||
+  if (!inputs || program->training ||
       freezing_choose(&program->freezing, program->session, inputs, count, &frozen) == 0) {
     executable = create_executable(program, frozen);
   }
@@ -173,14 +191,16 @@ static double seconds_now(void) {
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-static int compile(Program *program, PyObject *input_objects) {
+static int compile(Program *program, const Tape *tape) {
+  PyObject *input_objects = tape->input_objects;
   Graph *graph = program->graph;
   Error error;
   if (graph_status(graph, &error) != STATUS_OK) {
     report_error(program->session, graph, &error);
     return -1;
   }
-  if (graph->nodes.count == graph->inputs.count) return 0;
+  if (training_prepare(program, tape) < 0) return -1;
+  if (program->refusal || graph->nodes.count == graph->inputs.count) return 0;
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
     program->has_check |= graph->nodes.items[i].op == OP_CHECK;
   }
@@ -213,7 +233,7 @@ Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_cou
   if (finish_graph(tape, mark, live, live_count, program) == 0) {
     program->graph = tape->graph;
     tape->graph = NULL;
-    if (compile(program, tape->input_objects) == 0) return program;
+    if (compile(program, tape) == 0) return program;
     failure_in_compilation(program, tape->input_objects);
   }
   program_destroy(program);

@@ -3,10 +3,16 @@
 
 #include <string.h>
 
+#include "capture/torch/ambient.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
+#include "differentiate/differentiate.h"
+
+static bool is_gradient(const Node *node) {
+  return strncmp(node->target, GRADIENT_PREFIX, strlen(GRADIENT_PREFIX)) == 0;
+}
 
 int host_table_fill(HostTable *table, const Graph *graph) {
   table->graph = graph;
@@ -17,10 +23,12 @@ int host_table_fill(HostTable *table, const Graph *graph) {
     return -1;
   }
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
-    if (graph->nodes.items[i].op != OP_HOST) continue;
-    const Overload *overload = overload_named(graph->nodes.items[i].target);
+    const Node *node = &graph->nodes.items[i];
+    if (node->op != OP_HOST) continue;
+    const Overload *overload =
+        overload_named(node->target + (is_gradient(node) ? strlen(GRADIENT_PREFIX) : 0));
     if (!overload) return -1;
-    if (overload->parameter_count != graph->nodes.items[i].argument_count ||
+    if (overload->parameter_count + (is_gradient(node) ? 2 : 0) != node->argument_count ||
         overload->parameter_count > MAX_PARAMETERS) {
       PyErr_Format(PyExc_TypeError, "a node does not fit the schema of %s", overload->name);
       return -1;
@@ -129,6 +137,8 @@ typedef struct Call {
   bool is_written;  /* the parameter that is being converted */
   PyObject *copies; /* of the written operands, a list */
   PyObject *results;
+  const Argument *next_wanted; /* of a gradient node: whether the next operand has a gradient */
+  PyObject *leaves;            /* those that do, a list */
   ARRAY(Occupied) occupied;
 } Call;
 
@@ -139,8 +149,23 @@ static bool occupy(Call *call, ValueId value, const void *data) {
   return false;
 }
 
+/* An operator that writes a leaf is given a clone of it. */
+static PyObject *take_leaf(Call *call, ValueId value) {
+  HostTensor operand = *call->next_operand++;
+  PyObject *leaf =
+      occupy(call, value, operand.data) ? PyObject_CallOneArg(library.detach, operand.handle) : NULL;
+  if (leaf && (PyObject_SetAttrString(leaf, "requires_grad", Py_True) < 0 ||
+               PyList_Append(call->leaves, leaf) < 0))
+    Py_CLEAR(leaf);
+  if (!leaf || !call->is_written) return leaf;
+  Py_SETREF(leaf, PyObject_CallMethod(leaf, "clone", NULL));
+  if (leaf && PyList_Append(call->copies, leaf) < 0) Py_CLEAR(leaf);
+  return leaf;
+}
+
 static PyObject *take_operand(ValueId value, void *context) {
   Call *call = context;
+  if (call->next_wanted && (call->next_wanted++)->boolean) return take_leaf(call, value);
   HostTensor operand = *call->next_operand++;
   const Type *type = graph_type(call->table->graph, value);
   if (type->is_number) return element_to_python(type->dtype, operand.data);
@@ -154,10 +179,10 @@ static PyObject *take_operand(ValueId value, void *context) {
 
 /* In a graph the offset counts from the operand's first element; in PyTorch, from its storage's. */
 static bool make_offset_absolute(const Call *call, PyObject **arguments) {
-  if (!is_listed("aten.as_strided.default aten.as_strided_scatter.default", call->node->target)) {
+  if (!is_listed("aten.as_strided.default aten.as_strided_scatter.default", call->overload->name)) {
     return true;
   }
-  int last = call->node->argument_count - 1;
+  int last = call->overload->parameter_count - 1;
   const Argument *offset = &call->node->arguments[last];
   if (offset->kind != ARGUMENT_INTEGER) return true;
   Py_SETREF(arguments[last],
@@ -238,12 +263,37 @@ static bool adopt_result(Call *call, int index, HostTensor *result) {
   return false;
 }
 
-static bool run_call(Call *call, HostTensor *results) {
+static bool find_results(Call *call) {
   PyObject *returned = invoke(call);
   bool is_flat = returned && flatten(call, returned) &&
                  PyList_SetSlice(call->results, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, call->copies) == 0;
   Py_XDECREF(returned);
-  if (!is_flat) return false;
+  return is_flat;
+}
+
+/* Runs the operator again under autograd, and asks that for the gradients. */
+static bool find_gradients(Call *call) {
+  const Argument *seeds = &call->node->arguments[call->overload->parameter_count];
+  call->next_wanted = seeds[1].items;
+  call->leaves = PyList_New(0);
+  bool had_grad = ambient_set_grad(true);
+  bool has_run = call->leaves && find_results(call);
+  ambient_set_grad(had_grad);
+  call->next_wanted = NULL;
+  call->is_written = false;
+  PyObject *module = has_run ? PyImport_ImportModule("stator._autograd") : NULL;
+  PyObject *gradients =
+      module ? PyObject_CallMethod(module, "pull_back", "OON", call->results, call->leaves,
+                                   argument_to_python(seeds, take_operand, call))
+             : NULL;
+  Py_XDECREF(module);
+  Py_CLEAR(call->leaves);
+  Py_SETREF(call->results, gradients);
+  return gradients != NULL;
+}
+
+static bool run_call(Call *call, HostTensor *results) {
+  if (!(is_gradient(call->node) ? find_gradients(call) : find_results(call))) return false;
   if (!call->overload->is_aten && PyList_GET_SIZE(call->results) > call->node->result_count) {
     PyErr_SetString(PyExc_RuntimeError, "an operator gave more results than were recorded");
     return false;

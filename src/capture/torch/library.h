@@ -30,6 +30,9 @@
   X(storage_offset, "_C.TensorBase.storage_offset") \
   X(data, "_C.TensorBase.data") \
   X(requires_grad, "_C.TensorBase.requires_grad") \
+  X(is_leaf, "_C.TensorBase.is_leaf") \
+  X(keeps_graph, "_C._autograd._get_current_graph_task_keep_graph") \
+  X(saved_tensor_hooks, "_C._autograd._top_saved_tensors_default_hooks") \
   X(version, "_C.TensorBase._version") \
   X(dispatch_keys, "_C._dispatch_keys") \
   X(increment_version, "_C._increment_version") \

@@ -6,6 +6,7 @@
 
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
+#include "capture/torch/gradient.h"
 #include "capture/torch/tensor.h"
 
 /* What is written. */
@@ -82,6 +83,7 @@ static bool collect_written(Operation *operation) {
 
 static bool commit(Operation *operation, const Result *written, ValueId value) {
   Tape *tape = operation->tape;
+  if (!gradient_admit_write(tape, written->parent)) return false;
   tape->has_written = true;
   if (has_moved(operation, written)) {
     return storage_replace(tape, written->parent,

@@ -6,6 +6,7 @@
 
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
+#include "capture/torch/gradient.h"
 #include "capture/torch/tensor.h"
 
 /* The argument for the parameter of this name, or NULL. */
@@ -90,7 +91,7 @@ static bool convert_item(Operation *operation, const Parameter *parameter, PyObj
                          Argument *argument) {
   if (bridge_is_tensor(value)) {
     *argument =
-        argument_value(storage_read(operation->tape, tape_identify(operation->tape, value)));
+        argument_value(gradient_read(operation->tape, tape_identify(operation->tape, value)));
     return argument->value != NO_VALUE;
   }
   if (value == Py_True && strcmp(parameter->name, "pin_memory") == 0) {
@@ -174,6 +175,7 @@ bool operation_add_node(Operation *operation, const Invocation *invocation, Valu
   NodeId node = graph_add_node(graph, op, op == OP_HOST ? as->name : NULL, arguments,
                                as->parameter_count, work->types.items, (int)work->results.count);
   if (node == NO_NODE) return tape_out_of_memory(operation->tape);
+  operation->tape->last_operator = node;
   *first = graph->nodes.items[node].first_result;
   return true;
 }

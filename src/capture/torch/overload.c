@@ -107,8 +107,8 @@ static int read_parameters(Overload *overload, PyObject *arguments) {
     overload->positional_count += !parameter->is_keyword_only;
     overload->writes |= parameter->is_written;
     overload->out_count += parameter->is_written && parameter->is_keyword_only;
-    if (parameter->kind == PARAMETER_BOOLEAN &&
-        is_listed("train training use_input_stats", parameter->name)) {
+    if ((parameter->kind == PARAMETER_BOOLEAN || parameter->kind == PARAMETER_FLOAT) &&
+        is_listed("train training use_input_stats dropout_p", parameter->name)) {
       overload->training = i;
     }
   }

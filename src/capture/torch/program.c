@@ -5,6 +5,7 @@
 #include "capture/failure/failure.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
+#include "capture/torch/training.h"
 
 enum { SMALL_INPUT_COUNT = 48, SMALL_OUTPUT_COUNT = 16 };
 
@@ -26,7 +27,9 @@ void program_destroy(Program *program) {
   if (program->executable) executable_destroy(program->executable);
   fault_release(&program->fault);
   freezing_release(&program->freezing);
-  graph_destroy(program->graph);
+  if (!program->training) graph_destroy(program->graph);
+  Py_XDECREF(program->training);
+  Py_XDECREF(program->refusal);
   for (uint32_t i = 0; i < program->deliveries.count; i++) {
     Py_XDECREF(program->deliveries.items[i].geometry);
   }
@@ -40,11 +43,14 @@ void program_destroy(Program *program) {
 int program_traverse(const Program *program, visitproc visit, void *arg) {
   Py_VISIT(program->session);
   Py_VISIT(program->runner);
+  Py_VISIT(program->training);
   for (uint32_t i = 0; i < program->freezing.weights.count; i++) {
     Py_VISIT(program->freezing.weights.items[i].tensor);
   }
   return 0;
 }
+
+PyObject *program_refusal(const Program *program) { return program->refusal; }
 
 bool program_check_ambient(const Program *program) { return ambient_holds(&program->ambient); }
 
@@ -111,7 +117,8 @@ static void release_outputs(const Run *run, uint32_t count) {
   for (uint32_t i = 0; i < count; i++) Py_XDECREF((PyObject *)run->outputs[i].handle);
 }
 
-static int thread_count(void) {
+int program_thread_count(const Executable *executable) {
+  if (!executable_wants_threads(executable)) return 1;
   PyObject *count = PyObject_CallNoArgs(library.get_num_threads);
   int threads = count ? (int)PyLong_AsLong(count) : 1;
   drop_result(count);
@@ -122,7 +129,7 @@ static ProgramOutcome run_executable(const Run *run) {
   Program *program = run->program;
   HostRun host_run = {.table = &program->host};
   Host host = host_create(&host_run);
-  int threads = executable_wants_threads(program->executable) ? thread_count() : 1;
+  int threads = program_thread_count(program->executable);
   Error error;
   Status status =
       program->fault.kind != FAULT_NONE
@@ -275,13 +282,20 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
   if (program->is_abandoned) return PROGRAM_SIDE_EXIT;
   if (!read_inputs(run, objects, data)) return PROGRAM_DECLINED;
   if (program->restricts_inputs && !inputs_are_fit(run)) return PROGRAM_DECLINED;
+  bool keeps_random_state = program->training && program->host.is_seeded;
+  PyObject *state = keeps_random_state ? PyObject_CallNoArgs(library.get_generator_state) : NULL;
+  if (keeps_random_state && !state) return PROGRAM_FAILED;
   program->freezing.busy_count++;
   ProgramOutcome outcome = run_graph(run, objects);
   program->freezing.busy_count--;
+  if (outcome != PROGRAM_DONE) Py_XDECREF(state);
   if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects);
   if (outcome != PROGRAM_DONE) return outcome;
-  bool is_done = (!program->restricts_inputs || bump_versions(run)) && deliver_all(run, tensors);
-  release_outputs(run, program->graph->outputs.count);
+  bool is_done = (!program->restricts_inputs || bump_versions(run)) &&
+                 (!program->training || training_attach(program, run->inputs, run->outputs, state)) &&
+                 deliver_all(run, tensors);
+  Py_XDECREF(state);
+  release_outputs(run, program_running_graph(program)->outputs.count);
   return is_done ? PROGRAM_DONE : PROGRAM_FAILED;
 }
 
@@ -289,7 +303,7 @@ ProgramOutcome program_run(Program *program, PyObject *const *inputs, void *cons
                            PyObject **outputs) {
   if (!program->graph) return PROGRAM_DONE;
   size_t input_count = program->inputs.count;
-  size_t output_count = program->graph->outputs.count;
+  size_t output_count = program_running_graph(program)->outputs.count;
   if (input_count <= SMALL_INPUT_COUNT && output_count <= SMALL_OUTPUT_COUNT) {
     HostTensor tensors[SMALL_INPUT_COUNT + SMALL_OUTPUT_COUNT];
     Number numbers[SMALL_INPUT_COUNT];

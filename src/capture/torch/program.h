@@ -17,6 +17,7 @@ typedef struct Delivery {
   DType dtype, source_dtype;
   Linkage linkage;
   bool is_whole, grad_is_enabled;
+  bool has_history; /* autograd connects it to its source, which requires grad */
 } Delivery;
 
 typedef struct ProgramInput {
@@ -29,6 +30,9 @@ typedef struct ProgramInput {
 struct Program {
   Ambient ambient;
   Graph *graph; /* NULL if the program only guards */
+  struct Training *training; /* if an output has a history; it owns both graphs */
+  const Graph *forward;
+  PyObject *refusal;
   PyObject *session;
   /* At most one of these two; neither if the graph has no operator. */
   Executable *executable;
@@ -44,12 +48,23 @@ struct Program {
   double backend_seconds;
 };
 
+/* The graph that the executable is made from. Its first outputs are the captured graph's. */
+static inline const Graph *program_running_graph(const Program *program) {
+  return program->forward ? program->forward : program->graph;
+}
+
 /* finish.c: rewinds the tape to the mark and gives its graph the outputs that the live tensors and
  * the written inputs need. Fills in the program's inputs and deliveries. */
 int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program);
 /* Gives the program an executable, in place of any that it has. It must have its graph and its
  * session. Without `inputs` nothing is frozen. */
 int program_compile_natively(Program *program, PyObject *const *inputs);
+
+/* An executable for a graph that is derived from `captured`, with the session's options. */
+Executable *program_create_executable(PyObject *session, const Graph *captured, const Graph *graph);
+
+/* program.c */
+int program_thread_count(const Executable *executable);
 
 /* report.c */
 PyObject *report_graph(const Graph *graph); /* its text */

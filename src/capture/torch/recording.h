@@ -43,6 +43,7 @@ typedef struct Storage {
   const char *memory;     /* the start of PyTorch's storage, which tells it from all others */
   int32_t input;          /* its position among the inputs, or -1 */
   bool is_written;        /* at any time */
+  bool is_severed;        /* it requires grad, and autograd did not see a write */
   bool pins_offset;       /* an `as_strided` counted from the start of the input's storage */
   int64_t storage_offset; /* of the root */
 } Storage;
@@ -51,6 +52,7 @@ typedef struct Write {
   int32_t storage;
   ValueId replaced, replacement;
   bool bumps_version;
+  NodeId writer; /* the operator's node; 0 if no element changes */
 } Write;
 
 /* A tensor has changed its geometry in place. It keeps its id, and `former` has its old record. */
@@ -87,6 +89,14 @@ typedef struct Workspace {
   ARRAY(Argument) items;
 } Workspace;
 
+/* See gradient.c. */
+typedef struct TapeGradients {
+  bool has_source;     /* some input requires grad */
+  ARRAY(bool) carries; /* by value, as far as it was asked for: a gradient can flow into it */
+  TapeId first_tensor; /* of the call in progress */
+  uint32_t first_write;
+} TapeGradients;
+
 struct Tape {
   Graph *graph;
   Ambient ambient;
@@ -99,6 +109,8 @@ struct Tape {
   PyObject *input_objects;       /* a list */
   Map sources;                   /* strings in the graph's arena, by hash */
   PyObject *mode;
+  TapeGradients gradients;
+  NodeId last_operator;
 
   /* The call in progress. */
   uint32_t call;
@@ -120,7 +132,7 @@ typedef struct Invocation {
 
 static inline bool invocation_is_training(const Invocation *invocation) {
   int training = invocation->overload->training;
-  return training != NO_PARAMETER && invocation->values[training] == Py_True;
+  return training != NO_PARAMETER && PyObject_IsTrue(invocation->values[training]) > 0;
 }
 
 /* storage.c. After a failure the tape is spoiled, and ids and values may be TAPE_NONE and NO_VALUE.

@@ -194,7 +194,8 @@ bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   Write write = {.storage = tensor->storage,
                  .replaced = storage->contents,
                  .replacement = storage_is_whole(tape, id) ? value : add_window(tape, id, value),
-                 .bumps_version = bumps_version && tensor->linkage != LINKAGE_UNVERSIONED};
+                 .bumps_version = bumps_version && tensor->linkage != LINKAGE_UNVERSIONED,
+                 .writer = tape->last_operator};
   if (write.replacement == NO_VALUE || !ARRAY_PUSH(&tape->writes, write)) {
     return tape_out_of_memory(tape);
   }

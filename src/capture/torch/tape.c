@@ -7,6 +7,7 @@
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/classify.h"
+#include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 
@@ -40,6 +41,7 @@ void tape_destroy(Tape *tape) {
   ARRAY_RELEASE(&tape->inputs);
   ARRAY_RELEASE(&tape->written_inputs);
   ARRAY_RELEASE(&tape->held);
+  ARRAY_RELEASE(&tape->gradients.carries);
   ARRAY_RELEASE(&tape->workspace.operands);
   ARRAY_RELEASE(&tape->workspace.results);
   ARRAY_RELEASE(&tape->workspace.types);
@@ -94,6 +96,7 @@ static TapeId add_input(Tape *tape, const Sighting *sighting, PyObject *object) 
   }
   tape_storage(tape, id)->input = (int32_t)tape->inputs.count - 1;
   tape_tensor(tape, id)->requires_grad = !type.is_number && tensor_requires_grad(object);
+  gradient_note_input(tape, id);
   return id;
 }
 
@@ -145,6 +148,7 @@ static bool begin_call(Tape *tape, const TapeCall *call) {
   tape->grad_is_enabled = ambient_grad_enabled();
   tape->autocasts = ambient_autocasts();
   set_source(tape, call->source);
+  gradient_begin_call(tape);
   bool has_number = false;
   for (int i = 0; i < call->operand_count; i++) {
     const TapeOperand *operand = &call->operands[i];
@@ -158,7 +162,7 @@ static bool begin_call(Tape *tape, const TapeCall *call) {
 }
 
 static bool needs_grad(Tape *tape) {
-  return tape_spoil(tape, TAPE_NEEDS_GRAD, "it needs gradients");
+  return tape_spoil(tape, TAPE_RESIDUAL, "it makes a tensor that requires grad");
 }
 
 /* Autograd sets a result's flags only after the dispatch mode has seen it. */
@@ -180,7 +184,7 @@ static bool admit_tensor(Tape *tape, const TapeCall *call, PyObject *object) {
   if (tensor->is_operand) return requires_grad == tensor->requires_grad || needs_grad(tape);
   /* Under no_grad, a view of an input that requires grad says so too, and is rebuilt as it was. */
   if (requires_grad &&
-      (tape->grad_is_enabled || !root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
+      (!root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
        geometry.dtype != root->geometry.dtype)) {
     return needs_grad(tape);
   }
@@ -219,7 +223,6 @@ static void admit_operands(Tape *tape, const TapeCall *call) {
   for (int i = 0; i < call->operand_count; i++) {
     const TapeOperand *operand = &call->operands[i];
     const Tracked *tensor = tape_tensor(tape, operand->id);
-    if (tape->has_written && tape->grad_is_enabled && tensor->requires_grad) needs_grad(tape);
     bool has_data = tensor->data && geometry_count(&tensor->geometry) > 0;
     if (has_data && !tensor->was_seen && !reads_metadata_of(call, operand->object)) {
       tape_spoil(tape, TAPE_SIZED, "it reads the data of a tensor");
@@ -253,8 +256,8 @@ TapeOutcome tape_call(Tape *tape, const TapeCall *call, PyObject **result, const
   if (!*result) {
     tape->outcome = TAPE_RAISED;
     tape->reason = "it raised an exception";
-  } else if (tape->outcome == TAPE_RECORDED && admit_result(tape, call, *result) &&
-             *result != Py_NotImplemented) {
+  } else if (tape->outcome == TAPE_RECORDED && gradient_admit_call(tape, call) &&
+             admit_result(tape, call, *result) && *result != Py_NotImplemented) {
     admit_operands(tape, call);
   }
   release_held(tape);

@@ -55,7 +55,7 @@ typedef enum TapeOutcome {
   TAPE_RAISED,    /* ran and raised */
   TAPE_RESIDUAL,  /* ran, but cannot be in a graph: a graph break */
   TAPE_SIZED,     /* ran, but its data decided a size or was read: the segment ends, silently */
-  TAPE_NEEDS_GRAD /* ran, and autograd recorded it */
+  TAPE_NEEDS_GRAD /* ran, and only eager can give its gradients */
 } TapeOutcome;
 
 /* Runs the call exactly once. `result` is a new reference unless it raised. After any outcome but
@@ -83,6 +83,9 @@ Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_cou
 
 /* A program that only guards the ambient state. */
 Program *tape_finish_empty(Tape *tape);
+
+/* A str if the program must not run, because only eager can give its gradients; else NULL. */
+PyObject *program_refusal(const Program *program);
 
 void program_destroy(Program *program);
 int program_traverse(const Program *program, visitproc visit, void *arg);

@@ -192,6 +192,10 @@ const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
   return *data || is_empty ? NULL : "a tensor has no memory";
 }
 
+bool tensor_is_ordinary(PyObject *tensor) {
+  return bridge_is_plain_type(Py_TYPE(tensor)) && read_keys(tensor) == keys.ordinary;
+}
+
 char *tensor_data(PyObject *tensor) {
   DLPackTensor description;
   return describe(tensor, &description) ? first_element(&description) : NULL;

@@ -12,7 +12,8 @@ int tensor_initialize(void);
  * why it is not one. An empty tensor's data is where its first element would be. Never raises. */
 const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data);
 
-/* These three never raise. */
+/* These four never raise. */
+bool tensor_is_ordinary(PyObject *tensor); /* neither a subclass, nor wrapped by a transform */
 char *tensor_data(PyObject *tensor); /* of a tensor that `tensor_inspect` accepts */
 bool tensor_requires_grad(PyObject *tensor);
 int64_t tensor_storage_offset(PyObject *tensor);

@@ -42,7 +42,15 @@ static void handle_failure(Machine *machine) {
 static void finish(Machine *machine, Ending ending) {
   Segment *segment = segment_finish(machine, ending);
   machine->recording = false;
-  if (segment) {
+  PyObject *refusal = segment && segment->program ? program_refusal(segment->program) : NULL;
+  if (refusal) {
+    segment->ending = ENDING_EAGER;
+    machine->is_eager = true;
+    report_fallback(machine, stops[STOP_AUTOGRAD].kind, refusal);
+  }
+  if (refusal && machine->failure) {
+    segment_release(segment);
+  } else if (segment) {
     file_segment(machine, segment);
   } else {
     handle_failure(machine);

@@ -1,0 +1,22 @@
+/* What recording must do for autograd. A function that returns false has spoiled the tape. */
+#ifndef STATOR_CAPTURE_TORCH_GRADIENT_H
+#define STATOR_CAPTURE_TORCH_GRADIENT_H
+
+#include "capture/torch/recording.h"
+
+void gradient_note_input(Tape *tape, TapeId id);
+void gradient_begin_call(Tape *tape);
+/* `storage_read` for an operator's operand. */
+ValueId gradient_read(Tape *tape, TapeId id);
+bool gradient_admit_write(Tape *tape, TapeId id); /* before `storage_write` */
+/* Notes which tensors the call has left with a history. */
+bool gradient_admit_call(Tape *tape, const TapeCall *call);
+
+/* Whether the tensor can stand for its root in autograd's eyes. */
+static inline bool gradient_is_roots(const Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  return !tape_root(tape, id)->requires_grad ||
+         (tensor->linkage == LINKAGE_VIEW && tensor->grad_was_enabled);
+}
+
+#endif

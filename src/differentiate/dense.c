@@ -1,0 +1,136 @@
+/* Derivatives of products, convolution, attention, pooling and embedding, spelled so that they run
+ * on the same tuned kernels as the forward pass. */
+#include "differentiate/pullback.h"
+
+static ValueId as_matrix(Builder *b, ValueId x) {
+  Size columns = size_of(b, x, -1);
+  return build_reshape(b, x, SHAPE(over(b, count_of(b, x), columns), columns));
+}
+
+/* One matrix serves every row of x, so its gradient is one product over all of them. */
+static void give_product(Pullback *p, bool is_transposed) {
+  Builder *b = p->b;
+  ValueId x = argument_tensor(b, 0), weight = argument_tensor(b, 1);
+  if (rank_of(b, weight) != 2 || shape_is_empty(b, shape_of(b, x))) {
+    pull_through(p);
+    return;
+  }
+  ValueId g = as_matrix(b, p->seeds[0]);
+  x = as_matrix(b, x);
+  pullback_give_reshaped(p, 0, build_matmul(b, g, is_transposed ? weight : transposed(b, weight)));
+  pullback_give(p, 1,
+                is_transposed ? build_matmul(b, transposed(b, g), x)
+                              : build_matmul(b, transposed(b, x), g));
+  pullback_give(p, 2, p->seeds[0]);
+}
+
+void pull_linear(Pullback *p) { give_product(p, true); }
+
+void pull_matmul(Pullback *p) { give_product(p, false); }
+
+/* The weights are computed again, as two products. Heads that share keys are one taller matrix. */
+void pull_attention(Builder *b, const Node *node, ValueId gradient, ValueId *gradients) {
+  ValueId query = node->arguments[0].value, key = node->arguments[1].value;
+  ValueId value = node->arguments[2].value;
+  double factor = node->arguments[5].real;
+  Shape scored = shape_with(b, shape_of(b, query), 3, size_of(b, key, 2));
+  Size groups = size_of(b, key, 1);
+  Size rows = times(b, over(b, scored.sizes[1], groups), scored.sizes[2]);
+  Shape grouped = SHAPE(scored.sizes[0], groups, rows, scored.sizes[3]);
+  ValueId queries = build_reshape(b, query, shape_with(b, grouped, 3, size_of(b, query, 3)));
+  ValueId g = build_reshape(b, gradient, shape_with(b, grouped, 3, size_of(b, value, 3)));
+
+  ValueId scores = build_reshape(b, build_matmul(b, queries, transposed(b, key)), scored);
+  ValueId mask = node->arguments[3].kind == ARGUMENT_VALUE ? node->arguments[3].value : NO_VALUE;
+  scores = rule_mask_scores(b, scale(b, scores, factor), mask, node->arguments[4].boolean);
+  ValueId weights = build_reshape(b, rule_safe_softmax(b, scores, 3), grouped);
+
+  ValueId by_weights = build_matmul(b, g, transposed(b, value));
+  ValueId expected = sum(b, multiply(b, by_weights, weights), axis_bit(3));
+  ValueId by_scores = multiply(b, weights, subtract(b, by_weights, expected));
+  ValueId scaled = scale(b, by_scores, factor);
+  gradients[0] = build_reshape(b, build_matmul(b, scaled, key), shape_of(b, query));
+  gradients[1] = build_matmul(b, transposed(b, scaled), queries);
+  gradients[2] = build_matmul(b, transposed(b, weights), g);
+  gradients[3] = build_reshape(b, by_scores, scored);
+}
+
+void pull_convolution(Pullback *p) {
+  Builder *b = p->b;
+  ValueId operands[] = {widen(b, argument_tensor(b, 0)), widen(b, argument_tensor(b, 1))};
+  ValueId g = pullback_seed(p);
+  if (rank_of(b, g) < rank_of(b, operands[1])) {
+    g = build_unsqueeze(b, g, 0);
+    operands[0] = build_unsqueeze(b, operands[0], 0);
+  }
+  bool is_transposed = b->variant > 6 && argument_flag(b, 6);
+  for (int position = 0; position < 2; position++) {
+    if (!pullback_wants(p, position)) continue;
+    Argument mask[] = {argument_boolean(position == 0), argument_boolean(position == 1),
+                       argument_boolean(false)};
+    Argument arguments[] = {argument_value(g),           argument_value(operands[0]),
+                            argument_value(operands[1]), argument_none(),
+                            *argument_at(b, 3),          *argument_at(b, 4),
+                            *argument_at(b, 5),          argument_boolean(is_transposed),
+                            argument_none(),             *argument_at(b, b->variant),
+                            argument_list(mask, 3)};
+    Type type = *build_type(b, operands[position]);
+    pullback_give_reshaped(p, position,
+                           pullback_borrow(p, lower_convolution_gradients, 0, arguments,
+                                           COUNT_OF(arguments), &type, 1));
+  }
+  pullback_give_reshaped(p, 2, sum(b, g, all_axes(b, g) & ~axis_bit(1)));
+}
+
+/* The decomposition of a backward operator, whose arguments are the gradient, the first `count` of
+ * the node's own, and `last`. */
+static void give_pooled(Pullback *p, ValueId (*rule)(Builder *), int count, Argument last) {
+  enum { MOST_ARGUMENTS = 9 };
+  Builder *b = p->b;
+  ValueId x = widen(b, argument_tensor(b, 0));
+  Argument arguments[MOST_ARGUMENTS] = {argument_value(pullback_seed(p)), argument_value(x)};
+  for (int i = 1; i < count; i++) arguments[i + 1] = *argument_at(b, i);
+  arguments[count + 1] = last;
+  Type type = *build_type(b, x);
+  pullback_give(p, 0, pullback_borrow(p, rule, b->variant, arguments, count + 2, &type, 1));
+}
+
+void pull_max_pool(Pullback *p) {
+  Builder *b = p->b;
+  Argument arguments[6] = {argument_value(widen(b, argument_tensor(b, 0)))};
+  for (int i = 1; i < 6; i++) arguments[i] = *argument_at(b, i);
+  Type results[] = {*result_type(b, 0), *result_type(b, 0)};
+  results[0].dtype = opmath(results[0].dtype);
+  results[1].dtype = DTYPE_INT64;
+  ValueId places = pullback_borrow(p, lower_max_pool, b->variant, arguments, 6, results, 2);
+  give_pooled(p, lower_max_pool_gradient, 6, argument_value(places));
+}
+
+void pull_average_pool(Pullback *p) {
+  give_pooled(p, lower_average_pool_gradient, 7, argument_none());
+}
+
+void pull_adaptive_average_pool(Pullback *p) {
+  Builder *b = p->b;
+  Shape shape = result_shape(b, 0);
+  if (is_one(b, shape_count(b, shape_part(b, shape, shape.rank - b->variant, shape.rank)))) {
+    pull_through(p);
+  } else {
+    give_pooled(p, lower_adaptive_average_pool_gradient, 1, argument_none());
+  }
+}
+
+void pull_embedding(Pullback *p) {
+  Builder *b = p->b;
+  Type type = *argument_eager_type(b, 0);
+  type.dtype = opmath(type.dtype);
+  if (type.rank != 2) {
+    decline(b);
+    return;
+  }
+  Argument arguments[] = {argument_value(pullback_seed(p)), argument_value(argument_tensor(b, 1)),
+                          argument_size(type.sizes[0]), *argument_at(b, 2), *argument_at(b, 3)};
+  pullback_give(
+      p, 0,
+      pullback_borrow(p, lower_embedding_gradient, 0, arguments, COUNT_OF(arguments), &type, 1));
+}

@@ -1,0 +1,35 @@
+/* The joint graph: the lowered forward pass and then the whole backward pass, before it is decided
+ * what to save. Each captured value has a lowered value of its own. */
+#ifndef STATOR_DIFFERENTIATE_JOINT_H
+#define STATOR_DIFFERENTIATE_JOINT_H
+
+#include "differentiate/differentiate.h"
+#include "lower/rules.h"
+
+typedef struct PieceEnds {
+  ARRAY(ValueId) seeds;     /* by exit: inputs of the joint graph */
+  ARRAY(ValueId) gradients; /* by entry */
+} PieceEnds;
+
+typedef struct Joint {
+  Builder builder; /* first, so that the lowering's callback can find the rest */
+  const DerivativeRequest *request;
+  Derivative *derivative;
+  Arena scratch;
+  bool *carries;       /* by captured value: gradients can flow into it */
+  NodeId *first_nodes; /* by captured node, and one more: where its lowered nodes begin */
+  uint32_t forward_nodes, forward_values;
+  ARRAY(PieceEnds) ends; /* by piece */
+} Joint;
+
+/* sweep.c: appends the backward pass, and makes the pieces but for their graphs and saved values.
+ * Every node that it adds has the captured node that it differentiates for its origin. */
+Status joint_sweep(Joint *joint, Error *error);
+
+/* partition.c: chooses what to save, and makes the forward graph and those of the pieces. */
+Status joint_partition(Joint *joint, Error *error);
+
+/* `x` with strides that fill its memory: in the order of `model`'s, if that has any. */
+Type type_laid_out_like(Builder *b, const Type *x, const Type *model, Size *strides);
+
+#endif

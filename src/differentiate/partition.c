@@ -1,0 +1,315 @@
+/* Chooses which values of the forward pass are saved, and cuts the joint graph apart.
+ *
+ * The backward pass reads views, and a view's base is what eager would save. Such a base is
+ * computed again instead if that takes a few pointwise steps from one other saved tensor and some
+ * small ones, because the steps fuse into their reader and cost less than a trip through memory.
+ * What a checkpoint holds is always computed again, unless the host computed it. */
+#include <stdlib.h>
+
+#include "differentiate/joint.h"
+#include "lower/lower.h"
+
+enum { MOST_STEPS = 32, COSTLY_STEPS = 4, SMALL_RATIO = 16, IMPOSSIBLE = MOST_STEPS + 1 };
+
+/* What is known of one value of the forward pass. */
+typedef struct Plan {
+  ValueId captured;   /* that it is the lowered form of, or NO_VALUE */
+  bool has_storage;   /* in eager it is not a view */
+  bool is_read;       /* it is the base of what the backward pass reads */
+  bool is_shared;     /* and eager saves it */
+  bool is_recomputed; /* if it is needed */
+  ValueId source;     /* the large saved value that it comes from, or NO_VALUE */
+  int steps;
+  Saved saved; /* its position is NO_POSITION until it has one */
+} Plan;
+
+typedef struct Partition {
+  Joint *joint;
+  Builder *b;
+  Plan *plans;
+  ValueId *forward_map, *map; /* by joint value */
+  uint32_t *visits;           /* by joint node: 1 + the last piece that needed it */
+  ARRAY(NodeId) needed;
+  uint32_t visit;
+  const Node *node; /* whose operands are being visited */
+  Plan *plan;
+  bool is_stale, out_of_memory;
+} Partition;
+
+#define PUSH(cut, array, ...) ((cut)->out_of_memory |= !ARRAY_PUSH(array, __VA_ARGS__))
+
+static bool is_forward(const Partition *cut, ValueId value) {
+  return (uint32_t)value < cut->joint->forward_values;
+}
+
+static void describe_values(Partition *cut) {
+  const Graph *captured = cut->b->captured;
+  for (uint32_t v = 0; v < cut->joint->forward_values; v++)
+    cut->plans[v] = (Plan){.captured = NO_VALUE, .saved.position = NO_POSITION};
+  for (ValueId v = 0; (uint32_t)v < captured->values.count; v++) {
+    if (cut->b->lowered[v] == NO_VALUE) continue;
+    const Node *node = graph_producer(captured, v);
+    Plan *plan = &cut->plans[cut->b->lowered[v]];
+    plan->captured = v;
+    plan->has_storage = !lower_is_view(captured, node) ||
+                        captured->values.items[v].alias_set !=
+                            captured->values.items[node->arguments[0].value].alias_set;
+  }
+}
+
+/* What the backward pass reads */
+
+static void need(Partition *cut, NodeId node) {
+  if (cut->visits[node] == cut->visit) return;
+  cut->visits[node] = cut->visit;
+  PUSH(cut, &cut->needed, node);
+}
+
+/* Needs the nodes that give a piece's gradients, and those that check its data. */
+static void begin_piece(Partition *cut, uint32_t piece) {
+  const Graph *graph = cut->b->graph;
+  const PieceEnds *ends = &cut->joint->ends.items[piece];
+  cut->visit++;
+  cut->needed.count = 0;
+  for (uint32_t i = 0; i < ends->gradients.count; i++)
+    need(cut, graph->values.items[ends->gradients.items[i]].producer);
+  for (uint32_t i = cut->joint->forward_nodes; i < graph->nodes.count; i++) {
+    const Node *node = &graph->nodes.items[i];
+    if (node->op == OP_REQUIRE &&
+        cut->joint->derivative->piece_of_node[node->origin] == (int32_t)piece)
+      need(cut, (NodeId)i);
+  }
+}
+
+static void note_read(ValueId value, void *context) {
+  Partition *cut = context;
+  const Graph *graph = cut->b->graph;
+  const NodeId *overwriters = cut->joint->request->overwriters;
+  if (!is_forward(cut, value)) {
+    need(cut, graph->values.items[value].producer);
+    return;
+  }
+  for (;; value = graph_producer(graph, value)->arguments[0].value) {
+    Plan *plan = &cut->plans[value];
+    const Node *node = graph_producer(graph, value);
+    if (overwriters && plan->captured != NO_VALUE)
+      cut->is_stale |= overwriters[plan->captured] > cut->node->origin;
+    bool widens = node->op == OP_CONVERT && is_half(dtype_of(cut->b, node->arguments[0].value));
+    if (!plan->has_storage && (op_info(node->op)->class == CLASS_VIEW || widens)) continue;
+    plan->is_read = true;
+    plan->is_shared |= cut->node->op != OP_HOST && !graph_type(graph, value)->is_number;
+    return;
+  }
+}
+
+static void find_reads(Partition *cut) {
+  for (uint32_t piece = 0; piece < cut->joint->ends.count; piece++) {
+    begin_piece(cut, piece);
+    for (uint32_t i = 0; i < cut->needed.count; i++) {
+      cut->node = &cut->b->graph->nodes.items[cut->needed.items[i]];
+      node_visit_operands(cut->node, note_read, cut);
+    }
+  }
+}
+
+/* What to save */
+
+static void share_with_eager(Partition *cut) {
+  const Graph *captured = cut->b->captured;
+  for (uint32_t i = 0; i < captured->inputs.count; i++) {
+    Plan *plan = &cut->plans[cut->b->lowered[captured->inputs.items[i]]];
+    if (plan->is_shared) plan->saved = (Saved){true, (int32_t)i};
+  }
+  for (uint32_t i = 0; i < captured->outputs.count; i++) {
+    Output output = captured->outputs.items[i];
+    ValueId value = output.into_input < 0 ? output.value : captured->inputs.items[output.into_input];
+    Plan *plan = &cut->plans[cut->b->lowered[value]];
+    if (output.into_input >= 0) {
+      plan->saved.position = NO_POSITION;
+    } else if (plan->is_shared) {
+      plan->saved = (Saved){false, (int32_t)i};
+    }
+  }
+}
+
+static void add_ingredient(ValueId operand, void *context) {
+  Partition *cut = context;
+  const Graph *graph = cut->b->graph;
+  const Plan *ingredient = &cut->plans[operand];
+  Plan *plan = cut->plan;
+  if (type_element_count(graph_type(graph, operand)) * SMALL_RATIO <=
+      type_element_count(graph_type(graph, cut->node->first_result)))
+    return;
+  plan->steps += ingredient->steps;
+  if (ingredient->source == NO_VALUE) return;
+  if (plan->source != NO_VALUE && plan->source != ingredient->source) plan->steps = IMPOSSIBLE;
+  plan->source = ingredient->source;
+}
+
+static void plan_value(Partition *cut, ValueId value) {
+  const Node *node = cut->node = graph_producer(cut->b->graph, value);
+  const OpInfo *info = op_info(node->op);
+  const bool *checkpointed = cut->joint->request->checkpointed;
+  Plan *plan = cut->plan = &cut->plans[value];
+  bool is_opaque = node->op == OP_INPUT || node->op == OP_HOST;
+  plan->source = NO_VALUE;
+  if (info->class == CLASS_POINTWISE || info->class == CLASS_VIEW) {
+    if (info->class == CLASS_POINTWISE) plan->steps = info->flags & OP_COSTLY ? COSTLY_STEPS : 1;
+    node_visit_operands(node, add_ingredient, cut);
+  } else if (info->class != CLASS_SOURCE || is_opaque) {
+    plan->steps = IMPOSSIBLE;
+  }
+  if (plan->steps > MOST_STEPS) plan->steps = IMPOSSIBLE;
+  bool is_asked_for = !is_opaque && checkpointed && checkpointed[node->origin];
+  plan->is_recomputed =
+      plan->saved.position == NO_POSITION && (plan->steps != IMPOSSIBLE || is_asked_for);
+  if (!plan->is_recomputed && plan->is_read) {
+    plan->source = value;
+    plan->steps = 0;
+  }
+}
+
+/* The graphs */
+
+static ValueId with_type(Graph *graph, ValueId value, Type type) {
+  Argument operand = argument_value(value);
+  return value == NO_VALUE ? NO_VALUE : graph_add(graph, OP_RESHAPE, &operand, 1, type);
+}
+
+static Saved save(Partition *cut, ValueId value) {
+  Plan *plan = &cut->plans[value];
+  if (plan->saved.position != NO_POSITION) return plan->saved;
+  Graph *forward = cut->joint->derivative->forward;
+  Size strides[MAX_RANK];
+  const Type *eager =
+      plan->captured == NO_VALUE ? NULL : graph_type(cut->b->captured, plan->captured);
+  Type type = type_laid_out_like(cut->b, graph_type(cut->b->graph, value), eager, strides);
+  plan->saved = (Saved){false, (int32_t)forward->outputs.count};
+  forward->origin = graph_producer(cut->b->graph, value)->origin;
+  graph_add_output(forward, with_type(forward, cut->forward_map[value], type), -1);
+  return plan->saved;
+}
+
+static void take_operand(ValueId value, void *context) {
+  Partition *cut = context;
+  if (!is_forward(cut, value) || cut->plans[value].is_recomputed) {
+    need(cut, cut->b->graph->values.items[value].producer);
+    return;
+  }
+  const Graph *forward = cut->joint->derivative->forward;
+  Piece *piece = &cut->joint->derivative->pieces.items[cut->visit - 1];
+  if (cut->map[value] != NO_VALUE) return;
+  Saved saved = save(cut, value);
+  if (forward->status != STATUS_OK) return;
+  PUSH(cut, &piece->saved, saved);
+  ValueId own = saved.is_input ? forward->inputs.items[saved.position]
+                               : forward->outputs.items[saved.position].value;
+  piece->graph->origin = graph_producer(cut->b->graph, value)->origin;
+  ValueId input = graph_add_input(piece->graph, *graph_type(forward, own));
+  cut->map[value] = with_type(piece->graph, input, *graph_type(cut->b->graph, value));
+}
+
+static int compare_nodes(const void *first, const void *second) {
+  return *(const NodeId *)first - *(const NodeId *)second;
+}
+
+static Status build_piece(Partition *cut, uint32_t index, Error *error) {
+  const Graph *joint = cut->b->graph;
+  const PieceEnds *ends = &cut->joint->ends.items[index];
+  Piece *piece = &cut->joint->derivative->pieces.items[index];
+  Graph *graph = piece->graph = graph_create_derived(cut->b->captured);
+  if (!graph) return error_no_memory(error);
+  for (uint32_t v = 0; v < joint->values.count; v++) cut->map[v] = NO_VALUE;
+  for (uint32_t i = 0; i < ends->seeds.count; i++)
+    graph_copy_node(graph, joint, joint->values.items[ends->seeds.items[i]].producer, cut->map);
+  begin_piece(cut, index);
+  for (uint32_t i = 0; i < cut->needed.count; i++)
+    node_visit_operands(&joint->nodes.items[cut->needed.items[i]], take_operand, cut);
+  if (cut->out_of_memory) return error_no_memory(error);
+  TRY(graph_status(cut->joint->derivative->forward, error));
+  if (cut->needed.count) qsort(cut->needed.items, cut->needed.count, sizeof(NodeId), compare_nodes);
+  for (uint32_t i = 0; i < cut->needed.count; i++) {
+    NodeId node = cut->needed.items[i];
+    if (joint->nodes.items[node].op != OP_INPUT) graph_copy_node(graph, joint, node, cut->map);
+  }
+  for (uint32_t i = 0; i < ends->gradients.count; i++) {
+    Size strides[MAX_RANK];
+    ValueId gradient = ends->gradients.items[i];
+    const Type *entry = graph_type(cut->b->captured, piece->entries.items[i].value);
+    Type type = type_laid_out_like(cut->b, entry, entry, strides);
+    graph->origin = graph_producer(joint, gradient)->origin;
+    graph_add_output(graph, with_type(graph, cut->map[gradient], type), -1);
+  }
+  return graph_status(graph, error);
+}
+
+static void mark_relevant(ValueId operand, void *relevant) { ((bool *)relevant)[operand] = true; }
+
+/* Running statistics are overwritten on every call, and no gradient depends on them. */
+static void keep_first_inputs(Partition *cut, bool *relevant) {
+  const Graph *captured = cut->b->captured;
+  Derivative *derivative = cut->joint->derivative;
+  for (NodeId id = (NodeId)captured->nodes.count - 1; id >= 0; id--) {
+    Node node = captured->nodes.items[id];
+    bool matters = derivative->piece_of_node[id] != NO_POSITION;
+    for (int i = 0; i < node.result_count; i++) matters |= relevant[node.first_result + i];
+    if (node.op == OP_ATEN__NATIVE_BATCH_NORM_LEGIT_FUNCTIONAL && node.arguments[5].boolean)
+      node.argument_count = 3;
+    if (matters) node_visit_operands(&node, mark_relevant, relevant);
+  }
+  for (uint32_t i = 0; i < captured->inputs.count; i++) {
+    bool matters = relevant[captured->inputs.items[i]];
+    derivative->first_inputs[i] = matters ? INPUT_UNCHANGED : INPUT_IRRELEVANT;
+  }
+  for (uint32_t i = 0; i < captured->outputs.count; i++) {
+    int32_t input = captured->outputs.items[i].into_input;
+    if (input < 0 || derivative->first_inputs[input] == INPUT_IRRELEVANT) continue;
+    derivative->first_inputs[input] =
+        save(cut, cut->b->lowered[captured->inputs.items[input]]).position;
+  }
+}
+
+static Status run_partition(Partition *cut, Error *error) {
+  Joint *joint = cut->joint;
+  Derivative *derivative = joint->derivative;
+  const Graph *graph = cut->b->graph;
+  bool *relevant = ARENA_NEW(&joint->scratch, bool, cut->b->captured->values.count + 1);
+  cut->plans = ARENA_NEW(&joint->scratch, Plan, joint->forward_values + 1);
+  cut->visits = ARENA_NEW(&joint->scratch, uint32_t, graph->nodes.count + 1);
+  derivative->forward = graph_create_derived(cut->b->captured);
+  derivative->first_inputs = memory_allocate((graph->inputs.count + 1) * sizeof(int32_t));
+  if (!relevant || !cut->plans || !cut->visits || !cut->map || !cut->forward_map ||
+      !derivative->forward || !derivative->first_inputs)
+    return error_no_memory(error);
+  describe_values(cut);
+  find_reads(cut);
+  if (cut->out_of_memory) return error_no_memory(error);
+  if (cut->is_stale)
+    return error_set(error, STATUS_UNSUPPORTED, "it overwrites a tensor that a gradient needs");
+  share_with_eager(cut);
+  for (ValueId v = 0; is_forward(cut, v); v++) plan_value(cut, v);
+
+  for (uint32_t i = 0; i < joint->forward_nodes; i++)
+    graph_copy_node(derivative->forward, graph, (NodeId)i, cut->forward_map);
+  for (uint32_t i = 0; i < graph->outputs.count; i++) {
+    Output output = graph->outputs.items[i];
+    graph_add_output(derivative->forward, cut->forward_map[output.value], output.into_input);
+  }
+  cut->visit = 0;
+  for (uint32_t i = 0; i < graph->nodes.count; i++) cut->visits[i] = 0;
+  for (uint32_t i = 0; i < derivative->pieces.count; i++) TRY(build_piece(cut, i, error));
+  keep_first_inputs(cut, relevant);
+  return graph_status(derivative->forward, error);
+}
+
+Status joint_partition(Joint *joint, Error *error) {
+  Partition cut = {.joint = joint,
+                   .b = &joint->builder,
+                   .forward_map = graph_create_value_map(joint->builder.graph),
+                   .map = graph_create_value_map(joint->builder.graph)};
+  Status status = run_partition(&cut, error);
+  memory_free(cut.forward_map);
+  memory_free(cut.map);
+  ARRAY_RELEASE(&cut.needed);
+  return status;
+}

@@ -1,0 +1,271 @@
+"""A compiled region is an ordinary node of autograd."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F  # noqa: N812
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+import stator
+from observe import aten_arithmetic
+from support import natively
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def same_as_eager(scenario, function, **options):
+    """Plays `scenario` four times on `function`, compiled and not; the last call is compiled."""
+    fast = stator.compile(function, **options)
+    for seed in range(4):
+        torch.manual_seed(seed)
+        want = scenario(function), torch.rand(1)
+        torch.manual_seed(seed)
+        before = stator.counters["calls"]
+        assert_close((scenario(fast), torch.rand(1)), want, rtol=1e-4, atol=1e-5)
+    assert set(stator.counters["calls"] - before) == {"compiled"}
+
+
+def train_both(model, batch, steps=4, **tolerances):
+    """Returns the operators that PyTorch ran in the last compiled forward and backward pass."""
+    twin = copy.deepcopy(model)
+    for network, runner in (model, model), (twin, stator.compile(twin, fullgraph=True)):
+        optimizer = torch.optim.SGD(network.parameters(), lr=0.05)
+        torch.manual_seed(1)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            x = batch()
+            y, forward = aten_arithmetic(lambda: runner(x))  # noqa: B023
+            seed = torch.randn(y.shape).to(y.dtype)
+            _, backward = aten_arithmetic(lambda: y.backward(seed))  # noqa: B023
+            optimizer.step()
+    assert_close(twin.state_dict(), model.state_dict(), **{"rtol": 1e-3, "atol": 1e-4} | tolerances)
+    return set(forward + backward)
+
+
+def test_gradients_accumulate_over_several_forward_calls():
+    def scenario(function):
+        x, w = leaf(3), leaf(3)
+        (function(x, w) * function(2 * x, w)).sum().backward()
+        function(x, w).sum().backward()
+        return x.grad, w.grad
+
+    same_as_eager(scenario, lambda x, w: (x * w).tanh())
+
+
+def test_unused_frozen_and_tied_parameters():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = nn.Embedding(7, 4), nn.Linear(4, 7)
+            self.frozen, self.unused = nn.Linear(4, 4).requires_grad_(False), nn.Linear(4, 4)
+            self.head.weight = self.table.weight
+
+        def forward(self, x):
+            x = self.table(x)
+            self.unused(x)
+            return self.head(self.frozen(x).type_as(self.unused.weight))
+
+    assert not train_both(Net(), lambda: torch.randint(7, (5,)))
+    net = Net()
+    fast = stator.compile(net)
+    for _ in range(3):
+        fast(torch.tensor([1])).sum().backward()
+    assert net.unused.weight.grad is None and net.frozen.weight.grad is None
+
+
+def test_an_output_that_feeds_another_receives_its_gradient():
+    def function(x):
+        hidden = x.sin()
+        return hidden, (hidden * x).sum()
+
+    def scenario(function):
+        x, seen = leaf(4), []
+        hidden, total = function(x)
+        [partial] = torch.autograd.grad(total, hidden, retain_graph=True)
+        hidden.retain_grad()
+        hidden.register_hook(lambda gradient: seen.append(gradient) or gradient * 3)
+        total.backward()
+        return partial, hidden.grad, x.grad, seen
+
+    same_as_eager(scenario, function)
+
+
+def test_unrelated_outputs_go_back_separately():
+    def scenario(function):
+        x, y = leaf(3), leaf(3)
+        first, second = function(x.exp(), y.exp())
+        first.sum().backward()
+        assert y.grad is None
+        second.sum().backward()
+        return x.grad, y.grad
+
+    same_as_eager(scenario, lambda x, y: (x.sin(), y.cos()))
+
+
+def test_outputs_that_are_views_or_need_no_gradient():
+    def function(x):
+        y = x * 2
+        with torch.no_grad():
+            quiet = y + 1
+        return y, y[1:], y.detach(), x.t(), quiet, y.argmax(), (x + 1).detach()
+
+    def scenario(function):
+        x = leaf(3, 2)
+        results = function(x)
+        results[1].mul_(3)
+        (results[0].sum() + results[3][0].sum()).backward()
+        return results, x.grad, [result.requires_grad for result in results]
+
+    same_as_eager(scenario, function)
+
+
+def test_the_graph_is_freed_unless_retained():
+    fast = stator.compile(lambda x: (x * x).sin().sum())
+    for _ in range(3):
+        x = leaf(3)
+        total = fast(x)
+        total.backward(retain_graph=True)
+        total.backward()
+        assert_close(x.grad, 4 * x * (x * x).cos())
+        with pytest.raises(RuntimeError, match="a second time"):
+            total.backward()
+
+
+def test_changing_a_saved_tensor_is_an_error_where_it_is_in_eager():
+    def changes(function, which):
+        x = leaf(3) * 1
+        y = function(x)
+        (x, y)[which].add_(1)
+        try:
+            y.sum().backward()
+        except RuntimeError as error:
+            assert "modified by an inplace operation" in str(error)
+            return True
+        return False
+
+    functions = torch.sin, torch.exp, lambda x: x.clone().sin(), lambda x: (x * 2).cos() + 1
+    for function in *functions, lambda x: x.exp().add_(1):
+        fast = stator.compile(function)
+        for which in 0, 1, 0, 1, 0, 1:
+            assert changes(fast, which) == changes(function, which)
+
+
+def test_a_write_to_the_callers_tensor_gives_it_a_history():
+    def function(x, w):
+        x += w.sin()
+        return x * w
+
+    def scenario(function):
+        x, w = torch.randn(3), leaf(3)
+        (function(x, w) + x).sum().backward()
+        return x, w.grad
+
+    same_as_eager(scenario, function)
+
+
+def test_a_parameter_that_is_changed_and_then_used():
+    def function(w):
+        with torch.no_grad():
+            w.clamp_(-0.5, 0.5)
+        return (w * w).sin()
+
+    def scenario(function):
+        w = leaf(5)
+        function(w).sum().backward()
+        return w, w.grad
+
+    same_as_eager(scenario, function)
+
+
+def test_batch_norm_statistics_and_a_residual_block():
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(True), nn.MaxPool2d(3, 2))
+            self.body = nn.Sequential(nn.Conv2d(8, 8, 3, 1, 1), nn.BatchNorm2d(8))
+
+        def forward(self, x):
+            x = self.stem(x)
+            y = self.body(x)
+            y += x
+            return y.relu_().mean((2, 3))
+
+    assert not train_both(Block(), lambda: torch.randn(4, 3, 16, 16))
+    assert not train_both(Block().eval(), lambda: torch.randn(4, 3, 16, 16))
+
+
+def test_dropout_follows_the_seeded_stream():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.3, batch_first=True)
+    assert train_both(layer, lambda: torch.randn(2, 5, 16)) <= {"aten::bernoulli_"}
+
+
+def test_gradient_of_a_gradient_sees_the_same_dropout():
+    def scenario(function):
+        x = leaf(32)
+        [first] = torch.autograd.grad(function(x), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)
+
+    same_as_eager(scenario, lambda x: F.dropout(x.sin(), 0.5).square().sum())
+
+
+def test_autocast():
+    class Net(nn.Sequential):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return super().forward(x)
+
+    net = Net(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+    assert not train_both(net, lambda: torch.randn(6, 8), rtol=0.05, atol=0.02)
+
+
+def test_sparse_gradients_stay_sparse():
+    table = nn.Embedding(9, 3, sparse=True)
+    fast = stator.compile(lambda x: table(x).sin().sum())
+    for _ in range(3):
+        table.zero_grad()
+        fast(torch.tensor([1, 4])).backward()
+        assert table.weight.grad.is_sparse
+
+
+def test_a_gradient_that_is_not_finite_crosses_a_strided_convolution():
+    def scenario(function):
+        x = leaf(1, 1, 8, 8)
+        y = function(x, torch.ones(1, 1, 3, 3))
+        y.backward(torch.ones_like(y).index_fill(2, torch.tensor(1), torch.inf))
+        return x.grad
+
+    same_as_eager(scenario, lambda x, w: F.conv2d(x, w, stride=2))
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpoint_around_compiled_code(use_reentrant):
+    def function(x):
+        return (x * x).sin().exp()
+
+    fast = stator.compile(function)
+    for _ in range(4):
+        x = leaf(4)
+        checkpoint(fast, x, use_reentrant=use_reentrant).sum().backward()
+        assert_close(x.grad, torch.autograd.grad(function(x).sum(), x)[0])
+
+
+def test_a_node_outlives_its_program_and_then_frees_its_inputs():
+    fast = stator.compile(lambda x: x.sin().sin())
+    for _ in range(2):
+        source = leaf(3)
+        x = source * 1
+        y = natively(fast, x) if _ else fast(x)
+    watched = weakref.ref(x)
+    del fast, x
+    stator.reset()
+    gc.collect()
+    y.sum().backward()
+    assert_close(source.grad, source.cos() * source.sin().cos())
+    assert watched() is None
