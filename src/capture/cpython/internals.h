@@ -29,6 +29,24 @@ static inline PyObject *weak_target(PyObject *reference) {
   return Py_REFCNT(target) > 0 ? target : Py_None;
 }
 
+/* A number that no other dict, nor this one with other contents, ever has; 0 if there is none. */
+static inline uint64_t dict_version(PyObject *dict) {
+#if PY_MINOR_VERSION < 12
+  return ((PyDictObject *)dict)->ma_version_tag;
+#else
+  (void)dict;
+  return 0;
+#endif
+}
+
+/* The same for a class and its bases. A look-up gives it one. */
+static inline uint64_t type_version(PyTypeObject *type) {
+#if PY_MINOR_VERSION < 13
+  if (!(type->tp_flags & Py_TPFLAGS_VALID_VERSION_TAG)) return 0;
+#endif
+  return type->tp_version_tag;
+}
+
 PyObject *type_own_dict(PyTypeObject *type); /* borrowed */
 PyObject *
 instance_own_dict(PyObject *object); /* borrowed and made on demand; NULL if it has none */

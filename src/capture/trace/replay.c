@@ -79,10 +79,35 @@ static bool are_distinct(const Run *run, const Step *step) {
   return true;
 }
 
+static inline PyObject *find_in_type(PyTypeObject *type, Step *step) {
+  if (step->version && step->version == type_version(type)) return step->found;
+  step->found = _PyType_Lookup(type, step->object);
+  step->version = type_version(type);
+  return step->found;
+}
+
+/* NULL with an exception set if the look-up fails. */
+static inline PyObject *find_in_dict(const Run *run, PyObject *dict, Step *step) {
+  if (step->b) return PyDict_GetItemWithError(dict, run->registers[step->b]);
+  if (step->version && step->version == dict_version(dict)) return step->found;
+  step->found = PyDict_GetItemWithError(dict, step->object);
+  step->version = step->found || !PyErr_Occurred() ? dict_version(dict) : 0;
+  return step->found;
+}
+
+static inline bool lacks_in_dict(const Run *run, PyObject *dict, Step *step) {
+  return !find_in_dict(run, dict, step) && (step->version || !PyErr_Occurred());
+}
+
+static inline bool lacks_own(const Run *run, PyObject *object, Step *step) {
+  PyObject **dict = _PyObject_GetDictPtr(object);
+  return !dict || !*dict || (step->object && lacks_in_dict(run, *dict, step));
+}
+
 /* A guard's register is never read, so any object says that it held. NULL is failure. */
 static inline PyObject *held(bool holds) { return holds ? Py_True : NULL; }
 
-static inline PyObject *run_early_step(const Run *run, const Step *step) {
+static inline PyObject *run_early_step(const Run *run, Step *step) {
   PyObject *const *registers = run->registers;
   PyObject *a = registers[step->a];
   switch (step->kind) {
@@ -92,13 +117,11 @@ static inline PyObject *run_early_step(const Run *run, const Step *step) {
   case STEP_SLOT: return load_slot(run->machine, step);
   case STEP_FIELD: return *field_at(a, step->number);
   case STEP_INSTANCE_DICT: return instance_own_dict(a);
-  case STEP_TYPE_ATTRIBUTE: return _PyType_Lookup((PyTypeObject *)a, step->object);
-  case STEP_NO_TYPE_ATTRIBUTE: return held(!_PyType_Lookup((PyTypeObject *)a, step->object));
-  case STEP_NO_OWN_ATTRIBUTE: return held(!instance_has_own(a, step->object));
-  case STEP_DICT_ITEM:
-    return PyDict_GetItemWithError(a, step->b ? registers[step->b] : step->object);
-  case STEP_NO_DICT_ITEM:
-    return held(PyDict_Contains(a, step->b ? registers[step->b] : step->object) == 0);
+  case STEP_TYPE_ATTRIBUTE: return find_in_type((PyTypeObject *)a, step);
+  case STEP_NO_TYPE_ATTRIBUTE: return held(!find_in_type((PyTypeObject *)a, step));
+  case STEP_NO_OWN_ATTRIBUTE: return held(lacks_own(run, a, step));
+  case STEP_DICT_ITEM: return find_in_dict(run, a, step);
+  case STEP_NO_DICT_ITEM: return held(lacks_in_dict(run, a, step));
   case STEP_SEQUENCE_ITEM: return load_sequence_item(a, step->number);
   case STEP_QUERY: return call_native(run, step);
   case STEP_ADDRESS: return PyLong_FromVoidPtr(a);
@@ -125,7 +148,7 @@ static inline PyObject *run_early_step(const Run *run, const Step *step) {
 /* Returns the step that failed, or `early_count`. */
 static int run_early_steps(const Run *run, int index) {
   const Segment *segment = run->segment;
-  const Step *steps = segment->steps.items;
+  Step *steps = segment->steps.items;
   int was_collecting = PyGC_Disable();
   run->registers[0] = NULL;
   for (; index < segment->early_count; index++) {

@@ -90,6 +90,10 @@ typedef struct Step {
     TensorGuard *tensor; /* owned */
     const void *word;
   };
+  /* What a look-up last found, or NULL: borrowed, and good while its dict or class has `version`.
+   */
+  uint64_t version;
+  PyObject *found;
 } Step;
 
 bool step_holds_object(unsigned kind);
