@@ -1,9 +1,10 @@
-/* Reads and guards PyTorch's modes. The usual guard is four calls that take no argument. */
+/* Reads and guards PyTorch's modes. */
 #include "capture/torch/ambient.h"
 
 #include "base/array.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/library.h"
+#include "capture/torch/peek.h"
 
 /* The first values, which every guard has. */
 static const struct {
@@ -39,10 +40,20 @@ static void append(Ambient *ambient, PyObject *result) {
   drop_result(result);
 }
 
+static bool autocasts_anywhere(void) {
+  static ThreadKeys when_off;
+  ThreadKeys keys = peek_thread_keys();
+  if (peek_are_same(&keys, &when_off)) return false;
+  if (is_true_result(PyObject_CallNoArgs(library.is_any_autocast_enabled))) return true;
+  when_off = keys;
+  return false;
+}
+
 void ambient_read(Ambient *ambient, bool is_wide) {
   ambient->is_wide = is_wide;
   ambient->count = 0;
-  for (size_t i = 0; i < COUNT_OF(modes); i++) {
+  append(ambient, PyBool_FromLong(autocasts_anywhere()));
+  for (size_t i = 1; i < COUNT_OF(modes); i++) {
     append(ambient, PyObject_CallNoArgs(*modes[i].getter));
   }
   if (is_wide || ambient->values[1] == Py_True)
@@ -103,7 +114,7 @@ bool ambient_hooks_saved_tensors(void) {
 }
 
 bool ambient_autocasts(void) {
-  return is_true_result(PyObject_CallNoArgs(library.is_any_autocast_enabled)) &&
+  return autocasts_anywhere() &&
          is_true_result(PyObject_CallOneArg(library.is_autocast_enabled, library.cpu_name));
 }
 
@@ -142,9 +153,14 @@ static bool answers_yes(PyObject *question) {
 
 const char *bridge_obstacle(void) {
   if (answers_yes(library.is_function_mode_enabled)) return "a torch function mode is active";
-  if (answers_yes(library.dispatch_mode_count)) return "a torch dispatch mode is active";
-  if (answers_yes(library.are_transforms_active)) return "a torch.func transform is active";
-  if (answers_yes(library.is_tracing)) return "torch.jit.trace is active";
+  static ThreadKeys when_clear;
+  ThreadKeys keys = peek_thread_keys();
+  if (!peek_are_same(&keys, &when_clear)) {
+    if (answers_yes(library.dispatch_mode_count)) return "a torch dispatch mode is active";
+    if (answers_yes(library.are_transforms_active)) return "a torch.func transform is active";
+    if (answers_yes(library.is_tracing)) return "torch.jit.trace is active";
+    when_clear = keys;
+  }
   PyObject *level = PyDict_GetItem(library.forward_ad_globals, dual_level_name);
   if (level && PyLong_Check(level) && PyLong_AsLong(level) >= 0) {
     return "forward-mode differentiation is active";

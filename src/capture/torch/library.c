@@ -56,6 +56,14 @@ bool succeeded(PyObject *result) {
   return true;
 }
 
+uint64_t word_result(PyObject *number) {
+  uint64_t word = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
+  Py_XDECREF(number);
+  if (!PyErr_Occurred()) return word;
+  PyErr_Clear();
+  return 0;
+}
+
 PyObject *list_fill(PyObject *list, Py_ssize_t index, PyObject *item) {
   if (!item) {
     Py_DECREF(list);

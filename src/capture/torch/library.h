@@ -4,6 +4,7 @@
 
 #include <Python.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/dtype.h"
 
@@ -100,6 +101,7 @@ static inline PyObject *library_get(PyObject *descriptor, PyObject *object) {
 bool is_true_result(PyObject *result);
 void drop_result(PyObject *result);
 bool succeeded(PyObject *result);
+uint64_t word_result(PyObject *number); /* of a Python int; 0 for anything else */
 
 /* Puts a new reference into an empty place of a new list or tuple and returns that; if `item` is
  * NULL, releases it and returns NULL. */

@@ -1,5 +1,7 @@
+/* A tensor object points to its implementation, and that to its storage. */
 #include "capture/torch/peek.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
 #include "base/array.h"
@@ -51,6 +53,7 @@ static struct {
   Field found_count;
   size_t offsets[FIELD_COUNT];
   uint64_t ordinary_keys, inference_keys;
+  void *c10; /* PyTorch's base library, or NULL */
 } layout;
 
 static uint64_t word_at(const char *address) {
@@ -117,6 +120,7 @@ static bool find_field(PyObject *samples, Field field) {
 }
 
 int peek_initialize(void) {
+  layout.c10 = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
   PyObject *globals = Py_BuildValue("{sO}", "torch", library.torch);
   bool made = globals && succeeded(PyRun_String(sample_program, Py_file_input, globals, globals));
   if (made) {
@@ -145,6 +149,20 @@ bool peek_are_inference(uint64_t keys) { return keys == layout.inference_keys; }
 
 bool peek_are_plain(uint64_t keys) {
   return keys == layout.ordinary_keys || peek_are_inference(keys);
+}
+
+/* For a thread-local variable, dlsym gives the address of this thread's. */
+ThreadKeys peek_thread_keys(void) {
+  static _Thread_local struct {
+    bool was_sought;
+    const uint64_t *sets;
+  } local;
+  if (!local.was_sought && layout.c10) {
+    local.sets = dlsym(layout.c10, "_ZN3c104impl26raw_local_dispatch_key_setE");
+    local.was_sought = true;
+  }
+  const uint64_t *sets = local.sets;
+  return sets ? (ThreadKeys){true, {sets[0], sets[1]}} : (ThreadKeys){false, {0, 0}};
 }
 
 bool peek_tensor(PyObject *tensor, Peeked *peeked) {

@@ -19,6 +19,20 @@ uint64_t peek_keys(PyObject *tensor);
 bool peek_are_plain(uint64_t keys); /* those of a strided tensor on the CPU */
 bool peek_are_inference(uint64_t keys);
 
+/* The dispatch keys that this thread includes and excludes. Autocast, a dispatch mode, a functorch
+ * transform and a JIT trace each act through one, so an answer about those holds while they stay.
+ */
+typedef struct ThreadKeys {
+  bool are_known;
+  uint64_t sets[2];
+} ThreadKeys;
+
+ThreadKeys peek_thread_keys(void);
+
+static inline bool peek_are_same(const ThreadKeys *a, const ThreadKeys *b) {
+  return a->are_known && b->are_known && a->sets[0] == b->sets[0] && a->sets[1] == b->sets[1];
+}
+
 typedef struct Peeked {
   DType dtype;
   int rank;

@@ -7,6 +7,7 @@
 #include "capture/torch/bridge.h"
 #include "capture/torch/dlpack.h"
 #include "capture/torch/library.h"
+#include "capture/torch/peek.h"
 
 static const DLPackExchange *exchange;
 static PyObject *fast_allocator; /* skips the dispatcher; NULL if this PyTorch lacks it */
@@ -20,98 +21,6 @@ static const uint8_t dlpack_codes[DTYPE_COUNT] = {
     [DTYPE_COMPLEX64] = DLPACK_COMPLEX, [DTYPE_COMPLEX128] = DLPACK_COMPLEX,
 };
 
-/* Dispatch keys.
- *
- * A tensor's set of dispatch keys says all that DLPack omits: sparse, conjugate, negative, wrapped,
- * inference. Asking for it takes 300 ns, and `is_neg` alone releases the GIL. So import finds where
- * the set lies in memory, by comparing with PyTorch's answers for three unlike tensors, and a guard
- * reads it in two loads. If it is not found, every read asks. */
-
-enum { SAMPLE_COUNT = 3, IMPLEMENTATION_SEARCH_BYTES = 192 };
-
-static struct {
-  bool is_located;
-  size_t implementation_at, keys_at;
-  uint64_t ordinary, inference;
-} keys;
-
-static uint64_t word_at(const void *base, size_t offset) {
-  uint64_t word;
-  memcpy(&word, (const char *)base + offset, sizeof word);
-  return word;
-}
-
-static const void *implementation_of(PyObject *tensor) {
-  const void *pointer;
-  memcpy((void *)&pointer, (const char *)tensor + keys.implementation_at, sizeof pointer);
-  return pointer;
-}
-
-/* Consumes a Python int; 0 for anything else. */
-static uint64_t word_result(PyObject *number) {
-  uint64_t word = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
-  Py_XDECREF(number);
-  if (!PyErr_Occurred()) return word;
-  PyErr_Clear();
-  return 0;
-}
-
-static uint64_t ask_keys(PyObject *tensor) {
-  PyObject *set = PyObject_CallOneArg(library.dispatch_keys, tensor);
-  uint64_t word = word_result(set ? PyObject_CallMethod(set, "raw_repr", NULL) : NULL);
-  Py_XDECREF(set);
-  return word;
-}
-
-static uint64_t read_keys(PyObject *tensor) {
-  return keys.is_located ? word_at(implementation_of(tensor), keys.keys_at) : ask_keys(tensor);
-}
-
-/* Finds the first offset at which every base holds its word. */
-static bool find_word(const void *const *bases, const uint64_t *words, size_t limit, size_t *at) {
-  for (*at = 0; *at + sizeof *words <= limit; *at += sizeof *words) {
-    int i = 0;
-    while (i < SAMPLE_COUNT && words[i] && word_at(bases[i], *at) == words[i]) i++;
-    if (i == SAMPLE_COUNT) return true;
-  }
-  return false;
-}
-
-static void locate_keys(PyObject *samples) {
-  const void *bases[SAMPLE_COUNT];
-  uint64_t addresses[SAMPLE_COUNT];
-  uint64_t sets[SAMPLE_COUNT];
-  for (int i = 0; i < SAMPLE_COUNT; i++) {
-    PyObject *sample = PyTuple_GET_ITEM(samples, i);
-    bases[i] = sample;
-    addresses[i] = word_result(PyObject_GetAttrString(sample, "_cdata"));
-    sets[i] = ask_keys(sample);
-  }
-  keys.ordinary = sets[0];
-  keys.inference = sets[1];
-  size_t object_bytes = (size_t)((PyTypeObject *)library.tensor_type)->tp_basicsize;
-  if (!find_word(bases, addresses, object_bytes, &keys.implementation_at)) return;
-  for (int i = 0; i < SAMPLE_COUNT; i++) bases[i] = implementation_of(PyTuple_GET_ITEM(samples, i));
-  keys.is_located = find_word(bases, sets, IMPLEMENTATION_SEARCH_BYTES, &keys.keys_at);
-}
-
-/* The user may import us under any mode. */
-static const char sample_program[] =
-    "with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():\n"
-    "  with torch._C._DisableFuncTorch(), torch.inference_mode(False):\n"
-    "    ordinary = torch.empty(1, device='cpu')\n"
-    "    negative = ordinary._neg_view()\n"
-    "    with torch.inference_mode():\n"
-    "      samples = ordinary, torch.empty(1, device='cpu'), negative\n";
-
-static int initialize_keys(void) {
-  PyObject *globals = Py_BuildValue("{sO}", "torch", library.torch);
-  bool made = globals && succeeded(PyRun_String(sample_program, Py_file_input, globals, globals));
-  if (made) locate_keys(PyDict_GetItemString(globals, "samples"));
-  Py_XDECREF(globals);
-  return made ? 0 : -1;
-}
-
 int tensor_initialize(void) {
   PyObject *capsule = library_find(library.tensor_type, "__dlpack_c_exchange_api__");
   exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
@@ -124,7 +33,7 @@ int tensor_initialize(void) {
   }
   fast_allocator = library_find(library.torch, "_C._dynamo.guards._empty_strided_cpu");
   if (!fast_allocator) PyErr_Clear();
-  return initialize_keys();
+  return peek_initialize();
 }
 
 /* Reading. */
@@ -138,6 +47,17 @@ bool bridge_is_plain_type(PyTypeObject *type) {
 }
 
 static bool describe(PyObject *tensor, DLPackTensor *description) {
+  Peeked peeked;
+  if (peek_tensor(tensor, &peeked)) {
+    *description = (DLPackTensor){.data = peeked.data,
+                                  .rank = peeked.rank,
+                                  .code = dlpack_codes[peeked.dtype],
+                                  .bits = (uint8_t)(8 * dtype_bytes(peeked.dtype)),
+                                  .lanes = 1,
+                                  .sizes = peeked.sizes,
+                                  .strides = peeked.strides};
+    return true;
+  }
   if (exchange->describe(tensor, description) == 0) return true;
   PyErr_Clear();
   return false;
@@ -174,8 +94,7 @@ static char *place_of_empty(PyObject *tensor, DType dtype) {
 }
 
 const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
-  uint64_t set = read_keys(tensor);
-  if (set != keys.ordinary && set != keys.inference) return explain_keys(tensor);
+  if (!peek_are_plain(peek_keys(tensor))) return explain_keys(tensor);
   DLPackTensor description;
   if (!describe(tensor, &description)) return "a tensor cannot be read through DLPack";
   if (description.rank > MAX_RANK) return "a tensor has too many dimensions";
@@ -330,7 +249,7 @@ TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason) {
     PyErr_NoMemory();
     return NULL;
   }
-  guard->keys = read_keys(tensor);
+  guard->keys = peek_keys(tensor);
   guard->code = dlpack_codes[geometry.dtype];
   guard->bits = (uint8_t)(8 * dtype_bytes(geometry.dtype));
   guard->rank = (uint8_t)geometry.rank;
@@ -348,7 +267,7 @@ void tensor_guard_destroy(TensorGuard *guard) { memory_free(guard); }
 
 bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data) {
   DLPackTensor seen;
-  if (read_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
+  if (peek_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
   if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits)
     return false;
   for (int d = 0; d < seen.rank; d++) {
@@ -372,7 +291,7 @@ static PyObject *guarded_values(const TensorGuard *guard) {
   return Py_BuildValue("NNONN", pack_integers(geometry.sizes, geometry.rank),
                        pack_integers(geometry.strides, geometry.rank), library.dtypes[guard->dtype],
                        PyBool_FromLong(guard->requires_grad),
-                       PyBool_FromLong(guard->keys == keys.inference));
+                       PyBool_FromLong(peek_are_inference(guard->keys)));
 }
 
 static PyObject *describe_difference(PyObject *expected, PyObject *tensor) {
