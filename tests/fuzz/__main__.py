@@ -9,13 +9,26 @@ import sys
 import warnings
 
 import stator
-from fuzz.judge import Mismatch, check
+from fuzz.judge import Mismatch, Trial
 from fuzz.steps import random_program
 
 
 def paths_for(seed):
-    """Building native code takes a hundred times as long as the rest, and FX ten times."""
-    return ["evaluator", "tuned"] + ["fx"] * (seed % 10 == 0) + ["native"] * (seed % 200 == 1)
+    """FX and the building of native code take much longer than the rest."""
+    return ["evaluator", "tuned"] + ["fx"] * (seed % 20 == 0) + ["native"] * (seed % 250 == 1)
+
+
+def passes(seed):
+    trial = Trial(random_program(seed))
+    for path in paths_for(seed):
+        try:
+            trial.check(path)
+        except (Mismatch, stator.exc.StatorError) as error:
+            print(f"FAIL seed {seed}, {path}\n{trial.program}\n{error}", flush=True)
+            if smallest := trial.minify(path):
+                print(f"Minified to {smallest.repro_path}:{smallest.graph_module.code}")
+            return False
+    return True
 
 
 def main():
@@ -29,14 +42,7 @@ def main():
     for seed in range(options.first, options.first + options.count):
         if options.verbose:
             print(seed, flush=True)
-        program = random_program(seed)
-        for path in paths_for(seed):
-            try:
-                check(program, path, seed)
-            except (Mismatch, stator.exc.StatorError) as error:
-                print(f"FAIL seed {seed}, {path}\n{program}\n{error}\n", flush=True)
-                failures += 1
-                break
+        failures += not passes(seed)
         calls += stator.counters["calls"]
         stator.reset()
     print(f"{failures} of {options.count} programs differ; calls: {dict(calls)}")

@@ -11,6 +11,7 @@ import torch
 
 import stator
 from fuzz.program import GLOBALS, Rounding
+from stator import _C, _fx
 
 PATHS = {
     "evaluator": {"options": {"evaluator": True}},
@@ -19,34 +20,10 @@ PATHS = {
     "fx": {"backend": "eager"},
 }
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-RECORDED, JUDGED = range(2)
 
 
 class Mismatch(Exception):
     pass
-
-
-def run(function, program, seed):
-    """The results and then the inputs, and all else that a caller can observe."""
-    torch.default_generator.manual_seed(seed)
-    inputs = program.make_inputs()
-    versions = [tensor._version for tensor in inputs]
-    try:
-        results, raised = function(*inputs), None
-    except stator.exc.StatorError:
-        raise
-    except (RuntimeError, IndexError) as error:
-        results, raised = [], type(error)
-    tensors = results + inputs
-    storages = [tensor.untyped_storage() for tensor in tensors]
-    return tensors, {
-        "exception": raised,
-        "types": [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors],
-        "objects": [[a is b for a in tensors].index(True) for b in tensors],
-        "storages": [[a is b for a in storages].index(True) for b in storages],
-        "versions": [t._version != version for t, version in zip(inputs, versions, strict=True)],
-        "random stream": torch.rand(()).item(),
-    }
 
 
 def is_close(got, want, tolerance, scale=0.0):
@@ -57,7 +34,7 @@ def is_close(got, want, tolerance, scale=0.0):
 
 
 def is_same(got, want, is_exact):
-    if not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5):
+    if not torch.equal(got, want) and not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5):
         return False
     if not is_exact or not want.is_floating_point():
         return True
@@ -103,31 +80,87 @@ def steered(program, witnesses):
     return function
 
 
-def run_compiled(program, path, seed, witnesses=False):
-    fast = stator.compile(program.function(witnesses), **PATHS[path])
-    run(fast, program, 2 * seed + RECORDED)
-    return run(fast, program, 2 * seed + JUDGED)
+def observe(function, inputs):
+    """The results and then the inputs, and all else that a caller can observe."""
+    torch.default_generator.manual_seed(0)
+    versions = [tensor._version for tensor in inputs]
+    try:
+        results, raised = function(*inputs), None
+    except stator.exc.StatorError:
+        raise
+    except (RuntimeError, IndexError) as error:
+        results, raised = [], type(error)
+    tensors = [*results, *inputs]
+    objects = list(map(id, tensors))
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    return tensors, {
+        "exception": raised,
+        "types": [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors],
+        "objects": list(map(objects.index, objects)),
+        "storages": list(map(storages.index, storages)),
+        "versions": [t._version != version for t, version in zip(inputs, versions, strict=True)],
+        "random stream": torch.rand(()).item(),
+    }
 
 
-def first_difference(program, got, want):
-    is_exact = all(line.rounding is Rounding.EXACT for line in program.lines)
-    for index, (one, other) in enumerate(zip(got[0], want[0], strict=False)):
-        if got[1] == want[1] and not is_same(one, other, is_exact):
-            return f"tensor {index} is\n{one}\nand not\n{other}"
+def first_difference(got, want, is_exact):
     for name, fact in want[1].items():
         if got[1][name] != fact:
             return f"{name}: {got[1][name]}, and not {fact}"
+    for index, (one, other) in enumerate(zip(got[0], want[0], strict=True)):
+        if not is_same(one, other, is_exact):
+            return f"tensor {index} is\n{one}\nand not\n{other}"
     return None
 
 
-def check(program, path, seed):
-    """Raises Mismatch unless the path, recorded on one set of values, is right on another."""
-    got = run_compiled(program, path, seed)
-    difference = first_difference(program, got, run(program.function(), program, 2 * seed + JUDGED))
-    if difference and any(line.rounding is not Rounding.EXACT for line in program.lines):
-        witnesses, facts = run_compiled(program, path, seed, witnesses=True)
-        if not facts["exception"]:
-            want = run(steered(program, witnesses), program, 2 * seed + JUDGED)
-            difference = first_difference(program, got, want)
-    if difference:
-        raise Mismatch(difference)
+class Trial:
+    """A program with two sets of values: one to record it on, and one to judge it on."""
+
+    def __init__(self, program):
+        self.program, self.function = program, program.function()
+        self.recorded, self.judged = (
+            [given.make_memory() for given in program.inputs.values()] for _ in range(2)
+        )
+        self.want = observe(self.function, self.inputs(self.judged))
+
+    def inputs(self, memories):
+        pairs = zip(self.program.inputs.values(), memories, strict=True)
+        return [given.view(memory.clone()) for given, memory in pairs]
+
+    def observe_compiled(self, function, path):
+        fast = stator.compile(function, **PATHS[path])
+        observe(fast, self.inputs(self.recorded))
+        return observe(fast, self.inputs(self.judged))
+
+    def check(self, path):
+        """Raises Mismatch, or the compiler's own error, unless the path does what eager does."""
+        is_exact = all(line.rounding is Rounding.EXACT for line in self.program.lines)
+        got = self.observe_compiled(self.function, path)
+        difference = first_difference(got, self.want, is_exact)
+        if difference and not is_exact:
+            witnesses, facts = self.observe_compiled(self.program.function(witnesses=True), path)
+            if not facts["exception"]:
+                want = observe(steered(self.program, witnesses), self.inputs(self.judged))
+                difference = first_difference(got, want, is_exact)
+        if difference:
+            raise Mismatch(difference)
+
+    def minify(self, path):
+        """The minifier's result, or None if the failure does not show in the program's graph."""
+
+        def fails(graph_module, inputs):
+            fast = stator.compile(graph_module.forward, **PATHS[path])
+            try:
+                with stator.config.patch(minify_seconds=0):
+                    got = [fast(*inputs) for _ in range(2)][-1]
+            except stator.exc.StatorError:
+                return True
+            pairs = zip(got, graph_module(*inputs), strict=True)
+            return not all(is_same(one, other, is_exact=False) for one, other in pairs)
+
+        try:
+            text = _C.record_graph(lambda *x: tuple(self.function(*x)), *self.inputs(self.judged))
+        except (ValueError, RuntimeError, IndexError):
+            return None
+        graph_module, inputs = _fx.to_fx(text), self.inputs(self.judged)
+        return stator.minify(graph_module, inputs, fails) if fails(graph_module, inputs) else None

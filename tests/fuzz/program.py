@@ -36,10 +36,12 @@ class Input(NamedTuple):
     values: str
     limit: int = 0  # of an index
 
-    def make(self):
+    def make_memory(self):
         reach = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        count = self.offset + (0 if 0 in self.shape else reach + 1)
-        return self._elements(count).as_strided(self.shape, self.strides, self.offset)
+        return self._elements(self.offset + (0 if 0 in self.shape else reach + 1))
+
+    def view(self, memory):
+        return memory.as_strided(self.shape, self.strides, self.offset)
 
     def _elements(self, count):
         if self.values == "distinct":
@@ -73,9 +75,6 @@ class Program(NamedTuple):
     inputs: dict[str, Input]
     lines: list[Line]
     results: list[str]
-
-    def make_inputs(self):
-        return [given.make() for given in self.inputs.values()]
 
     def source(self, witnesses=False):
         """With `witnesses`, it returns a copy of each inexact result in place of its results."""
@@ -121,7 +120,7 @@ class Draft(random.Random):
 
     def _layout(self, shape):
         if self.random() < 0.5:
-            return torch.empty(shape, device="meta").stride(), 0
+            return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))), 0
         order = list(reversed(range(len(shape))))
         if self.random() < 0.6:
             self.shuffle(order)
@@ -139,8 +138,8 @@ class Draft(random.Random):
         values = values or self.choice(["normal"] * 3 + ["whole", "whole", "special", "wide"])
         layout = ((1,), 0) if values == "distinct" else self._layout(shape)
         name = f"x{len(self.tensors)}"
-        self.inputs[name] = Input(tuple(shape), *layout, dtype, values, limit)
-        self.tensors[name] = self.inputs[name].make()
+        given = self.inputs[name] = Input(tuple(shape), *layout, dtype, values, limit)
+        self.tensors[name] = given.view(given.make_memory())
         self.operands.append(name)
         return name
 
