@@ -25,6 +25,7 @@ from oracle import assert_same, strides
 
 # Their results are not initialised.
 UNDEFINED = re.compile("empty|resize")
+USUAL_COUNT = 8
 SPECIAL_VALUES = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0])
 
 
@@ -91,7 +92,8 @@ def calls(entry, form, dtype, seed, count):
     for reseed in (torch.manual_seed, random.seed, numpy.random.seed):
         reseed(seed)
     # The reference inputs begin with the ordinary samples, and go on to larger and stranger ones.
-    for sample in itertools.islice(entry.reference_inputs("cpu", dtype, set_seed=False), count):
+    source = entry.reference_inputs if count > USUAL_COUNT else entry.sample_inputs
+    for sample in itertools.islice(source("cpu", dtype, set_seed=False), count):
         try:
             yield form(entry, (sample.input, *sample.args), sample.kwargs)
         except Exception:
@@ -182,7 +184,7 @@ def main():
     parser.add_argument("--dtype", nargs="+", default=["float32"])
     parser.add_argument("--form", nargs="+", default=FORMS, choices=[*FORMS, "errors"])
     parser.add_argument("--mode", default="default", choices=MODES)
-    parser.add_argument("--samples", type=int, default=8, help="samples of each entry")
+    parser.add_argument("--samples", type=int, default=USUAL_COUNT, help="samples of each entry")
     parser.add_argument("--every", type=int, default=1, help="take every Nth entry")
     parser.add_argument("-k", default="", help="only entries whose name matches this pattern")
     options = parser.parse_args()

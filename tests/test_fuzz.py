@@ -28,5 +28,5 @@ def test_planted_fault_is_found_and_minified():
         with pytest.raises(Mismatch):
             trial.check("tuned")
         smallest = trial.minify("tuned").graph_module.graph
-    [operator] = [node.target for node in smallest.nodes if node.op == "call_function"]
-    assert "tanh" in str(operator)
+    operators = [str(node.target) for node in smallest.nodes if node.op == "call_function"]
+    assert operators == ["aten.tanh.default"]

@@ -6,6 +6,7 @@ import re
 
 import pytest
 import torch
+from torch import nn
 from torch.utils._pytree import tree_map
 
 import operator_programs
@@ -45,6 +46,26 @@ def test_program_matches_eager(name):
         return [snapshot(value) for value in getattr(operator_programs, name)(compile)]
 
     assert_same(observe(stator.compile), observe(lambda function: function))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("fullgraph", [False, True])
+@torch.no_grad()
+def test_encoder_leaves_zeros_in_the_padding_as_eagers_nested_path_does(fullgraph):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 2).eval()
+    fast = stator.compile(encoder, fullgraph=fullgraph)
+
+    def padding(*lengths):
+        return {"src_key_padding_mask": torch.arange(5) >= torch.tensor(lengths)[:, None]}
+
+    fast(torch.randn(3, 5, 16), **padding(5, 4, 1))
+    x = torch.randn(3, 5, 16)
+    x[0, 3:] = torch.nan
+    assert_same(natively(fast, x, **padding(3, 0, 2)), encoder(x, **padding(3, 0, 2)))
+    holes = {"src_key_padding_mask": torch.eye(3, 5, dtype=torch.bool)}
+    for _ in range(2):
+        assert_same(fast(x, **holes), encoder(x, **holes))
 
 
 def test_tie_that_the_recording_never_saw_gets_eagers_places():

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import sys
 import weakref
 
@@ -31,6 +32,7 @@ SPELLINGS = {
     "overloads": lambda x: aten.add.Tensor(aten.sin(x), aten.mul.Scalar(x, 2), alpha=3),
     "composites": lambda x: (torch.einsum("ij,kj->ik", x, x), torch.kron(x, x), x @ x[0]),
     "host operators": lambda x: (torch.fft.rfft(x).abs(), torch.linalg.svdvals(x), x.t().median()),
+    "no gradient anyway": lambda x: (x.requires_grad_(False) + 1, (x * 2).detach_()),
     "comparison with nothing": lambda x: x * 2 if x == None else x * 3,  # noqa: E711
 }
 
@@ -190,6 +192,29 @@ class TestModes:
         with torch.inference_mode():
             assert_like_eager(mixed, randoms((4, 3)))
             assert_like_eager(mixed, torch.inference_mode(False)(randoms((4, 3))))
+
+    def test_inference_mode_inside_the_function(self):
+        def function(x):
+            y = x * 2
+            with torch.inference_mode():
+                inside = y + 1
+            return inside, inside * y
+
+        assert_like_eager(function, randoms(3))
+        assert_like_eager(torch.inference_mode()(function), randoms(3))
+
+    def test_switching_gradients_on_and_off_is_an_effect(self):
+        fast = stator.compile(lambda x, flag: x.requires_grad_(flag))
+        for before, flag in itertools.product([False, True], repeat=2):
+            for _ in range(3):
+                assert fast(torch.ones(2, requires_grad=before), flag).requires_grad == flag
+
+    def test_autocast_inside_a_kernel(self):
+        layer = nn.Bilinear(6, 6, 3)
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+            assert_like_eager(
+                lambda x: (layer(x, x), x.pinverse(), torch.linalg.pinv(x)), randoms((4, 6)), breaks=True
+            )
 
     def test_write_to_an_inference_tensor_raises(self):
         fast = stator.compile(lambda x: x.add_(1))

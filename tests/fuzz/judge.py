@@ -13,6 +13,8 @@ import stator
 from fuzz.program import GLOBALS, Rounding
 from stator import _C, _fx
 
+aten = torch.ops.aten
+
 PATHS = {
     "evaluator": {"options": {"evaluator": True}},
     "tuned": {},
@@ -54,7 +56,9 @@ def is_rounding(got, want, rounding, operands):
         return True
     sizes = [tensor.nan_to_num(0, 0, 0).abs().max().item() for tensor in operands]
     terms = max([1] + [tensor.numel() for tensor in operands])
-    scale = math.prod(max(size, 1) for size in sizes) * math.sqrt(terms)
+    # Over several dimensions, eager keeps a running sum in the half type itself.
+    growth = terms if want.element_size() == 2 else math.sqrt(terms)
+    scale = math.prod(max(size, 1) for size in sizes) * growth
     may_overflow = scale * scale * terms > torch.finfo(want.dtype).max
     if may_overflow:
         got = torch.where(got.isfinite() & want.isfinite(), got, want)
@@ -149,6 +153,9 @@ class Trial:
         """The minifier's result, or None if the failure does not show in the program's graph."""
 
         def fails(graph_module, inputs):
+            blanks = graph_module.graph.find_nodes(op="call_function", target=aten.empty_strided.default)
+            if any(user.target != aten.copy.default for node in blanks for user in node.users):
+                return False  # it reads memory that is not initialised
             fast = stator.compile(graph_module.forward, **PATHS[path])
             try:
                 with stator.config.patch(minify_seconds=0):

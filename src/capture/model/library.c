@@ -53,6 +53,24 @@ static Slot rule_import(Machine *machine, const Call *call) {
   return (Slot){module.object, found.ref};
 }
 
+/* The mode is a C++ object, so the calls on either side of it are segments of their own. */
+static Slot rule_inference_mode(Machine *machine, const Call *call) {
+  return call_residual(machine, call, STOP_QUIET, "inference mode changes");
+}
+
+/* `stator._encoder.encode` takes the original first, and calls it wherever that serves. */
+static Slot rule_encoder(Machine *machine, const Call *call) {
+  PyObject *encode = names_resolve("stator._encoder", "encode");
+  if (!encode) return NO_SLOT;
+  bool is_inside = (PyObject *)machine->top->code->object == PyFunction_GET_CODE(encode);
+  Call inner = *call;
+  inner.is_tail = false;
+  Slot result = is_inside ? call_inline(machine, call)
+                          : call_forward(machine, &inner, slot_constant(encode), call->callable, 0);
+  Py_DECREF(encode);
+  return result;
+}
+
 typedef struct Rule {
   const char *module;    /* and its submodules */
   const char *functions; /* qualified names, or NULL for all; the first row that matches decides */
@@ -71,6 +89,8 @@ static const Rule rules[] = {
   {"re", "_compile", rule_primed},
   {"functools", "singledispatch.<locals>.dispatch", rule_primed},
   {"torch.autograd.function", "Function.apply", rule_residual},
+  {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
+  {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
   {"torch.autograd", "backward grad", rule_residual},
   /* Each call of these would be many breaks in a row, with nothing to compile between them. */
   {"asyncio", NULL, rule_residual}, {"bdb", NULL, rule_residual}, {"concurrent", NULL, rule_residual},

@@ -21,9 +21,9 @@ static const char residual_names[] =
     "_lazy_clone _reshape_alias_copy record_stream "
     /* The identity, type or metadata of a tensor. */
     "__new__ __delitem__ as_subclass _make_* _dtensor* _fix_weakref *_view_func* _use_count _cdata "
-    "_version _base name volatile set_* resize_* _resize_* as_strided_ detach_ "
+    "_version _base name volatile set_* resize_* _resize_* as_strided_ "
     /* Autograd. */
-    "backward requires_grad_ retain_grad _grad _grad_fn grad_dtype *_hooks *_dual *_dual_copy "
+    "backward retain_grad _grad _grad_fn grad_dtype *_hooks *_dual *_dual_copy "
     "_fw_primal* *_batch_dim *functional_tensor* _functionalize* *_functionalization* _sync "
     /* Effects and hidden state, and writes that no schema declares. */
     "_print manual_seed seed _cufft_* _sobol_* batch_norm_update_stats batch_norm_gather_stats* "
@@ -151,7 +151,11 @@ const char *classify_name(PyObject *callable) {
   return name ? name : "";
 }
 
-bool classify_is_residual(const char *name) { return is_listed(residual_names, name); }
+bool classify_is_residual(const char *name) {
+  return is_listed(residual_names, name) || classify_switches_autograd(name);
+}
+
+bool classify_switches_autograd(const char *name) { return is_listed("requires_grad_ detach_", name); }
 
 /* The C function inside an operator does not say which overload it is, so only ATen's are taken:
  * the tape sees those in the dispatcher. */

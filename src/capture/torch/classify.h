@@ -12,5 +12,6 @@ bool classify_is_residual(const char *name);
 
 /* The name of a C function, method, slot or getset, borrowed from it; "" for anything else. */
 const char *classify_name(PyObject *callable);
+bool classify_switches_autograd(const char *name);
 
 #endif

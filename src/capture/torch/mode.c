@@ -39,14 +39,6 @@ static void readmit(Readmitted *readmitted, PyObject *key) {
   readmitted->keys[readmitted->count++] = key;
 }
 
-/* Kernels that multiply matrices through the dispatcher, where autocast acts unseen by a mode. */
-static bool autocasts_inside(const Mode *mode, const Overload *overload) {
-  return mode->autocasts && !overload->kernels->opening_key &&
-         is_listed("linalg_pinv linalg_matrix_exp linalg_lstsq linalg_householder_product ormqr "
-                   "_trilinear affine_grid_generator _euclidean_dist _grouped_mm",
-                   overload->base_name);
-}
-
 static Readmitted readmit_keys(const Mode *mode, const Overload *overload) {
   const Kernels *kernels = overload_kernels(overload);
   Readmitted readmitted = {0};
@@ -55,9 +47,7 @@ static Readmitted readmit_keys(const Mode *mode, const Overload *overload) {
     readmit(&readmitted, library.negative_key);
   }
   if (kernels->opening_key && !kernels->tracks_views) readmit(&readmitted, library.view_key);
-  if ((kernels->opening_key && mode->autocasts) || autocasts_inside(mode, overload)) {
-    readmit(&readmitted, library.autocast_key);
-  }
+  if (kernels->opening_key && mode->autocasts) readmit(&readmitted, library.autocast_key);
   return readmitted;
 }
 
@@ -90,7 +80,6 @@ static PyObject *run_operator(Mode *mode, const Overload *overload, PyObject *ar
       !binder_bind_dispatched(overload, arguments, keywords, &invocation)) {
     tape_spoil(tape, TAPE_RESIDUAL, "its arguments do not fit its schema");
   }
-  if (autocasts_inside(mode, overload)) tape_spoil(tape, TAPE_RESIDUAL, "autocast acts inside it");
   if (tape->outcome != TAPE_RECORDED) return PyObject_Call(overload->function, arguments, keywords);
   /* Composites come here only where autograd, which would have opened them, is off. */
   if (overload->kernels->opening_key && !overload->is_residual &&

@@ -230,13 +230,30 @@ static void admit_operands(Tape *tape, const TapeCall *call) {
   }
 }
 
-/* Under any dispatch mode this function forgets to write its `out`. */
-static bool is_broken_by_modes(const TapeCall *call) {
-  return call->keyword_names && call->operand_count > 1 &&
-         strcmp(classify_name(call->callable), "linalg_matrix_rank") == 0;
+/* Under any dispatch mode, `matrix_rank` forgets to write its `out`, and autocast does not reach the
+ * products that the others' kernels make. */
+static bool is_broken_by_modes(const Tape *tape, const TapeCall *call) {
+  const char *name = classify_name(call->callable);
+  if (tape->autocasts && is_listed("bilinear linalg_pinv affine_grid_generator", name)) return true;
+  return call->keyword_names && call->operand_count > 1 && strcmp(name, "linalg_matrix_rank") == 0;
+}
+
+/* Programs say `requires_grad_(False)` and `detach_()` of tensors that have no gradient anyway. */
+static PyObject *run_autograd_switch(Tape *tape, const TapeCall *call) {
+  PyObject *result = tape_run_plainly(call);
+  if (call->operand_count != 1 || tape_tensor(tape, call->operands[0].id)->requires_grad ||
+      (result && tensor_requires_grad(call->operands[0].object))) {
+    HeldError held = hold_error();
+    tape_spoil(tape, TAPE_RESIDUAL, "it changes whether a tensor needs gradients");
+    restore_error(held);
+  }
+  return result;
 }
 
 static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_number) {
+  if (classify_switches_autograd(classify_name(call->callable))) {
+    return run_autograd_switch(tape, call);
+  }
   Invocation invocation;
   if (!tape->autocasts && binder_bind_call(call, &invocation)) {
     PyObject *result = tape_run_plainly(call);
@@ -244,7 +261,7 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
     Py_XDECREF(invocation.gathered);
     return result;
   }
-  if (has_number || binder_is_required(call->callable) || is_broken_by_modes(call)) {
+  if (has_number || binder_is_required(call->callable) || is_broken_by_modes(tape, call)) {
     tape_spoil(tape, TAPE_RESIDUAL, "the operator cannot be recorded with these arguments");
     return tape_run_plainly(call);
   }
