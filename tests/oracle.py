@@ -37,7 +37,7 @@ def tensors_in(value):
 
 def observe(function, make_arguments, seed):
     """Returns the results and then the arguments, with every fact about them but their values."""
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     arguments = make_arguments()
     given = tensors_in(arguments)
     versions = [None if tensor.is_inference() else tensor._version for tensor in given]

@@ -89,11 +89,11 @@ MODES = {
 
 
 def calls(entry, form, dtype, seed, count):
-    for reseed in (torch.manual_seed, random.seed, numpy.random.seed):
+    for reseed in (torch.default_generator.manual_seed, random.seed, numpy.random.seed):
         reseed(seed)
     # The reference inputs begin with the ordinary samples, and go on to larger and stranger ones.
-    source = entry.reference_inputs if count > USUAL_COUNT else entry.sample_inputs
-    for sample in itertools.islice(source("cpu", dtype, set_seed=False), count):
+    source = (count > USUAL_COUNT and entry.reference_inputs_func) or entry.sample_inputs_func
+    for sample in itertools.islice(source(entry, "cpu", dtype, False), count):
         try:
             yield form(entry, (sample.input, *sample.args), sample.kwargs)
         except Exception:
@@ -105,7 +105,7 @@ def outcome(function, args, kwargs):
     args, kwargs = tree_map(
         lambda leaf: copy.deepcopy(leaf) if is_dense(leaf) else leaf, (args, kwargs)
     )
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     try:
         result = function(*args, **kwargs)
     except Exception as error:
@@ -156,7 +156,7 @@ def is_native():
 
 def check_errors(entry):
     """Each of the entry's bad calls must raise what it raises in eager, every time."""
-    for index, case in enumerate(entry.error_inputs("cpu")):
+    for index, case in enumerate(entry.error_inputs_func(entry, "cpu")):
         sample = case.sample_input
         arguments = (sample.input, *sample.args), sample.kwargs
         fast = stator.compile(lambda *args, **kwargs: entry.op(*args, **kwargs))

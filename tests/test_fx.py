@@ -4,12 +4,12 @@ import operator
 
 import pytest
 import torch
-from oracle import assert_call_matches, assert_like_eager, randoms
-from support import assert_near, natively, small_net
 from torch import fx
 
 import stator
+from oracle import assert_call_matches, assert_like_eager, randoms
 from stator import _C, _fx
+from support import assert_near, natively, small_net
 
 
 def tangled(x, table):
@@ -80,6 +80,12 @@ def test_round_trip_through_the_text():
     again = _fx.from_fx(_fx.to_fx(text), [x, *net.parameters()])
     x = torch.randn(5, 8)
     assert_near(_fx.to_fx(again)(x, *net.parameters())[0], net(x))
+
+
+def test_expanded_result_is_an_ordinary_output():
+    text = _C.record_graph(lambda x: (x.expand(2, 3),), torch.ones(3))
+    x = torch.randn(3)
+    assert torch.equal(_fx.to_fx(text)(x)[0], x.expand(2, 3))
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,10 @@ def test_case_is_native(name):
     with torch.no_grad():
         fast(*make())
         for seed in (1, 2):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             expected_arguments = make()
             want = function(*expected_arguments)
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)
             arguments = make()
             got = natively(fast, *arguments)
             assert_same((got, arguments), (want, expected_arguments))
@@ -42,7 +42,7 @@ def test_case_is_native(name):
 @pytest.mark.parametrize("name", [name for name in vars(operator_programs) if "case_" in name])
 def test_program_matches_eager(name):
     def observe(compile):
-        torch.manual_seed(1)
+        torch.default_generator.manual_seed(1)
         return [snapshot(value) for value in getattr(operator_programs, name)(compile)]
 
     assert_same(observe(stator.compile), observe(lambda function: function))

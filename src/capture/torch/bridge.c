@@ -5,6 +5,7 @@
 #include "capture/torch/arguments.h"
 #include "capture/torch/classify.h"
 #include "capture/torch/library.h"
+#include "capture/torch/operation.h"
 #include "capture/torch/program.h"
 #include "capture/torch/tensor.h"
 #include "capture/torch/training.h"
@@ -68,13 +69,24 @@ static PyObject *describe_graph(PyObject *module, PyObject *text) {
   return description;
 }
 
+/* The elements of an output may not overlap, so an expanded tensor is written out. */
+static ValueId read_as_output(Tape *tape, TapeId id) {
+  ValueId value = storage_read(tape, id);
+  Geometry geometry = tape_tensor(tape, id)->geometry;
+  if (!geometry_may_repeat(&geometry)) return value;
+  int64_t stride = 1;
+  for (int d = geometry.rank - 1; d >= 0; stride *= geometry.sizes[d--])
+    geometry.strides[d] = stride;
+  return operation_add_copy(tape, value, &geometry);
+}
+
 /* The outputs are the returned tensors as values, whatever they alias, then the written inputs. */
 static PyObject *print_recording(Tape *tape, PyObject *result) {
   if (!PyTuple_Check(result)) return PyErr_Format(PyExc_TypeError, "expected a tuple of tensors");
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(result); i++) {
     TapeId id = tape_identify(tape, PyTuple_GET_ITEM(result, i));
     if (id == TAPE_NONE) return PyErr_Format(PyExc_TypeError, "expected a tuple of tensors");
-    graph_add_output(tape->graph, storage_read(tape, id), -1);
+    graph_add_output(tape->graph, read_as_output(tape, id), -1);
   }
   Program *program = tape_finish_empty(tape);
   int status = program ? finish_graph(tape, tape_mark(tape), NULL, 0, program) : -1;
