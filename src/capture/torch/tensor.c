@@ -112,7 +112,9 @@ const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
 }
 
 bool tensor_is_ordinary(PyObject *tensor) {
-  return bridge_is_plain_type(Py_TYPE(tensor)) && read_keys(tensor) == keys.ordinary;
+  if (!bridge_is_plain_type(Py_TYPE(tensor))) return false;
+  uint64_t keys = peek_keys(tensor);
+  return peek_are_plain(keys) && !peek_are_inference(keys);
 }
 
 char *tensor_data(PyObject *tensor) {
