@@ -189,3 +189,22 @@ class TestFreezing:
             fast(torch.ones(5, 3))
         assert model.num_batches_tracked == 4
         assert_near(model.running_mean, torch.full((3,), 1 - 0.9**4))
+
+
+@pytest.mark.parametrize(
+    "steps, products",
+    [
+        (lambda xs: xs, 1),
+        (lambda xs: [xs[:, i] for i in reversed(range(6))], 1),
+        (lambda xs: [xs[i] for i in (0, 1, 2, 3, 5, 4)], 3),
+    ],
+)
+def test_the_inputs_of_a_recurrent_cell_are_multiplied_at_once(steps, products):
+    def cell(xs, weight):
+        state = 0
+        for x in steps(xs):
+            state = torch.tanh(F.linear(x, weight) + state)
+        return state
+
+    plan = check(cell, lambda: (torch.randn(6, 6, 5), torch.randn(7, 5)))
+    assert plan.steps.count("dense matmul") == products

@@ -10,6 +10,7 @@
 #include "runtime/tune.h"
 #include "runtime/workspace.h"
 #include "schedule/attention.h"
+#include "schedule/batch.h"
 #include "schedule/simplify.h"
 
 enum {
@@ -171,6 +172,9 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
     Graph *rewritten = NULL;
     if (attention_recognize(executable->graph, &rewritten, error))
       return error_note(error, "recognize attention");
+    if (rewritten) TRY(simplify(rewritten, executable, error));
+    if (batch_products(executable->graph, &rewritten, error))
+      return error_note(error, "batch products");
     if (rewritten) TRY(simplify(rewritten, executable, error));
   }
   if (options->frozen && frozen_hoist(executable, options, error))
