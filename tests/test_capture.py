@@ -331,3 +331,37 @@ def test_warm_calls_and_recordings_leak_no_references():
         cycle()
     assert counts() == before
     assert sys.getallocatedblocks() - blocks < 400
+
+
+def test_markers_of_torch_compile(capsys):
+    @torch.compiler.assume_constant_result
+    def gain(width):
+        print("once")
+        return width / 2
+
+    @torch.compiler.allow_in_graph
+    def allowed(x):
+        return x.sin()
+
+    fast = stator.compile(lambda x: allowed(x) * gain(len(x)), fullgraph=True)
+    assert_compiles(fast, lambda x: x.sin() * 2, 4)
+    assert capsys.readouterr().out == "once\n"
+
+    @torch.compiler.disable
+    def hidden(x):
+        return x.cos()
+
+    def broken(x):
+        torch._dynamo.graph_break()
+        return hidden(x + 1) * 2
+
+    report = stator.explain(broken)(torch.ones(2))
+    assert (report.graph_break_count, report.op_count) == (2, 2)
+
+
+def test_is_compiling_only_under_fullgraph():
+    def probe(x):
+        return x + torch.compiler.is_compiling()
+
+    assert stator.compile(probe)(torch.zeros(())).item() == 0
+    assert stator.compile(probe, fullgraph=True)(torch.zeros(())).item() == 1

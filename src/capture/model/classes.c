@@ -44,7 +44,8 @@ static Slot initialize(Machine *machine, const Call *call, Slot instance) {
 }
 
 static Slot model_construct(Machine *machine, const Call *call) {
-  Slot class = pin_class(machine, call->arguments[0]);
+  Slot class = slot_constant(call->arguments[0].object);
+  guard_value(machine, call->arguments[0]);
   PyTypeObject *type = (PyTypeObject *)class.object;
   Call whole = {class, call->arguments + 1, call->count - 1, call->names, false, 0};
   Slot allocator = type_lookup(machine, type, NAME(__new__));

@@ -42,7 +42,7 @@ static Slot attach(Machine *machine, Slot iterator, Cursor cursor, const Slot *p
   }
   *kept = cursor;
   kept->parts = (Slot *)(kept + 1);
-  for (Py_ssize_t i = 0; i < cursor.part_count; i++) kept->parts[i] = parts[i];
+  for (Py_ssize_t i = 0; parts && i < cursor.part_count; i++) kept->parts[i] = parts[i];
   fact_of(machine, iterator.ref)->state = kept;
   return iterator;
 }

@@ -124,6 +124,24 @@ static void classify(Code *code, PyObject *function) {
       code->rule = &rules[i];
 }
 
+/* `torch.compiler.assume_constant_result` promises one result for the same arguments. */
+static bool is_assumed_constant(Machine *machine, const Call *call) {
+  PyObject *attributes = ((PyFunctionObject *)call->callable.object)->func_dict;
+  if (!attributes || PyDict_GetItem(attributes, NAME(_dynamo_marked_constant)) != Py_True)
+    return false;
+  for (Py_ssize_t i = 0; i < call_total(call); i++)
+    if (!value_pin(machine, call->arguments[i])) return false;
+  return machine->recording;
+}
+
+static Slot call_once(Machine *machine, const Call *call) {
+  frames_reveal(machine);
+  Slot result = call_natively(machine, call);
+  if (!result.object) recorder_abandon(machine);
+  return result.object && bridge_is_tensor(result.object) ? result
+                                                          : value_adopt(machine, result.object);
+}
+
 Slot library_call(Machine *machine, const Call *call) {
   Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
   if (!code) return NO_SLOT;
@@ -132,6 +150,7 @@ Slot library_call(Machine *machine, const Call *call) {
   if (marks && machine->recording &&
       PyDict_GetItemString(marks, "_dynamo_marked_constant") == Py_True)
     return rule_constant(machine, call);
+  if (is_assumed_constant(machine, call)) return call_once(machine, call);
   const Rule *rule = code->rule;
   return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);
 }

@@ -215,7 +215,7 @@ Slot slice_create(Machine *machine, const Slot *parts, int count) {
   if (!machine->recording || are_constants(machine, parts, count))
     return slot_constant(native_run(native_slice, parts, count, 0));
   Slot slice = record_build(machine, native_slice, parts, count, 0);
-  for (int i = 0; slice.object && i < count; i++)
+  for (int i = 0; slice.object && i < count && i < (int)COUNT_OF(slice_offsets); i++)
     field_note(machine, slice, slice_offsets[i], parts[i].ref);
   return slice;
 }

@@ -250,7 +250,7 @@ void table_note_constants(Machine *machine, Slot table) {
     PyErr_Clear();
     recorder_abandon(machine);
   }
-  for (Py_ssize_t i = 0; machine->recording && i < PyTuple_GET_SIZE(keys); i++)
+  for (Py_ssize_t i = 0; keys && machine->recording && i < PyTuple_GET_SIZE(keys); i++)
     note_entry(machine, table.ref, PyTuple_GET_ITEM(keys, i), pack_refs(NO_SLOT, NO_SLOT));
   Py_XDECREF(keys);
 }

@@ -26,7 +26,8 @@ Site *site_open(Cache *cache, uint64_t key) {
   Site *site = site_find(cache, key);
   if (site) return site;
   uint32_t index = cache->sites.count;
-  if (!ARRAY_PUSH(&cache->sites, (Site){0})) return NULL;
+  if (!ARRAY_RESERVE(&cache->sites, (size_t)index + 1) || !cache->sites.items) return NULL;
+  cache->sites.items[cache->sites.count++] = (Site){0};
   return map_put(&cache->site_indices, key, index) ? &cache->sites.items[index] : NULL;
 }
 
