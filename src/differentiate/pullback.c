@@ -16,8 +16,10 @@ typedef struct Row {
 
 /* An operator's derivative goes by its decomposition. THROUGH says that the derivative of that is
  * PyTorch's, at kinks and ties too, and as stable. */
-#define THROUGH(name) {lower_##name, pull_through, 0}
-#define OWN(name) {lower_##name, pull_##name, 0}
+#define THROUGH(name)                                                                              \
+  { lower_##name, pull_through, 0 }
+#define OWN(name)                                                                                  \
+  { lower_##name, pull_##name, 0 }
 // clang-format off
 static const Row rows[] = {
   {lower_convert, pull_through, FIRST_ONLY}, {lower_reshape, pull_through, FIRST_ONLY},
@@ -34,7 +36,7 @@ static const Row rows[] = {
   THROUGH(add), THROUGH(multiply), THROUGH(divide), THROUGH(square), THROUGH(add_product),
   THROUGH(lerp), OWN(unary), OWN(binary), THROUGH(where), THROUGH(masked_fill),
   THROUGH(logarithm), THROUGH(to_radians), THROUGH(to_degrees), OWN(power), OWN(reciprocal),
-  OWN(reciprocal_root), OWN(clamp), OWN(clamp_side),
+  OWN(reciprocal_root), OWN(clamp), OWN(clamp_side), {lower_elementary, pull_unary, 0},
 
   OWN(relu), OWN(relu6), OWN(gelu), OWN(silu), OWN(softplus), OWN(mish), OWN(elu), OWN(celu),
   OWN(hardsigmoid), OWN(hardswish), OWN(log_sigmoid), THROUGH(leaky_relu), THROUGH(threshold),

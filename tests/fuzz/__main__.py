@@ -1,6 +1,6 @@
 """Compares random programs in eager, the plain evaluator and the tuned path.
 
-cd tests && python -m fuzz [--first SEED] [--count N]
+cd tests && python -m fuzz [--first SEED] [--count N] [--paths PATH ...]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import sys
 import warnings
 
 import stator
-from fuzz.judge import Mismatch, Trial
+from fuzz.judge import PATHS, Mismatch, Trial
 from fuzz.steps import random_program
 
 
@@ -18,9 +18,11 @@ def paths_for(seed):
     return ["evaluator", "tuned"] + ["fx"] * (seed % 20 == 0) + ["native"] * (seed % 250 == 1)
 
 
-def passes(seed):
-    trial = Trial(random_program(seed))
-    for path in paths_for(seed):
+def passes(seed, paths=None):
+    program = random_program(seed)
+    usual = Trial(program)
+    for path in paths or paths_for(seed):
+        trial = Trial(program, resizes=True) if path == "resized" else usual
         try:
             trial.check(path)
         except (Mismatch, stator.exc.StatorError) as error:
@@ -35,6 +37,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--paths", nargs="+", choices=PATHS, help="only these, for every seed")
     parser.add_argument("--verbose", action="store_true", help="print each seed before it runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -42,7 +45,7 @@ def main():
     for seed in range(options.first, options.first + options.count):
         if options.verbose:
             print(seed, flush=True)
-        failures += not passes(seed)
+        failures += not passes(seed, options.paths)
         calls += stator.counters["calls"]
         stator.reset()
     print(f"{failures} of {options.count} programs differ; calls: {dict(calls)}")

@@ -10,7 +10,7 @@ import math
 import torch
 
 import stator
-from fuzz.program import GLOBALS, Rounding
+from fuzz.program import GLOBALS, SIZES, Rounding
 from stator import _C, _fx
 
 aten = torch.ops.aten
@@ -20,6 +20,8 @@ PATHS = {
     "tuned": {},
     "native": {"mode": "max-autotune"},
     "fx": {"backend": "eager"},
+    "resized": {"dynamic": True},
+    "gradients": {},
 }
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
@@ -36,7 +38,9 @@ def is_close(got, want, tolerance, scale=0.0):
 
 
 def is_same(got, want, is_exact):
-    if not torch.equal(got, want) and not is_close(got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5):
+    if not torch.equal(got, want) and not is_close(
+        got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5
+    ):
         return False
     if not is_exact or not want.is_floating_point():
         return True
@@ -90,9 +94,9 @@ def observe(function, inputs):
     versions = [tensor._version for tensor in inputs]
     try:
         results, raised = function(*inputs), None
-    except stator.exc.StatorError:
+    except (stator.exc.StatorError, Mismatch):
         raise
-    except (RuntimeError, IndexError) as error:
+    except Exception as error:
         results, raised = [], type(error)
     tensors = [*results, *inputs]
     objects = list(map(id, tensors))
@@ -117,27 +121,72 @@ def first_difference(got, want, is_exact):
     return None
 
 
+def make_values(inputs):
+    return [(given, given.make_memory()) for given in inputs]
+
+
+def differentiate(function, values):
+    """The results, and the gradient of each floating input's memory; None if the call raises."""
+    leaves = [memory.clone().requires_grad_(memory.is_floating_point()) for _, memory in values]
+    inputs = [given.view(leaf.clone()) for (given, _), leaf in zip(values, leaves, strict=True)]
+    tensors, facts = observe(function, inputs)
+    terms = [
+        (tensor.flatten() * torch.arange(tensor.numel()).cos()).sum()
+        for tensor in tensors
+        if tensor.requires_grad
+    ]
+    if facts["exception"] or not terms:
+        return None
+    wanted = [leaf for leaf in leaves if leaf.requires_grad]
+    return tensors, torch.autograd.grad(terms, wanted, materialize_grads=True)
+
+
 class Trial:
     """A program with two sets of values: one to record it on, and one to judge it on."""
 
-    def __init__(self, program):
+    def __init__(self, program, resizes=False):
         self.program, self.function = program, program.function()
-        self.recorded, self.judged = (
-            [given.make_memory() for given in program.inputs.values()] for _ in range(2)
-        )
+        changes = torch.randint(-1, 4, (max(SIZES),)).tolist() if resizes else []
+        sizes = {size: size + change for size, change in enumerate(changes, start=2)}
+        inputs = program.inputs.values()
+        self.recorded = make_values(inputs)
+        self.judged = make_values(given.resized(sizes) if resizes else given for given in inputs)
         self.want = observe(self.function, self.inputs(self.judged))
 
-    def inputs(self, memories):
-        pairs = zip(self.program.inputs.values(), memories, strict=True)
-        return [given.view(memory.clone()) for given, memory in pairs]
+    def inputs(self, values):
+        return [given.view(memory.clone()) for given, memory in values]
 
     def observe_compiled(self, function, path):
         fast = stator.compile(function, **PATHS[path])
         observe(fast, self.inputs(self.recorded))
         return observe(fast, self.inputs(self.judged))
 
+    def check_gradients(self):
+        """Only where rounding cannot matter much: no half types, and nothing wild on the way."""
+        is_tame = all(given.values not in ("special", "wide") for given, _ in self.judged)
+        if not is_tame or "float16" in str(self.program):
+            return
+        fast = stator.compile(self.function)
+        try:
+            differentiate(self.function, self.recorded)
+            want = differentiate(self.function, self.judged)
+        except RuntimeError:  # a tensor that autograd saved was overwritten
+            return
+        differentiate(fast, self.recorded)
+        got = differentiate(fast, self.judged)
+        if (got is None) != (want is None):
+            raise Mismatch("only one of the two has gradients")
+        if not want or not all(is_same(*pair, False) for pair in zip(got[0], want[0], strict=True)):
+            return
+        for index, (one, other) in enumerate(zip(got[1], want[1], strict=True)):
+            scale = max(1, other.abs().max().item()) if other.numel() else 0
+            if scale < 1e4 and other.isfinite().all() and not is_close(one, other, 2e-3, scale):
+                raise Mismatch(f"gradient {index} is\n{one}\nand not\n{other}")
+
     def check(self, path):
         """Raises Mismatch, or the compiler's own error, unless the path does what eager does."""
+        if path == "gradients":
+            return self.check_gradients()
         is_exact = all(line.rounding is Rounding.EXACT for line in self.program.lines)
         got = self.observe_compiled(self.function, path)
         difference = first_difference(got, self.want, is_exact)
@@ -153,7 +202,9 @@ class Trial:
         """The minifier's result, or None if the failure does not show in the program's graph."""
 
         def fails(graph_module, inputs):
-            blanks = graph_module.graph.find_nodes(op="call_function", target=aten.empty_strided.default)
+            blanks = graph_module.graph.find_nodes(
+                op="call_function", target=aten.empty_strided.default
+            )
             if any(user.target != aten.copy.default for node in blanks for user in node.users):
                 return False  # it reads memory that is not initialised
             fast = stator.compile(graph_module.forward, **PATHS[path])

@@ -43,6 +43,19 @@ class Input(NamedTuple):
     def view(self, memory):
         return memory.as_strided(self.shape, self.strides, self.offset)
 
+    def resized(self, sizes):
+        """The same kind of tensor, with each size looked up in `sizes`."""
+        shape = tuple(sizes.get(size, size) for size in self.shape)
+        strides, step, end = [0] * len(shape), 1, 1
+        for axis in sorted(range(len(shape)), key=lambda d: (self.strides[d], self.shape[d])):
+            if self.strides[axis]:
+                strides[axis] = step + (self.strides[axis] > end)
+                step = strides[axis] * max(shape[axis], 1)
+                end = self.strides[axis] * max(self.shape[axis], 1)
+        least = math.prod(shape) if self.values == "distinct" else 1
+        limit = max(sizes.get(self.limit, self.limit), least)
+        return self._replace(shape=shape, strides=tuple(strides), limit=limit)
+
     def _elements(self, count):
         if self.values == "distinct":
             return torch.randperm(self.limit)[:count].clone()
