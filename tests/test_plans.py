@@ -133,6 +133,23 @@ class TestFusion:
 
         assert len(check(gates, lambda: [torch.randn(4, 48)]).steps) == 1
 
+    def test_an_optimizer_step_is_one_pass(self):
+        def step(weight, mean, spread, gradient):
+            mean.lerp_(gradient, 0.1)
+            spread.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
+            return weight.addcdiv_(mean, spread.sqrt() + 1e-8, value=-0.1), mean, spread
+
+        plan = check(step, lambda: [torch.rand(40, 30) for _ in range(4)])
+        assert (len(plan.steps), plan.arena_bytes) == (1, 0)
+
+    def test_two_sums_over_one_tensor_are_one_pass(self):
+        plan = check(lambda g, x: (g.sum(0), (g * x).sum(0)), lambda: list(torch.randn(2, 50, 24)))
+        assert len(plan.steps) == 1
+
+    def test_a_cross_entropy_stores_no_probabilities(self):
+        plan = check(F.cross_entropy, lambda: [torch.randn(16, 500), torch.randint(500, (16,))])
+        assert plan.arena_bytes < 16 * 500
+
     def test_memory_is_reused(self):
         layers = nn.Sequential(*[nn.Linear(64, 64) for _ in range(12)])
         assert check(layers, lambda: [torch.randn(32, 64)]).arena_bytes == 2 * 32 * 64 * 4

@@ -20,7 +20,7 @@ typedef struct Attempt {
   Placement home; /* of the root */
 } Attempt;
 
-typedef enum Outcome { OUTCOME_WRITTEN, OUTCOME_REFUSED, OUTCOME_AGAIN } Outcome;
+typedef enum Outcome { OUTCOME_WRITTEN, OUTCOME_REFUSED, OUTCOME_AGAIN, OUTCOME_ALONE } Outcome;
 
 static bool is_member(const Fusion *fusion, ValueId value) {
   return fusion->planner->values[value].kernel_stamp == fusion->stamp;
@@ -144,6 +144,45 @@ static void append_store(const Planner *planner, Nest *nest, ValueId value, cons
   nest_update_moving(nest, store);
 }
 
+/* Whether `id` reads the buffer of `store` anywhere else than that writes, or too late: a value may
+ * be stored as soon as it is known, and a load may be made when it is used. */
+static bool is_disturbed(const Nest *nest, ExpressionId id, const Expression *store) {
+  const Expression *expression = &nest->expressions[id];
+  if (expression_has_buffer(expression) && expression->place.buffer == store->place.buffer &&
+      !affine_same(&expression->place.at, &store->place.at)) {
+    return true;
+  }
+  for (int i = 0; id > store->operands[0] && i < expression->operand_count; i++) {
+    const Expression *load = &nest->expressions[expression->operands[i]];
+    if (load->kind == EXPRESSION_LOAD && load->place.buffer == store->place.buffer) return true;
+  }
+  return false;
+}
+
+/* Tries to store a side result straight into the input that it is to overwrite. */
+static bool store_into_input(const Attempt *attempt, Nest *nest, SideResult *side) {
+  const Planner *planner = attempt->fusion.planner;
+  int32_t input = planner->values[side->value].written_input;
+  if (!planner->is_writing_back || input == NO_INPUT || nest->reduced) return false;
+  const Expression *root = &nest->expressions[attempt->fusion.pieces.items[0].root];
+  if (root->kind == EXPRESSION_LOAD ||
+      is_needed_outside(&attempt->fusion, planner->occupants[input]))
+    return false;
+  Extents shape = planner_shape(planner, side->value);
+  Affine address;
+  side->home = values_input_place(planner, input);
+  if (!affine_compose(&nest->loops, &side->visit->position, &shape, &side->home.at, &address, NULL))
+    return false;
+  append_store(planner, nest, side->value, side->visit, &side->home);
+  const Expression *store = &nest->expressions[nest->expression_count - 1];
+  for (ExpressionId id = 0; id < nest->expression_count - 1; id++) {
+    if (!is_disturbed(nest, id, store)) continue;
+    nest->expression_count--;
+    return false;
+  }
+  return true;
+}
+
 /* The root's store comes last in each nest. */
 static void add_stores(Attempt *attempt) {
   Fusion *fusion = &attempt->fusion;
@@ -161,6 +200,7 @@ static void add_stores(Attempt *attempt) {
     nest->expressions = memcpy(grown, nest->expressions, count * sizeof *grown);
     for (uint32_t i = 0; i < attempt->sides.count; i++) {
       SideResult *side = &attempt->sides.items[i];
+      if (store_into_input(attempt, nest, side)) continue;
       side->home = choose_home(planner, side->value, nest, &side->visit->position);
       append_store(planner, nest, side->value, side->visit, &side->home);
     }
@@ -248,6 +288,11 @@ static Outcome try_kernel(Attempt *attempt) {
   Fusion *fusion = &attempt->fusion;
   Planner *planner = fusion->planner;
   inline_root(fusion);
+  bool may_overwrite =
+      attempt->goal->overwritten != NO_INPUT ||
+      (planner->has_pending && fusion->pieces.count == 1 && !fusion->pieces.items[0].nest.reduced);
+  if (fusion->refuses_companions || (fusion->root_comes_early && may_overwrite))
+    return OUTCOME_ALONE;
   if (!planner->failed && fusion->requests.count == 0) choose_side_results(attempt);
   if (planner->failed || fusion->requests.count > 0) return OUTCOME_AGAIN;
   add_stores(attempt);
@@ -266,7 +311,10 @@ static Outcome try_kernel(Attempt *attempt) {
     planner->values[fusion->gathers.items[i]].must_run = false;
   }
   for (uint32_t i = 0; i < attempt->sides.count; i++) {
-    values_bind(planner, attempt->sides.items[i].value, &attempt->sides.items[i].home);
+    const SideResult *side = &attempt->sides.items[i];
+    values_bind(planner, side->value, &side->home);
+    if (side->home.buffer == planner->values[side->value].written_input)
+      planner->occupants[side->home.buffer] = side->value;
   }
   return OUTCOME_WRITTEN;
 }
@@ -291,15 +339,24 @@ static void grant_requests(Fusion *fusion) {
   }
 }
 
-/* Each round stores at least one more value below the root, so the rounds end. */
+/* Each round stores at least one more value, or gives up the companions, so the rounds end. */
 bool fuse_write(Planner *planner, const FuseGoal *goal, Placement *written) {
   Outcome outcome = OUTCOME_AGAIN;
-  while (outcome == OUTCOME_AGAIN && !planner->failed) {
-    Attempt attempt = {.fusion = {planner, goal->value, .stamp = ++planner->stamp}, .goal = goal};
+  Companions companions = {0};
+  bool is_flushing = planner->is_flushing;
+  bool is_alone = !is_flushing;
+  planner->is_flushing = false; /* what is stored on request lies below the root */
+  while ((outcome == OUTCOME_AGAIN || outcome == OUTCOME_ALONE) && !planner->failed) {
+    companions.count = 0;
+    if (!is_alone) companions_find(planner, goal->value, &companions);
+    Attempt attempt = {
+        .fusion = {planner, goal->value, .stamp = ++planner->stamp, .companions = &companions},
+        .goal = goal};
     Fusion *fusion = &attempt.fusion;
     outcome = try_kernel(&attempt);
     if (outcome == OUTCOME_WRITTEN) *written = attempt.home;
-    grant_requests(fusion);
+    is_alone |= outcome == OUTCOME_ALONE;
+    if (outcome != OUTCOME_ALONE) grant_requests(fusion);
     ARRAY_RELEASE(&attempt.sides);
     ARRAY_RELEASE(&fusion->pieces);
     ARRAY_RELEASE(&fusion->visits);
@@ -308,5 +365,6 @@ bool fuse_write(Planner *planner, const FuseGoal *goal, Placement *written) {
     ARRAY_RELEASE(&fusion->gathers);
     arena_release(&fusion->arena);
   }
+  planner->is_flushing = is_flushing;
   return outcome == OUTCOME_WRITTEN && !planner->failed;
 }

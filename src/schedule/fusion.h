@@ -30,10 +30,21 @@ typedef struct Piece {
   ExpressionId root;
 } Piece;
 
+enum { MAX_COMPANIONS = 8 };
+
+/* Values with the sizes of the root, to be computed at the same positions. */
+typedef struct Companions {
+  ValueId values[MAX_COMPANIONS];
+  int count;
+} Companions;
+
 typedef struct Fusion {
   Planner *planner;
   ValueId root;
   uint32_t stamp, nest_stamp;
+  const Companions *companions;
+  bool refuses_companions; /* they do not fit the loops of the root as those are */
+  bool root_comes_early;   /* before its companions */
   Arena arena;
   ARRAY(Piece) pieces;
   ARRAY(Visit) visits;
@@ -53,6 +64,8 @@ static inline bool fusion_is_computed(const Planner *planner, ValueId value) {
          (class == CLASS_POINTWISE || class == CLASS_REDUCTION ||
           graph_producer(planner->graph, value)->op == OP_GATHER);
 }
+
+void companions_find(Planner *planner, ValueId root, Companions *companions);
 
 /* Fills `pieces`, `members` and `gathers`, or else `requests`. */
 void inline_root(Fusion *fusion);

@@ -45,6 +45,7 @@ typedef struct Builder {
   ARRAY(bool) follows_reduction; /* per expression */
   int32_t cost;                  /* of all expressions */
   int reduction_depth;
+  bool is_past_root; /* a companion is being inlined */
   Bookmark bookmark; /* in the root, whose pieces come in order and may be thousands */
   Obstacle obstacle;
   int obstacle_loop;
@@ -444,6 +445,8 @@ static ExpressionId inline_value(Builder *builder, ValueId value, const Affine *
     const Visit *visit = &fusion->visits.items[v];
     if (affine_same(&visit->position, position)) return visit->expression;
   }
+  if (value == fusion->root && builder->is_past_root)
+    return stop(builder, OBSTACLE_STUCK, NO_LOOP, 0);
   ExpressionId id = value != fusion->root && fusion_is_computed(builder->planner, value)
                         ? inline_computed(builder, value, position)
                         : inline_node(builder, value, position);
@@ -495,6 +498,21 @@ static void keep_piece(Builder *builder, ExpressionId root) {
   planner_check(builder->planner, piece.nest.expressions && ARRAY_PUSH(&fusion->pieces, piece));
 }
 
+/* A root may overwrite what it reads, so it has to come last: gives a repeat of its expression. */
+static ExpressionId inline_companions(Builder *builder, const Affine *position, ExpressionId root) {
+  Fusion *fusion = builder->fusion;
+  if (fusion->pieces.count + builder->waiting.count + fusion->requests.count > 0) return root;
+  builder->is_past_root = true;
+  for (int i = 0; i < fusion->companions->count && !fusion->refuses_companions; i++) {
+    ExpressionId id = inline_value(builder, fusion->companions->values[i], position);
+    fusion->refuses_companions = id == NO_EXPRESSION || fusion->requests.count > 0;
+  }
+  Expression repeat = builder->expressions.items[root];
+  bool repeats = repeat.kind == EXPRESSION_POINTWISE && !builder->domain.reduced;
+  fusion->root_comes_early = !repeats;
+  return repeats ? add(builder, &repeat) : root;
+}
+
 static void build_domain(Builder *builder) {
   Fusion *fusion = builder->fusion;
   uint32_t request_count = fusion->requests.count;
@@ -505,6 +523,7 @@ static void build_domain(Builder *builder) {
   Affine position = builder->domain.position;
   ExpressionId root = inline_value(builder, fusion->root, &position);
   if (root != NO_EXPRESSION) {
+    if (fusion->companions->count > 0) root = inline_companions(builder, &position, root);
     keep_piece(builder, root);
     return;
   }

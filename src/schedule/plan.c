@@ -4,6 +4,8 @@
  * keeps its place: before it, every lazy computation that is still needed is stored, so that no
  * memory lives longer than it does in eager. Inputs are overwritten last, except by updates in
  * place, which save what they overwrite. */
+#include <stdlib.h>
+
 #include "schedule/planner.h"
 
 /* Bounds the size of a kernel, and every recursion over lazy values. */
@@ -47,6 +49,7 @@ static void note_output(Planner *planner, const Output *output) {
     planner->values[value].is_output = planner->values[value].is_for_host = true;
     return;
   }
+  planner->values[value].written_input = output->into_input;
   while (planner->values[value].into_input == NO_INPUT &&
          overwrites_part(graph_producer(planner->graph, value))) {
     planner->values[value].into_input = output->into_input;
@@ -57,7 +60,7 @@ static void note_output(Planner *planner, const Output *output) {
 static void count_uses(Planner *planner) {
   const Graph *graph = planner->graph;
   for (uint32_t value = 0; value < graph->values.count; value++) {
-    planner->values[value].into_input = NO_INPUT;
+    planner->values[value].into_input = planner->values[value].written_input = NO_INPUT;
     planner->values[value].last_user = NO_NODE;
     planner->values[value].wished_dimension = ANY_DIMENSION;
   }
@@ -135,6 +138,7 @@ static void keep_lazy(Planner *planner, NodeId id) {
     info->state = VALUE_DEAD;
     values_drop_operands(planner, id);
   } else if (info->depth >= MAX_LAZY_DEPTH) {
+    planner->is_flushing = true;
     values_store(planner, node->first_result);
   } else {
     planner_check(planner, ARRAY_PUSH(&planner->open, node->first_result));
@@ -295,7 +299,9 @@ static Placement take_base(Planner *planner, NodeId id) {
   ValueId base = operands.items[0];
   ValueId result = planner->graph->nodes.items[id].first_result;
   /* The other operands may be computed from the base. Once they are stored, it can be free. */
-  for (int i = 1; i < operands.count && planner->values[base].uses > 1; i++) {
+  bool stays = graph_producer(planner->graph, base)->op == OP_INPUT &&
+               planner->values[result].into_input == NO_INPUT;
+  for (int i = 1; i < operands.count && planner->values[base].uses > 1 && !stays; i++) {
     if (planner_class(planner, operands.items[i]) != CLASS_SOURCE) {
       values_demand(planner, operands.items[i]);
     }
@@ -364,9 +370,13 @@ static void plan_node(Planner *planner, NodeId id) {
   const Node *node = &planner->graph->nodes.items[id];
   ValueId result = node->first_result;
   if (node->op == OP_INPUT) return;
+  planner->current = id;
+  OpClass class = op_info(node->op)->class;
+  planner->is_flushing = node->op == OP_HOST || node->op == OP_SCATTER || class == CLASS_DENSE ||
+                         class == CLASS_ORDERED;
   if (node->op == OP_HOST) {
     plan_host(planner, id);
-  } else if (op_info(node->op)->class == CLASS_EFFECT) {
+  } else if (class == CLASS_EFFECT) {
     plan_check(planner, id);
   } else if (planner_count(planner, result) == 0 && node->op != OP_SCATTER) {
     Placement home = new_row_major_home(planner, result);
@@ -383,7 +393,7 @@ static void plan_node(Planner *planner, NodeId id) {
     plan_update(planner, id);
   } else if (node->op == OP_SCATTER) {
     plan_scatter(planner, id);
-  } else if (op_info(node->op)->class == CLASS_DENSE) {
+  } else if (class == CLASS_DENSE) {
     plan_dense(planner, id);
   } else {
     plan_evaluation(planner, id);
@@ -446,6 +456,8 @@ static BufferId deliver(Planner *planner, ValueId value) {
 
 static void plan_new_outputs(Planner *planner) {
   const Graph *graph = planner->graph;
+  planner->current = (NodeId)graph->nodes.count;
+  planner->is_flushing = true;
   for (ValueId value = (ValueId)graph->values.count - 1; value >= 0; value--) {
     if (planner->values[value].is_output) values_store(planner, value);
   }
@@ -459,17 +471,12 @@ static void plan_new_outputs(Planner *planner) {
   }
 }
 
-static Placement input_place(const Planner *planner, int32_t input) {
-  const Graph *graph = planner->graph;
-  return (Placement){input, affine_eager(graph_type(graph, graph->inputs.items[input]))};
-}
-
 /* Computes an output straight into its input, unless the old contents are still needed. */
 static bool write_back_directly(Planner *planner, const Output *output) {
   if (planner->occupants[output->into_input] == output->value) return true;
   if (planner_count(planner, output->value) == 0) return true;
   if (!planner->target) return false;
-  Placement to = input_place(planner, output->into_input);
+  Placement to = values_input_place(planner, output->into_input);
   FuseGoal goal = {.value = output->value, .to = &to, .overwritten = output->into_input};
   if (!fuse_write(planner, &goal, &to)) return false;
   if (planner->values[output->value].state == VALUE_LAZY) values_bind(planner, output->value, &to);
@@ -490,23 +497,40 @@ static Placement set_aside(Planner *planner, ValueId value) {
   return place;
 }
 
-/* No step from here on can fail. */
+static int compare_latest_first(const void *a, const void *b) {
+  const Output *first = a;
+  const Output *second = b;
+  return first->value != second->value ? second->value - first->value
+                                       : first->into_input - second->into_input;
+}
+
+/* No step from here on can fail. The latest value goes first, so that its kernel can write earlier
+ * ones on its way. One that has to wait for others gets a second try before it is set aside. */
 static void plan_write_backs(Planner *planner) {
   const Graph *graph = planner->graph;
-  ARRAY(uint32_t) deferred = {0};
+  Output *waiting = ARENA_NEW(&planner->arena, Output, graph->outputs.count + 1);
+  if (!planner_check(planner, waiting != NULL)) return;
+  size_t count = 0;
+  for (uint32_t i = 0; i < graph->outputs.count; i++) {
+    if (graph->outputs.items[i].into_input != NO_INPUT) waiting[count++] = graph->outputs.items[i];
+  }
+  qsort(waiting, count, sizeof *waiting, compare_latest_first);
   dense_step_finish(planner);
-  for (uint32_t i = 0; i < graph->outputs.count && !planner->failed; i++) {
-    const Output *output = &graph->outputs.items[i];
-    if (output->into_input == NO_INPUT || write_back_directly(planner, output)) continue;
-    planner->values[output->value].place = set_aside(planner, output->value);
-    planner_check(planner, ARRAY_PUSH(&deferred, i));
+  planner->is_writing_back = true;
+  for (int round = 0; round < 2; round++) {
+    size_t left = 0;
+    for (size_t i = 0; i < count && !planner->failed; i++) {
+      if (write_back_directly(planner, &waiting[i])) continue;
+      if (round == 1)
+        planner->values[waiting[i].value].place = set_aside(planner, waiting[i].value);
+      waiting[left++] = waiting[i];
+    }
+    count = left;
   }
-  for (uint32_t i = 0; i < deferred.count && !planner->failed; i++) {
-    const Output *output = &graph->outputs.items[deferred.items[i]];
-    Placement to = input_place(planner, output->into_input);
-    values_copy(planner, output->value, &to);
+  for (size_t i = 0; i < count && !planner->failed; i++) {
+    Placement to = values_input_place(planner, waiting[i].into_input);
+    values_copy(planner, waiting[i].value, &to);
   }
-  ARRAY_RELEASE(&deferred);
 }
 
 Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error) {

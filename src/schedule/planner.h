@@ -22,16 +22,17 @@ typedef struct ValueInfo {
   /* One per output, and one per operand of each node that is lazy, pending or not yet reached. */
   int32_t uses;
   NodeId last_user;
-  int32_t depth;        /* of the lazy nodes below it */
-  int32_t into_input;   /* the input that it, or an update of it, finally overwrites */
-  int wished_dimension; /* that its users would like to have stride 1 */
-  bool is_output;       /* as a new tensor */
-  bool is_for_host;     /* a new output or a host node's operand, so it needs eager's strides */
-  bool is_frozen;       /* a frozen input, or a view of one */
-  bool must_run;        /* a gather whose indices nothing has checked yet */
+  int32_t depth;         /* of the lazy nodes below it */
+  int32_t into_input;    /* the input that it, or an update of it, finally overwrites */
+  int32_t written_input; /* the input that it overwrites as an output, or NO_INPUT */
+  int wished_dimension;  /* that its users would like to have stride 1 */
+  bool is_output;        /* as a new tensor */
+  bool is_for_host;      /* a new output or a host node's operand, so it needs eager's strides */
+  bool is_frozen;        /* a frozen input, or a view of one */
+  bool must_run;         /* a gather whose indices nothing has checked yet */
 
   /* The fuser's notes, valid while the stamps are its own. */
-  uint32_t kernel_stamp, nest_stamp;
+  uint32_t kernel_stamp, nest_stamp, walk_stamp;
   int32_t inside_uses;
   int32_t last_visit;
   int32_t cost;
@@ -51,6 +52,9 @@ typedef struct Planner {
   int32_t *first_operand; /* per node, and one more */
   ValueId *occupants;     /* per input: the value that its memory holds */
   ValueList open;         /* lazy values since the last step that had to keep its place */
+  NodeId current;
+  bool is_flushing;     /* every open value that later nodes need is about to be stored */
+  bool is_writing_back; /* no step can fail any more */
   bool has_pending;
   Step pending;
   uint32_t stamp;
@@ -95,6 +99,7 @@ Placement values_new_buffer(Planner *planner, BufferKind kind, ValueId value, co
 Placement values_new_constant(Planner *planner, const void *bytes, size_t count);
 /* A new buffer: the host's if the value is for the host, else one in the arena with `layout`. */
 Placement values_new_home(Planner *planner, ValueId value, const Affine *layout);
+Placement values_input_place(const Planner *planner, int32_t input);
 /* Notes that a value is in memory now, so that it no longer needs its operands. */
 void values_bind(Planner *planner, ValueId value, const Placement *place);
 void values_drop_use(Planner *planner, ValueId value);

@@ -40,6 +40,11 @@ Placement values_new_home(Planner *planner, ValueId value, const Affine *layout)
   return values_new_buffer(planner, BUFFER_ALLOCATED, value, &eager);
 }
 
+Placement values_input_place(const Planner *planner, int32_t input) {
+  const Graph *graph = planner->graph;
+  return (Placement){input, affine_eager(graph_type(graph, graph->inputs.items[input]))};
+}
+
 void values_drop_use(Planner *planner, ValueId value) {
   ValueInfo *info = &planner->values[value];
   info->uses--;

@@ -72,6 +72,43 @@ static ValueId simplify_scatter(Simplifier *simplifier, const Candidate *candida
   return simplify_update(simplifier, arguments[0].value, arguments[2].value, &map, candidate->type);
 }
 
+/* If a reindex only broadcasts, turns indices into it into indices into its operand. */
+static bool index_broadcast(Simplifier *simplifier, const Argument *broadcast, Type whole,
+                            Argument *indices) {
+  Type small = simplifier_type(simplifier, broadcast[0].value);
+  IndexMap map = index_map_read(&broadcast[1], &whole);
+  IndexMap plain = index_map_identity(&small);
+  if (small.rank != whole.rank || !index_map_equal(&map, &plain)) return false;
+  for (int d = 0; d < whole.rank; d++) {
+    if (small.sizes[d].hint == whole.sizes[d].hint) continue;
+    if (small.sizes[d].hint != 1) return false;
+    indices[d].value =
+        simplify_fill(simplifier, simplifier_type(simplifier, indices[d].value), (Element){0});
+  }
+  return type_element_count(&small) < type_element_count(&whole);
+}
+
+/* A few elements of x - broadcast(y) are the differences of a few of each, so the log-softmax under
+ * a loss is never stored. The gather from x still tests every index. */
+static ValueId gather_before_subtraction(Simplifier *simplifier, const Candidate *candidate) {
+  enum { FEW = 8 };
+  const Argument *arguments = candidate->arguments;
+  Type whole = simplifier_type(simplifier, arguments[0].value);
+  const Argument *difference = simplifier_match(simplifier, arguments[0].value, OP_SUBTRACT);
+  if (!difference || type_element_count(&candidate->type) > type_element_count(&whole) / FEW)
+    return NO_VALUE;
+  const Argument *broadcast = simplifier_match(simplifier, difference[1].value, OP_REINDEX);
+  Argument indices[MAX_RANK];
+  memcpy(indices, arguments[1].items, arguments[1].count * sizeof *indices);
+  if (!broadcast || !index_broadcast(simplifier, broadcast, whole, indices)) return NO_VALUE;
+  Type type = candidate->type;
+  ValueId x = simplify_offer(simplifier, CANDIDATE(OP_GATHER, type, difference[0], arguments[1]));
+  ValueId y = simplify_offer(simplifier, CANDIDATE(OP_GATHER, type, broadcast[0],
+                                                   argument_list(indices, arguments[1].count)));
+  return simplify_offer(simplifier,
+                        CANDIDATE(OP_SUBTRACT, type, argument_value(x), argument_value(y)));
+}
+
 ValueId simplify_movement(Simplifier *simplifier, const Candidate *candidate) {
   const Argument *arguments = candidate->arguments;
   IndexMap map;
@@ -86,7 +123,8 @@ ValueId simplify_movement(Simplifier *simplifier, const Candidate *candidate) {
     return simplify_update(simplifier, arguments[0].value, arguments[1].value, &map,
                            candidate->type);
   case OP_GATHER:
-    if (!find_index_map(simplifier, arguments, &candidate->type, &map)) return NO_VALUE;
+    if (!find_index_map(simplifier, arguments, &candidate->type, &map))
+      return gather_before_subtraction(simplifier, candidate);
     return simplify_reindex(simplifier, arguments[0].value, map, candidate->type);
   case OP_SCATTER: return simplify_scatter(simplifier, candidate);
   default: return NO_VALUE;
