@@ -32,18 +32,25 @@ static void walk_below(Walk *walk, ValueId value) {
   for (int i = 0; is_lazy && i < operands.count; i++) walk_below(walk, operands.items[i]);
 }
 
+/* Takes work, or is only a reshape of what does, as a sum without its dimension is. */
+static bool is_computed(const Planner *planner, ValueId value) {
+  const Node *node = graph_producer(planner->graph, value);
+  bool is_reshape = node->op == OP_RESHAPE && planner->values[value].state == VALUE_LAZY;
+  return fusion_is_computed(planner, is_reshape ? node->arguments[0].value : value);
+}
+
 static bool is_candidate(const Planner *planner, ValueId value, const Extents *shape) {
   const ValueInfo *info = &planner->values[value];
   bool outlives =
       info->last_user > planner->current || info->is_output || info->written_input != NO_INPUT;
-  if (!outlives || !fusion_is_computed(planner, value)) return false;
+  if (!outlives || !is_computed(planner, value)) return false;
   Extents own = planner_shape(planner, value);
   return own.count == shape->count && memcmp(own.sizes, shape->sizes, sizeof own.sizes) == 0;
 }
 
 void companions_find(Planner *planner, ValueId root, Companions *companions) {
   companions->count = 0;
-  if (!fusion_is_computed(planner, root)) return;
+  if (!is_computed(planner, root)) return;
   Extents shape = planner_shape(planner, root);
   Walk of_root = {planner, .budget = MAX_WALKED};
   const ValueList *open = &planner->open;

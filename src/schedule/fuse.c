@@ -80,11 +80,14 @@ static void choose_side_results(Attempt *attempt) {
     if (planner->values[value].state != VALUE_LAZY) continue;
     bool stays =
         value == fusion->root ? attempt->goal->keeps_value : is_needed_outside(fusion, value);
-    if (stays && value != fusion->root && fusion_is_computed(planner, value)) {
+    bool is_computed = fusion_is_computed(planner, value);
+    bool is_given_view =
+        planner_class(planner, value) == CLASS_VIEW && planner->values[value].is_output;
+    if (stays && value != fusion->root && (is_computed || is_given_view)) {
       SideResult side = {.value = value, .visit = find_whole_visit(fusion, value)};
       if (side.visit) {
         stays = !planner_check(planner, ARRAY_PUSH(&attempt->sides, side));
-      } else if (planner->values[value].cost > MEMORY_COST) {
+      } else if (is_computed && planner->values[value].cost > MEMORY_COST) {
         fusion_request(fusion, REQUEST_STORED, value);
         return; /* its kernel changes what is needed of those below it */
       }
