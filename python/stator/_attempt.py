@@ -79,6 +79,8 @@ class Attempt:
     recompile_reasons: list[str] = dataclasses.field(default_factory=list)
     cache_size: int = 0
     error: StatorError | None = None
+    #: The text of the graph that the error is about.
+    failed_graph: str | None = None
     #: With `config.replay_record`, the call as it was before it ran, or why it cannot be saved.
     snapshot: bytes | Exception | None = None
 

@@ -155,13 +155,13 @@ class Session:
         evidence = vars(error).pop(_failures.EVIDENCE, None)
         failure = _failures.for_user(error, self.backend_name)
         _failures.attach_repro(failure, evidence, self.settings, is_in_run=False)
-        self._raise_or_suppress(failure, stack)
+        self._raise_or_suppress(failure, evidence, stack)
 
     def on_run_failure(self, error: Exception, evidence: _failures.Evidence) -> None:
         failure = _failures.from_run(error, self.backend_name)
         _failures.attach_repro(failure, evidence, self.settings, is_in_run=True)
         try:
-            self._raise_or_suppress(failure, [])
+            self._raise_or_suppress(failure, evidence, [])
         finally:
             self.on_finish()
         self._leaving_failed_run.add(threading.get_ident())
@@ -171,7 +171,10 @@ class Session:
 
         diagnosis.verify(evidence, self)
 
-    def _raise_or_suppress(self, failure: StatorError, stack: Stack) -> None:
+    def _raise_or_suppress(
+        self, failure: StatorError, evidence: _failures.Evidence | None, stack: Stack
+    ) -> None:
+        self._attempt.failed_graph = evidence[0] if evidence else None
         try:
             self._raise(failure, stack)
         except StatorError:

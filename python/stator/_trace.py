@@ -64,6 +64,8 @@ def _contents(attempt: Attempt, record: dict[str, Any]) -> Iterator[tuple[dict[s
         yield _artifact("dynamo_graph_break_reason"), reason
     for reason in dict.fromkeys(map(str, attempt.fallbacks)):
         yield _artifact("stator_fallback_reason"), reason
+    if attempt.failed_graph:
+        yield {"dynamo_output_graph": {}}, attempt.failed_graph
     if attempt.error:
         yield _artifact("dynamo_error"), "\n".join(record["exception_stack_trace"])
     # tlparse lists these beside the failures, where a reader looks for graph breaks.

@@ -13,12 +13,10 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
-#include "ir/evaluate.h"
 #include "ir/format.h"
 #include "ir/verify.h"
-#include "lower/lower.h"
 #include "minify/buffers.h"
-#include "model/model.h"
+#include "model/instance.h"
 
 extern char **environ;
 
@@ -34,11 +32,7 @@ typedef struct Job {
 static Status run(void *context, const Graph *graph, const Strided *inputs, const Strided *outputs,
                   Error *error) {
   (void)context;
-  Graph *lowered = NULL;
-  TRY(lower_graph(graph, &lowered, error));
-  Status status = evaluate_graph(lowered, inputs, outputs, NULL, error);
-  graph_destroy(lowered);
-  return status;
+  return instance_evaluate(graph, inputs, outputs, error);
 }
 
 static void print_names(const char *key, const char *stem, uint32_t count, const char *rest,

@@ -8,8 +8,9 @@
 
 typedef struct BufferOracle {
   void *context;
-  /* Computes the outputs the trusted way, of a graph that verifies and overwrites no input. Any
-   * failure but STATUS_NO_MEMORY means that the graph does not run, which rejects one candidate. */
+  /* Computes the outputs the trusted way, of a graph that verifies, has no symbols and
+   * overwrites no input. Any failure but STATUS_NO_MEMORY means that the graph does not run, which
+   * rejects one candidate. */
   Status (*run)(void *context, const Graph *graph, const Strided *inputs, const Strided *outputs,
                 Error *error);
   /* As in Oracle. The inputs are copies, which may be written. */

@@ -162,6 +162,17 @@ static bool belongs(const Restorer *restorer, NodeId origin, Place place) {
   }
 }
 
+static void retype(Graph *graph, ValueId value, Type type) {
+  size_t bytes = (size_t)type.rank * sizeof(Size);
+  const Size *sizes = arena_copy(&graph->arena, type.sizes, bytes);
+  const Size *strides = type.strides ? arena_copy(&graph->arena, type.strides, bytes) : NULL;
+  if (!sizes || (type.strides && !strides)) {
+    graph->status = error_no_memory(&graph->error);
+  } else {
+    graph->values.items[value].type = (Type){type.dtype, type.rank, sizes, strides, type.is_number};
+  }
+}
+
 static void restore_region(const Restorer *restorer, const Node *owner, ValueId *outer_map);
 
 static void restore_section(const Restorer *restorer, Place place, ValueId *map) {
@@ -174,8 +185,8 @@ static void restore_section(const Restorer *restorer, Place place, ValueId *map)
       restore_region(restorer, node, map);
     } else if (parameter >= 0 && restorer->flat->owners.items[node->origin] == place.owner) {
       ValueId value = map[node->first_result] = place.first_parameter + parameter;
-      graph->values.items[value].type = *graph_type(restorer->from, node->first_result);
-    } else {
+      retype(graph, value, *graph_type(restorer->from, node->first_result));
+    } else if (node->op != OP_DEFINE_SIZE || !restorer->is_trusted) {
       graph_copy_node(graph, restorer->from, (NodeId)i, map);
     }
   }
@@ -261,7 +272,7 @@ static void add_brackets(const Restorer *restorer, const Node *owner, ValueId *m
   ValueId first = add_loop_bracket(graph, OP_END_WHILE, &carries, 1);
   for (int i = 0; graph->status == STATUS_OK && i < owner->result_count; i++) {
     map[owner->first_result + i] = first + i;
-    graph->values.items[first + i].type = *graph_type(restorer->from, owner->first_result + i);
+    retype(graph, first + i, *graph_type(restorer->from, owner->first_result + i));
   }
 }
 
@@ -293,6 +304,11 @@ static void note_presences(const Restorer *restorer) {
   }
 }
 
+static void pin(Size *size, void *context) {
+  (void)context;
+  *size = size_constant(size->hint);
+}
+
 static void restore(const Restorer *restorer, ValueId *map) {
   const Graph *from = restorer->from;
   Graph *graph = restorer->graph;
@@ -305,12 +321,16 @@ static void restore(const Restorer *restorer, ValueId *map) {
     Output output = from->outputs.items[i];
     graph_add_output(graph, map[output.value], restorer->is_trusted ? -1 : output.into_input);
   }
-  for (uint32_t i = 0; i < graph->nodes.count; i++) graph->nodes.items[i].origin = (NodeId)i;
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    graph->nodes.items[i].origin = (NodeId)i;
+    if (restorer->is_trusted) node_visit_sizes(graph, &graph->nodes.items[i], pin, NULL);
+  }
 }
 
 Status regions_restore(const FlatGraph *flat, const Graph *candidate, bool is_trusted,
                        Graph **graph, Error *error) {
-  Restorer restorer = {flat, candidate, graph_create_derived(candidate),
+  Restorer restorer = {flat, candidate,
+                       is_trusted ? graph_create() : graph_create_derived(candidate),
                        memory_allocate((flat->owners.count + 1) * sizeof(Presence)), is_trusted};
   ValueId *map = graph_create_value_map(candidate);
   bool is_ready = restorer.graph && restorer.presences && map;

@@ -25,8 +25,8 @@ Status regions_flatten(const Graph *graph, FlatGraph *flat, Error *error);
 void regions_release(FlatGraph *flat);
 
 /* Creates the bracketed form of a candidate made from `flat`, which must outlive it. Its inputs
- * come first. With `is_trusted`, a loop that does not end fails, an output overwrites no input,
- * and one may be a value of a body. */
+ * come first. With `is_trusted` it has no symbols, a loop that does not end fails, an output
+ * overwrites no input, and one may be a value of a body. */
 Status regions_restore(const FlatGraph *flat, const Graph *candidate, bool is_trusted,
                        Graph **graph, Error *error);
 

@@ -118,10 +118,23 @@ static void host_release(void *context, HostTensor tensor) {
 
 static double *host_step_seconds(void *context, const Executable *part) {
   const Instance *instance = ((HostState *)context)->instance;
-  return instance->step_seconds ? instance->step_seconds(instance->profile, part) : NULL;
+  return instance && instance->step_seconds ? instance->step_seconds(instance->profile, part)
+                                            : NULL;
 }
 
 static void host_do_nothing(void *context) { (void)context; }
+
+static Host host_over(HostState *state) {
+  return (Host){.context = state,
+                .allocate = host_allocate,
+                .view = host_view,
+                .call = host_call,
+                .release = host_release,
+                .leave = host_do_nothing,
+                .enter = host_do_nothing,
+                .select = host_select,
+                .step_seconds = host_step_seconds};
+}
 
 /* ---- Runs ---- */
 
@@ -173,15 +186,7 @@ static Status execute(Call *call, Error *error) {
   state.instance = instance;
   state.graph = executable_graph(instance->executable);
   state.refusal.status = STATUS_OK;
-  Host host = {.context = &state,
-               .allocate = host_allocate,
-               .view = host_view,
-               .call = host_call,
-               .release = host_release,
-               .leave = host_do_nothing,
-               .enter = host_do_nothing,
-               .select = host_select,
-               .step_seconds = host_step_seconds};
+  Host host = host_over(&state);
   int threads = instance->threads > 0 ? instance->threads : team_default_size();
   if (instance->has_state) pthread_mutex_lock(&instance->lock);
   Executable *executable = instance->executable;
@@ -232,5 +237,28 @@ Status instance_run(Instance *instance, const Ndarray *inputs, Ndarray *outputs,
   memory_free(call.staged);
   memory_free(call.inputs);
   binding_release(&call.binding);
+  return status;
+}
+
+Status instance_evaluate(const Graph *graph, const Strided *inputs, const Strided *outputs,
+                         Error *error) {
+  Executable *executable;
+  TRY(executable_create(graph, &(CompileOptions){.use_evaluator = true}, &executable, error));
+  HostState state = {.graph = executable_graph(executable)};
+  Host host = host_over(&state);
+  uint32_t count = graph->inputs.count;
+  HostTensor *tensors =
+      memory_allocate(((size_t)count + graph->outputs.count + 1) * sizeof *tensors);
+  for (uint32_t i = 0; tensors && i < count; i++) tensors[i].data = inputs[i].data;
+  Status status = tensors ? executable_run(executable, tensors, tensors + count, &host, 1, error)
+                          : error_no_memory(error);
+  for (uint32_t i = 0; status == STATUS_OK && i < graph->outputs.count; i++) {
+    const Type *type = graph_type(graph, graph->outputs.items[i].value);
+    Strided result = strided_eager(type, tensors[count + i].data);
+    strided_copy(type, &outputs[i], &result);
+    memory_free(tensors[count + i].handle);
+  }
+  memory_free(tensors);
+  executable_destroy(executable);
   return status;
 }

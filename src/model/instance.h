@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "ir/strided.h"
 #include "model/model.h"
 #include "runtime/executable.h"
 
@@ -34,5 +35,10 @@ static inline const Signature *instance_signature(const Instance *instance) {
 /* Takes one array, of any strides, per input of the signature. On success each output has eager's
  * strides and data for `memory_free`; otherwise nothing was written. */
 Status instance_run(Instance *instance, const Ndarray *inputs, Ndarray *outputs, Error *error);
+
+/* Runs a bare graph with the plain evaluator, regions included. It has no symbols and overwrites no
+ * input, and the inputs have its strides. */
+Status instance_evaluate(const Graph *graph, const Strided *inputs, const Strided *outputs,
+                         Error *error);
 
 #endif

@@ -59,7 +59,10 @@ def run(
         oracle.search(seconds)
         return result
     settings = Settings(backend=backend or _backends.NATIVE, **keywords)
-    failure = Trial(settings).run(graph, inputs)
+    try:
+        failure = Trial(settings).run(graph, inputs)
+    except ChildProcessError as error:
+        raise IncorrectUsage(f"The graph cannot be checked against eager: {error}") from None
     if failure is None:
         name = _backends.name_of(settings.backend)
         raise IncorrectUsage(f"backend={name!r} agrees with eager: there is nothing to shrink.")

@@ -32,7 +32,10 @@ def allow(seconds: float) -> None:
 
 def _serve(function: Callable[[], Any], pipe: int) -> NoReturn:
     def answer() -> None:
-        message = pickle.dumps(function())
+        try:
+            message = pickle.dumps(function())
+        except Exception as error:
+            message = pickle.dumps(ChildProcessError(f"{type(error).__name__}: {error}"))
         with open(pipe, "wb") as file:
             file.write(len(message).to_bytes(_LENGTH_BYTES, "little") + message)
 
@@ -80,9 +83,9 @@ def _ending(status: int) -> Ending:
 
 
 def call(function: Callable[[], Any], deadline: float | None = None) -> Any:
-    """The function's result, or an `Ending`. Raises `TimeoutError` at the deadline.
+    """The function's result, or an `Ending`. Whatever the child started ends with it.
 
-    Whatever the child started ends with it.
+    Raises `TimeoutError` at the deadline, and `ChildProcessError` if the function raises.
     """
     reading, writing = os.pipe()
     with contextlib.ExitStack() as stack:
@@ -102,4 +105,7 @@ def call(function: Callable[[], Any], deadline: float | None = None) -> Any:
                 with contextlib.suppress(OSError):
                     kill(child, signal.SIGKILL)
             _, status = os.waitpid(child, 0)
-    return _ending(status) if message is None else pickle.loads(message)
+    answer = _ending(status) if message is None else pickle.loads(message)
+    if isinstance(answer, ChildProcessError):
+        raise answer
+    return answer

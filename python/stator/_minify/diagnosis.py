@@ -34,14 +34,14 @@ def verify(evidence: Evidence, session: Any) -> None:
         # A graph that takes a side exit leaves the call to eager.
         return lambda *tensors: run(*arguments) or graph_module(*tensors)
 
-    written = {into for _, into in _C.describe_graph(text)[1]}
-    graph_module = _fx.to_fx(text)
     is_native = settings.backend == _backends.NATIVE
     trial = Trial(settings, build=build_exactly if is_native else None)
     try:
+        written = {into for _, into in _C.describe_graph(text)[1]}
+        graph_module = _fx.to_fx(text)
         failure = trial.run(graph_module, _fx.as_tensors(inputs))
-    except OSError as problem:
-        _logs.warn_once("verify", f"Cannot start the process that verifies graphs: {problem}")
+    except (OSError, ValueError) as problem:
+        _logs.warn_once("verify", f"Cannot verify a graph of {session.origin}: {problem}")
         return
     # The compilation that follows raises its own error, with its traceback.
     if failure and failure.kind != "compile":

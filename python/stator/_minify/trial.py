@@ -86,7 +86,7 @@ class Trial:
     def run(
         self, graph_module: fx.GraphModule, inputs: Sequence[Any], deadline: float | None = None
     ) -> Failure | None:
-        """Changes nothing in this process. Raises `TimeoutError` at the deadline."""
+        """Changes nothing in this process. Raises as `child.call` does, so also if eager does."""
         answer = child.call(lambda: _portable(self._run_here(graph_module, inputs)), deadline)
         if not isinstance(answer, child.Ending):
             return answer  # type: ignore[no-any-return]
@@ -105,10 +105,7 @@ class Trial:
 
         kind = self.wanted and self.wanted.kind
         start = time.monotonic()
-        try:
-            judge = None if kind == "compile" else Judge(graph_module, fresh)
-        except Exception:
-            return None  # the graph's own error
+        judge = None if kind == "compile" else Judge(graph_module, fresh)
         patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * (time.monotonic() - start)
         build = builder_for(self.settings)
         stage: Kind = "compile"

@@ -27,11 +27,12 @@ static bool is_named(const Node *node, const char *name, size_t length) {
          (starts_with_parts(target, name, length) || starts_with_parts(dot + 1, name, length));
 }
 
+/* Unlike a shift or a scale, this is not undone by a normalization that follows. */
 static ValueId add_error(Graph *graph, ValueId value) {
   Type type = *graph_type(graph, value);
   Argument arguments[] = {argument_value(value), argument_integer(1), argument_integer(1)};
   if (type.dtype == DTYPE_BOOL) return graph_add(graph, OP_ATEN_LOGICAL_NOT, arguments, 1, type);
-  return graph_add(graph, OP_ATEN_ADD_SCALAR, arguments, COUNT_OF(arguments), type);
+  return graph_add(graph, OP_ATEN_RSUB_SCALAR, arguments, COUNT_OF(arguments), type);
 }
 
 static Status alter(Fault *fault, const Graph *captured, const char *name, size_t length,

@@ -8,7 +8,7 @@
 #define STATOR_FAULTS(X)  /* identifier, name */                                                   \
   X(LOWERING, "lowering") /* the operator cannot be lowered */                                     \
   X(INTERNAL, "internal") /* a pass finds a bug of its own */                                      \
-  X(WRONG, "wrong")       /* its first result is off by one */                                     \
+  X(WRONG, "wrong")       /* its first result x becomes 1 - x */                                     \
   X(RUNTIME, "runtime")   /* running the graph fails */                                            \
   X(CRASH, "crash")       /* running the graph ends the process */                                 \
   X(HANG, "hang")         /* running the graph never ends */
