@@ -10,7 +10,14 @@ from torch import nn
 
 import stator
 from stator import exc
-from support import assert_compiles, assert_near, hates_tanh, line_of, run_without_stator
+from support import (
+    assert_compiles,
+    assert_near,
+    hates_tanh,
+    line_of,
+    run_python,
+    run_without_stator,
+)
 
 
 def net():
@@ -94,7 +101,9 @@ def test_backend_failure_names_its_operator_and_line():
         return y.sum()
 
     error = error_of(model, torch.randn(3, 5), backend=hates_tanh)
-    assert error.operator == "aten.tanh.default(float32[5, 3]{1, 5})" and error.operator in str(error)
+    assert error.operator == "aten.tanh.default(float32[5, 3]{1, 5})" and error.operator in str(
+        error
+    )
     assert error.innermost_user_frame_summary.lineno == line_of(squash, 2)
     assert operators_in(error) == ["tanh"]
 
@@ -189,3 +198,23 @@ def test_verify_takes_rounding_for_what_it_is(dtype):
 def test_fault_must_be_of_a_known_kind():
     with pytest.raises(exc.IncorrectUsage, match="lowering, internal"):
         stator.config.fault = "tanh:slow"
+
+
+GUIDE = (pathlib.Path(__file__).parents[1] / "docs" / "troubleshooting.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "session",
+    re.findall(r"```console\n\$ (.*?)```", GUIDE, re.S),
+    ids=lambda session: session.partition(" python")[0],
+)
+def test_guide_shows_real_output(session, tmp_path):
+    def plain(text):
+        text = text.replace(str(tmp_path / "script.py"), "model.py")
+        return re.sub(r"\S+/repro\.py| +\d+\.\d s ", "", text)
+
+    command, shown = session.split("\n", 1)
+    settings = dict(word.split("=") for word in command.split() if "=" in word)
+    program = re.search(r"```python\n(.*?)```", GUIDE, re.S)[1]
+    done = run_python(tmp_path, program, STATOR_DEBUG_DIR=str(tmp_path), **settings)
+    assert plain(shown) in plain(done.stderr)

@@ -143,7 +143,9 @@ class BackendCompilerFailed(StatorError):
             f"backend={backend_name!r} raised:\n{type(inner_exception).__name__}: {text}"
         )
         self.backend_name = backend_name
-        self.inner_exception = self.__cause__ = inner_exception
+        self.inner_exception = inner_exception
+        # One of ours has no traceback, and would only say all of this a second time.
+        self.__cause__ = None if ours else inner_exception
         if ours:
             self.real_stack, self.stages = ours.real_stack, ours.stages
             self.minifier_path = ours.minifier_path

@@ -112,7 +112,7 @@ def describe_mismatch(
     if not wrong.any():
         return None
     index = tuple(wrong.nonzero()[0].tolist())
-    form = ".9g" if is_floating else ""
+    form = "" if not is_floating else ".12g" if eager.dtype == torch.float64 else ".6g"
     return (
         f"{int(wrong.sum())} of {wrong.numel()} elements differ; at {list(index)} it has "
         f"{actual[index].item():{form}} where eager has {eager[index].item():{form}}"
