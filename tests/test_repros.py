@@ -195,6 +195,38 @@ def test_verify_takes_rounding_for_what_it_is(dtype):
     assert stator.metrics()[-1]["fail_type"] is None
 
 
+@pytest.mark.parametrize("kind", ["lowering", "runtime"])
+def test_failure_in_a_call_that_needs_gradients(kind):
+    with stator.config.patch(fault=f"tanh:{kind}"):
+        error = error_of(squash, torch.randn(4, requires_grad=True), calls=2)
+    assert operators_in(error) == ["tanh"]
+
+
+def test_failure_of_a_backward_pass_is_raised_or_suppressed(caplog):
+    def gradient(function):
+        x = torch.linspace(-1, 1, 5, requires_grad=True)
+        return torch.autograd.grad(function(x).sum(), x)[0]
+
+    fast = stator.compile(squash)
+    gradient(fast)
+    with stator.config.patch(fault="backward:lowering"):
+        with pytest.raises(exc.BackendCompilerFailed, match="from user code"):
+            gradient(fast)
+        with stator.config.patch(suppress_errors=True):
+            for _ in range(3):
+                assert_near(gradient(fast), gradient(squash))
+    assert caplog.text.count("WON'T CONVERT") == 1
+    assert [bool(record["fail_type"]) for record in stator.metrics()] == [False, True, True]
+
+
+def test_message_stays_a_comment_in_the_repro():
+    def backend(*_):
+        raise ValueError("bad encoding: none\0\x0craise SystemExit\x85raise SystemExit")
+
+    error = error_of(squash, torch.ones(1), backend=backend)
+    assert callable(runpy.run_path(error.minifier_path)["forward"])
+
+
 def test_fault_must_be_of_a_known_kind():
     with pytest.raises(exc.IncorrectUsage, match="lowering, internal"):
         stator.config.fault = "tanh:slow"

@@ -33,6 +33,9 @@ class Listener(Protocol):
     def on_run_failure(self, error: Exception, evidence: tuple[str, list[Any]]) -> None:
         """A run failed, of the graph with this text and inputs. Raises, or returns for eager."""
 
+    def on_backward_failure(self, error: Exception) -> None:
+        """Compiling or running a backward pass failed. Raises, or returns for eager."""
+
     def verify(self, evidence: tuple[str, list[Any]]) -> None:
         """With `config.verify`: a graph is about to be compiled. Raising is a failure to."""
 

@@ -166,6 +166,12 @@ class Session:
             self.on_finish()
         self._leaving_failed_run.add(threading.get_ident())
 
+    def on_backward_failure(self, error: Exception) -> None:
+        try:
+            self.on_failure(error, [])
+        finally:
+            self.on_finish()
+
     def verify(self, evidence: _failures.Evidence) -> None:
         from stator._minify import diagnosis
 

@@ -3,6 +3,7 @@
 `resume.py` reads that form back. A script names Stator only if Stator's own compiler is at fault.
 """
 
+import ast
 import builtins
 import dataclasses
 import keyword
@@ -10,6 +11,7 @@ import math
 import operator
 import os
 import pathlib
+import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -83,7 +85,9 @@ class _Script:
     def _missing(self, item: object, what: str) -> str:
         if id(item) not in self._globals:
             name = self._new_global(item, "missing")
-            self.definitions.append(f"{name} = None  # Fill in {what}, which cannot be imported.")
+            self.definitions.append(
+                _comment(f"Fill in {what}, which cannot be imported.") + f"\n{name} = None"
+            )
         return self._globals[id(item)]
 
     def _function(self, target: Any) -> str:
@@ -130,7 +134,7 @@ class _Script:
             self.add_function(name, module)
             return name
         kind = type(module).__name__
-        if getattr(torch.nn, kind, None) is not type(module) or next(module.children(), None):
+        if getattr(torch.nn, kind, None) is not type(module) or not _is_plain_call(repr(module)):
             return self._missing(module, f"a {kind}")
         name = self._new_global(module, "layer")
         state = {
@@ -279,6 +283,24 @@ class _Script:
         return "missing_backend"
 
 
+def _comment(text: str) -> str:
+    """No text may end the comment, or read as a declaration of the file's encoding."""
+    text = "".join(each if each.isprintable() else " " for each in text)
+    text = re.sub("coding(?=[:=])", "coding ", text)
+    return textwrap.fill(text, 98, initial_indent="# ", subsequent_indent="# ", max_lines=4)
+
+
+def _is_plain_call(text: str) -> bool:
+    """Whether a layer's `repr` is a call on literals, which most are."""
+    try:
+        call: Any = ast.parse(text, mode="eval").body
+        for argument in [*call.args, *(each.value for each in call.keywords)]:
+            ast.literal_eval(argument)
+    except (SyntaxError, ValueError, AttributeError):
+        return False
+    return True
+
+
 def _is_pythons(name: str) -> bool:
     return keyword.iskeyword(name) or name in ("float", "getattr", "slice", "operator")
 
@@ -299,7 +321,7 @@ def _head(script: _Script, headline: str) -> str:
     )
     others = sorted(script.imports - set(standard), key=lambda name: (name != "torch", name))
     groups = [
-        textwrap.fill(headline, 98, initial_indent="# ", subsequent_indent="# ", max_lines=4),
+        _comment(headline),
         "\n".join(f"import {name}" for name in standard),
         "\n".join(f"sys.path.append({path!r})" for path in script.paths),
         "\n".join(f"import {name}" for name in others),

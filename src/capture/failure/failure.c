@@ -55,17 +55,27 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs) {
   restore_error(held);
 }
 
-ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs) {
-  if (!PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED;
+/* `program` is NULL for a backward pass. */
+static bool is_suppressed(PyObject *session, const Program *program, PyObject *const *inputs) {
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
   HeldError held = hold_exception();
-  bool is_suppressed = succeeded(PyObject_CallMethod(program->session, "on_run_failure", "ON",
-                                                     held.value, evidence_of(program, inputs)));
+  PyObject *answer = program
+                         ? PyObject_CallMethod(session, "on_run_failure", "ON", held.value,
+                                               evidence_of(program, inputs))
+                         : PyObject_CallMethod(session, "on_backward_failure", "(O)", held.value);
   Py_XDECREF(held.type);
   Py_XDECREF(held.value);
   Py_XDECREF(held.traceback);
-  program->is_abandoned = is_suppressed;
-  return is_suppressed ? PROGRAM_SIDE_EXIT : PROGRAM_FAILED;
+  return succeeded(answer);
 }
+
+ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs) {
+  if (!is_suppressed(program->session, program, inputs)) return PROGRAM_FAILED;
+  program->is_abandoned = true;
+  return PROGRAM_SIDE_EXIT;
+}
+
+bool failure_in_backward(PyObject *session) { return is_suppressed(session, NULL, NULL); }
 
 static PyObject *watch_settings(PyObject *Py_UNUSED(module), PyObject *dictionary) {
   if (!PyDict_Check(dictionary)) return PyErr_Format(PyExc_TypeError, "expected a dict");

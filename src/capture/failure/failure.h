@@ -22,6 +22,9 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs);
  * all later ones are side exits. */
 ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs);
 
+/* The same for a backward pass. Returns whether the exception was suppressed. */
+bool failure_in_backward(PyObject *session);
+
 /* rerun.c and oracle.c; python/stator/_C.pyi describes them. */
 PyObject *failure_compile_graph(PyObject *module, PyObject *arguments);
 PyObject *failure_minify(PyObject *module, PyObject *arguments);

@@ -20,11 +20,20 @@ static bool starts_with_parts(const char *target, const char *name, size_t lengt
   return strncmp(target, name, length) == 0 && (target[length] == '.' || target[length] == '\0');
 }
 
-static bool is_named(const Node *node, const char *name, size_t length) {
+/* Where a fault is to go. */
+typedef struct Site {
+  const Graph *captured;
+  const char *name;
+  size_t length;
+} Site;
+
+static bool is_named(const Site *site, const Node *derived) {
+  if ((uint32_t)derived->origin >= site->captured->nodes.count) return false;
+  const Node *node = &site->captured->nodes.items[derived->origin];
   const char *target = node->op == OP_HOST ? node->target : op_info(node->op)->name;
   const char *dot = strchr(target, '.');
-  return dot &&
-         (starts_with_parts(target, name, length) || starts_with_parts(dot + 1, name, length));
+  return dot && (starts_with_parts(target, site->name, site->length) ||
+                 starts_with_parts(dot + 1, site->name, site->length));
 }
 
 /* Unlike a shift or a scale, this is not undone by a normalization that follows. */
@@ -35,52 +44,65 @@ static ValueId add_error(Graph *graph, ValueId value) {
   return graph_add(graph, OP_ATEN_RSUB_SCALAR, arguments, COUNT_OF(arguments), type);
 }
 
-static Status alter(Fault *fault, const Graph *captured, const char *name, size_t length,
-                    Error *error) {
-  Graph *graph = fault->altered = graph_create_derived(captured);
-  ValueId *map = graph ? graph_create_value_map(captured) : NULL;
+/* An operator that was decomposed has its result in the last of its nodes. */
+static Status alter(Fault *fault, const Site *site, const Graph *from, Error *error) {
+  Graph *graph = fault->altered = graph_create_derived(from);
+  ValueId *map = graph ? graph_create_value_map(from) : NULL;
   if (!map) return error_no_memory(error);
-  for (uint32_t i = 0; i < captured->nodes.count; i++) {
-    const Node *node = &captured->nodes.items[i];
-    if (graph_copy_node(graph, captured, (NodeId)i, map) == NO_NODE) break;
-    if (node->result_count == 0 || !is_named(node, name, length)) continue;
+  NodeId latest = NO_NODE;
+  for (uint32_t i = 0; i < from->nodes.count; i++) {
+    const Node *node = &from->nodes.items[i];
+    if (graph_copy_node(graph, from, (NodeId)i, map) == NO_NODE) break;
+    bool is_last = i + 1 == from->nodes.count || node[1].origin != node->origin;
+    if (!is_last || node->origin <= latest || node->result_count == 0 || !is_named(site, node))
+      continue;
     graph->source = node->source;
-    graph->origin = node->origin;
+    graph->origin = latest = node->origin;
     map[node->first_result] = add_error(graph, map[node->first_result]);
   }
-  for (uint32_t i = 0; i < captured->outputs.count; i++) {
-    Output output = captured->outputs.items[i];
+  for (uint32_t i = 0; i < from->outputs.count; i++) {
+    Output output = from->outputs.items[i];
     graph_add_output(graph, map[output.value], output.into_input);
   }
   memory_free(map);
   return graph_status(graph, error);
 }
 
-static Status plant(Fault *fault, const char *setting, const Graph *captured, Error *error) {
-  const char *colon = setting ? strrchr(setting, ':') : NULL;
-  if (!colon) return STATUS_OK;
-  size_t length = (size_t)(colon - setting);
-  NodeId node = 0;
-  for (; (uint32_t)node < captured->nodes.count; node++) {
-    if (is_named(&captured->nodes.items[node], setting, length)) break;
-  }
-  if ((uint32_t)node == captured->nodes.count) return STATUS_OK;
-  FaultKind kind = kind_named(colon + 1);
-  if (kind == FAULT_WRONG) return alter(fault, captured, setting, length, error);
-  if (kind != FAULT_LOWERING && kind != FAULT_INTERNAL) {
-    *fault = (Fault){.kind = kind, .node = node};
-    return STATUS_OK;
-  }
+static Status refuse(FaultKind kind, const char *setting, NodeId origin, Error *error) {
+  if (kind != FAULT_LOWERING && kind != FAULT_INTERNAL) return STATUS_OK;
   error_set(error, kind == FAULT_LOWERING ? STATUS_UNSUPPORTED : STATUS_INTERNAL,
             "the fault %s was planted", setting);
-  error->origin = node;
+  error->origin = origin;
   return error_note(error, kind == FAULT_LOWERING ? "lower" : "schedule");
 }
 
-Status fault_compile(Fault *fault, const char *setting, const Graph *captured,
+static Status plant(Fault *fault, const char *setting, const Graph *captured, const Graph *graph,
+                    Error *error) {
+  const char *colon = setting ? strrchr(setting, ':') : NULL;
+  if (!colon) return STATUS_OK;
+  Site site = {captured, setting, (size_t)(colon - setting)};
+  FaultKind kind = kind_named(colon + 1);
+  for (uint32_t i = 0; i < graph->nodes.count; i++) {
+    const Node *node = &graph->nodes.items[i];
+    if (!is_named(&site, node)) continue;
+    if (kind == FAULT_WRONG) return alter(fault, &site, graph, error);
+    TRY(refuse(kind, setting, node->origin, error));
+    *fault = (Fault){.kind = kind, .node = node->origin};
+    break;
+  }
+  return STATUS_OK;
+}
+
+Status fault_compile(Fault *fault, const char *setting, const Graph *captured, const Graph *graph,
                      const CompileOptions *options, Executable **executable, Error *error) {
-  TRY(plant(fault, setting, captured, error));
-  return executable_create(fault->altered ? fault->altered : captured, options, executable, error);
+  TRY(plant(fault, setting, captured, graph, error));
+  return executable_create(fault->altered ? fault->altered : graph, options, executable, error);
+}
+
+Status fault_in_backward(const char *setting, Error *error) {
+  static const char prefix[] = "backward:";
+  if (!setting || strncmp(setting, prefix, strlen(prefix)) != 0) return STATUS_OK;
+  return refuse(kind_named(setting + strlen(prefix)), setting, NO_NODE, error);
 }
 
 Status fault_strike(const Fault *fault, Error *error) {

@@ -8,7 +8,7 @@
 #define STATOR_FAULTS(X)  /* identifier, name */                                                   \
   X(LOWERING, "lowering") /* the operator cannot be lowered */                                     \
   X(INTERNAL, "internal") /* a pass finds a bug of its own */                                      \
-  X(WRONG, "wrong")       /* its first result x becomes 1 - x */                                     \
+  X(WRONG, "wrong")       /* its first result x becomes 1 - x */                                   \
   X(RUNTIME, "runtime")   /* running the graph fails */                                            \
   X(CRASH, "crash")       /* running the graph ends the process */                                 \
   X(HANG, "hang")         /* running the graph never ends */
@@ -25,13 +25,17 @@ typedef enum FaultKind {
 typedef struct Fault {
   FaultKind kind; /* of those that strike as the graph runs */
   NodeId node;
-  Graph *altered; /* owned; what was compiled in place of the captured graph, or NULL */
+  Graph *altered; /* owned; what was compiled in place of the given graph, or NULL */
 } Fault;
 
 /* `executable_create`, with the fault that `setting` names: NULL, or `OPERATOR:KIND`, where the
- * operator is `tanh`, `aten.tanh` or `aten.tanh.default`. */
-Status fault_compile(Fault *fault, const char *setting, const Graph *captured,
+ * operator is `tanh`, `aten.tanh` or `aten.tanh.default`. `graph` is `captured`, or derived from
+ * it. */
+Status fault_compile(Fault *fault, const char *setting, const Graph *captured, const Graph *graph,
                      const CompileOptions *options, Executable **executable, Error *error);
+
+/* Fails if `setting` is `backward:lowering` or `backward:internal`. */
+Status fault_in_backward(const char *setting, Error *error);
 
 /* Stands for a run of a graph whose fault's kind is not FAULT_NONE. It may not return. */
 Status fault_strike(const Fault *fault, Error *error);

@@ -29,13 +29,12 @@ static Slot rule_primed(Machine *machine, const Call *call) {
   return NO_SLOT;
 }
 
-/* The user has promised that the result never changes, or the call only leaves a hint. */
-static Slot rule_constant(Machine *machine, const Call *call) {
+/* For a function that only leaves a hint for the compiler. */
+static Slot rule_hint(Machine *machine, const Call *call) {
   frames_reveal(machine);
   PyObject *result = call_natively(machine, call).object;
-  if (result) return value_adopt(machine, result);
-  recorder_stop(machine, STOP_CALL, "a function with a constant result raises");
-  return NO_SLOT;
+  if (!result) recorder_abandon(machine);
+  return value_adopt(machine, result);
 }
 
 static Slot rule_import(Machine *machine, const Call *call) {
@@ -82,7 +81,7 @@ static const Rule rules[] = {
   {"torch.compiler", "is_compiling is_dynamo_compiling", rule_is_compiling},
   {"torch._dynamo", "is_compiling", rule_is_compiling},
   {"torch._dynamo", "graph_break", rule_explicit},
-  {"torch._dynamo", "mark_static mark_static_address mark_dynamic maybe_mark_dynamic", rule_constant},
+  {"torch._dynamo", "mark_static mark_static_address mark_dynamic maybe_mark_dynamic", rule_hint},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},
@@ -146,10 +145,6 @@ Slot library_call(Machine *machine, const Call *call) {
   Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
   if (!code) return NO_SLOT;
   if (!code->is_classified) classify(code, call->callable.object);
-  PyObject *marks = ((PyFunctionObject *)call->callable.object)->func_dict;
-  if (marks && machine->recording &&
-      PyDict_GetItemString(marks, "_dynamo_marked_constant") == Py_True)
-    return rule_constant(machine, call);
   if (is_assumed_constant(machine, call)) return call_once(machine, call);
   const Rule *rule = code->rule;
   return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);

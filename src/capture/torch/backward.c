@@ -2,6 +2,7 @@
  * own, or a kernel declines its data, eager runs the forward graph again and differentiates it. */
 #include <string.h>
 
+#include "capture/failure/failure.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "capture/torch/training.h"
@@ -100,6 +101,13 @@ static PyObject *collect(const HostTensor *outputs, uint32_t count) {
   return gradients;
 }
 
+/* With an exception of the compiler's set. */
+static PyObject *fail(const Backward *backward) {
+  if (!failure_in_backward(backward->training->session)) return NULL;
+  backward->compiled->is_abandoned = true;
+  return run_eagerly(backward);
+}
+
 static PyObject *run_executable(const Backward *backward, const HostTensor *inputs,
                                 HostTensor *outputs) {
   const CompiledPiece *compiled = backward->compiled;
@@ -113,15 +121,15 @@ static PyObject *run_executable(const Backward *backward, const HostTensor *inpu
   if (had_autocast) ambient_set_autocast(true);
   if (status == STATUS_OK) return collect(outputs, backward->piece->entries.count);
   if (status == STATUS_BAD_DATA) return run_eagerly(backward);
-  if (status != STATUS_HOST_FAILED)
-    report_error(backward->training->session, backward->training->captured, &error);
-  return NULL;
+  if (status == STATUS_HOST_FAILED) return NULL;
+  report_error(backward->training->session, backward->training->captured, &error);
+  return fail(backward);
 }
 
 static PyObject *run_compiled(const Backward *backward) {
   const Graph *graph = backward->piece->graph;
   uint32_t count = graph->inputs.count, seed_count = backward->piece->exits.count;
-  if (!backward->compiled->executable && !compile_piece(backward)) return NULL;
+  if (!backward->compiled->executable && !compile_piece(backward)) return fail(backward);
   HostTensor *tensors = memory_allocate((count + graph->outputs.count) * sizeof *tensors);
   if (!tensors) return PyErr_NoMemory();
   bool is_ready = true;
@@ -137,7 +145,7 @@ static PyObject *run_compiled(const Backward *backward) {
 }
 
 static PyObject *run_piece(const Backward *backward) {
-  bool has_seed = false, is_plain = !ambient_grad_enabled();
+  bool has_seed = false, is_plain = !ambient_grad_enabled() && !backward->compiled->is_abandoned;
   for (uint32_t i = 0; i < backward->piece->exits.count; i++) {
     PyObject *seed = backward->seeds[i];
     if (seed == Py_None) continue;

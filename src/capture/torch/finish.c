@@ -137,7 +137,8 @@ Executable *program_create_executable(PyObject *session, const Graph *captured,
   PyObject *owner = read_native_options(session, &options, &fault);
   if (!owner) return NULL;
   Executable *executable = NULL;
-  Status status = executable_create(graph, &options, &executable, &error);
+  Status status = fault_in_backward(fault, &error);
+  if (status == STATUS_OK) status = executable_create(graph, &options, &executable, &error);
   Py_DECREF(owner);
   if (status != STATUS_OK) report_error(session, captured, &error);
   return executable;
@@ -151,8 +152,8 @@ static Executable *create_executable(Program *program, const HostTensor *frozen)
   if (!owner) return NULL;
   if (fault && *fault) options.frozen = NULL; /* a fault is planted only once */
   Executable *executable = NULL;
-  Status status =
-      fault_compile(&program->fault, fault, program_running_graph(program), &options, &executable, &error);
+  Status status = fault_compile(&program->fault, fault, program->graph,
+                                program_running_graph(program), &options, &executable, &error);
   Py_DECREF(owner);
   if (status != STATUS_OK) report_error(program->session, program->graph, &error);
   return executable;

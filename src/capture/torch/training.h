@@ -11,6 +11,7 @@ typedef struct CompiledPiece {
   HostTable host;
   PyObject *placeholders; /* by exit: the packed geometry of a stand-in, or None for an output */
   PyObject *eager;        /* made when first needed */
+  bool is_abandoned;      /* it failed, and that was suppressed */
 } CompiledPiece;
 
 typedef struct Training {
