@@ -17,7 +17,12 @@
 #include <immintrin.h>
 #endif
 
-enum { WEIGHT_POOL_FLOATS = 80 << 20, ACTIVATION_FLOATS = 8 << 20, CHAINS = 12 };
+enum {
+  WEIGHT_POOL_FLOATS = 80 << 20,
+  ACTIVATION_FLOATS = 8 << 20,
+  CHAINS = 12,
+  TRAINING_BATCH = 8
+};
 enum { MAX_SAMPLES = 512, LEAST_SAMPLES = 3, CHAIN_STEPS = 1 << 14 };
 static const double LAYER_SECONDS = 0.06, SAMPLE_SECONDS = 5e-6;
 
@@ -25,8 +30,10 @@ typedef enum LayerKind {
   LINEAR,      /* tokens, outputs, inputs; the weight is [outputs, inputs] */
   WARM_LINEAR, /* the same, in a model that fits in the cache */
   MATMUL,      /* the same, with a weight of [inputs, outputs] */
+  GRADIENT,    /* outputs, inputs, tokens: of a linear layer's weight */
   ATTENTION,   /* heads, queries, keys, width, whether masked */
   PLANAR,      /* inputs, outputs, size, window, stride */
+  CORRELATION, /* the same: the gradient of the weight, over a batch of 8 */
   DEPTHWISE,   /* the same, channels-last */
   MAX_POOL,
 } LayerKind;
@@ -85,6 +92,7 @@ static const Layer layers[] = {
     {"resnet 3x3", PLANAR, {256, 256, 14, 3, 1}},
     {"resnet 3x3", PLANAR, {512, 512, 7, 3, 1}},
     {"resnet 3x3", PLANAR, {256, 256, 28, 3, 2}},
+    {"resnet 3x3", PLANAR, {512, 512, 14, 3, 2}},
     {"mobilenet", PLANAR, {3, 32, 224, 3, 2}},
     {"mobilenet", LINEAR, {12544, 16, 32}},
     {"mobilenet", LINEAR, {12544, 96, 16}},
@@ -98,12 +106,19 @@ static const Layer layers[] = {
     {"mobilenet", DEPTHWISE, {144, 144, 56, 3, 1}},
     {"mobilenet", DEPTHWISE, {384, 384, 14, 3, 1}},
     {"mobilenet", DEPTHWISE, {960, 960, 7, 3, 1}},
+    {"convnext", PLANAR, {3, 96, 224, 4, 4}},
+    {"convnext", PLANAR, {192, 384, 28, 2, 2}},
     {"convnext", LINEAR, {3136, 384, 96}},
     {"convnext", LINEAR, {3136, 96, 384}},
     {"convnext", LINEAR, {784, 768, 192}},
     {"convnext", LINEAR, {49, 3072, 768}},
     {"convnext", DEPTHWISE, {96, 96, 56, 7, 1}},
     {"convnext", DEPTHWISE, {384, 384, 14, 7, 1}},
+    {"training", GRADIENT, {384, 1536, 1024}},
+    {"training", GRADIENT, {768, 768, 2048}},
+    {"training", CORRELATION, {64, 64, 56, 3, 1}},
+    {"training", CORRELATION, {256, 256, 14, 3, 1}},
+    {"training", CORRELATION, {512, 512, 7, 3, 1}},
     {"tiny", WARM_LINEAR, {1, 64, 24}},
     {"tiny", WARM_LINEAR, {1, 6, 64}},
     {"tiny", WARM_LINEAR, {1, 192, 64}},
@@ -111,8 +126,8 @@ static const Layer layers[] = {
     {"large", ATTENTION, {4, 2048, 2048, 64, 0}},
 };
 
-static const char *const kind_names[] = {"linear", "linear",    "matmul",  "attention",
-                                         "conv",   "depthwise", "max pool"};
+static const char *const kind_names[] = {"linear", "linear",   "matmul",    "gradient", "attention",
+                                         "conv",   "gradient", "depthwise", "max pool"};
 
 typedef struct Bench {
   int threads;
@@ -208,6 +223,12 @@ static void measure_limits(Bench *bench) {
 static DenseProblem describe_window(const Layer *layer) {
   const int64_t *sizes = layer->sizes;
   WindowCase shape = dense_square_case(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]);
+  if (layer->kind == CORRELATION) {
+    shape.images = shape.inputs;
+    shape.inputs = TRAINING_BATCH;
+    shape.window[0] = shape.window[1] = sizes[2];
+    return dense_convolution_problem(shape);
+  }
   if (layer->kind == DEPTHWISE) shape.groups = sizes[0];
   DenseProblem problem =
       layer->kind == MAX_POOL ? dense_pool_problem(shape, true) : dense_convolution_problem(shape);
@@ -236,7 +257,8 @@ static DenseProblem describe(const Layer *layer) {
     return problem;
   }
   DenseProblem problem = dense_matmul_problem(1, sizes[0], sizes[1], sizes[2]);
-  if (layer->kind != MATMUL) dense_lay_out(&problem.tensors[DENSE_SECOND], LAYOUT_TRANSPOSED, 0);
+  if (layer->kind == GRADIENT) dense_lay_out(&problem.tensors[DENSE_FIRST], LAYOUT_TRANSPOSED, 0);
+  if (layer->kind < MATMUL) dense_lay_out(&problem.tensors[DENSE_SECOND], LAYOUT_TRANSPOSED, 0);
   dense_add_term(&problem, DENSE_SHIFT, LAYOUT_ROW_MAJOR, 3);
   return problem;
 }
@@ -246,6 +268,8 @@ static double count_flops(const Layer *layer, const DenseProblem *problem) {
   const int64_t *sizes = layer->sizes;
   double results = (double)dense_element_count(&problem->tensors[DENSE_RESULT]);
   if (layer->kind == ATTENTION) return results * 4 * (double)sizes[2];
+  if (layer->kind == CORRELATION)
+    return results * 2 * (double)(TRAINING_BATCH * sizes[2] * sizes[2]);
   if (layer->kind < ATTENTION) return results * 2 * (double)sizes[2];
   return results * 2 * (double)(sizes[3] * sizes[3] * (layer->kind == PLANAR ? sizes[0] : 1));
 }

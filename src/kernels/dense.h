@@ -80,15 +80,21 @@ typedef struct DenseTile {
  * the result exactly once, and the kernel never looks at one again, so it may be overwritten. */
 typedef void (*DenseEpilogue)(void *context, const Worker *worker, const DenseTile *tile);
 
+typedef struct DensePlan DensePlan;
+
 typedef struct DenseCall {
   void *data[DENSE_SLOT_COUNT]; /* each tensor's element at index zero */
   void *scratch;                /* `dense_scratch_bytes` for the whole team, on a cache line */
   void *packed;                 /* `dense_packed_bytes`, on a cache line */
   DenseEpilogue epilogue;       /* or NULL */
   void *context;
-} DenseCall;
 
-typedef struct DensePlan DensePlan;
+  /* Optional: a plan that the team will run soon, and the data of its `dense_streamed_slot`
+   * (packed, if that slot is). Each worker ends its run by prefetching what it will need first
+   * there. */
+  const DensePlan *next_plan;
+  const void *next_data;
+} DenseCall;
 
 /* Plans for a team of `threads`; a team of any other size runs the plan correctly too. The plan
  * lives in the arena and does not refer to the problem.
@@ -111,6 +117,11 @@ size_t dense_scratch_bytes(const DensePlan *plan);
 size_t dense_packed_bytes(const DensePlan *plan);
 DenseSlot dense_packed_slot(const DensePlan *plan);
 void dense_pack(const DensePlan *plan, const DenseCall *call);
+
+enum { DENSE_NO_SLOT = -1 };
+
+/* The large operand that the plan expects to come from memory, or DENSE_NO_SLOT. */
+int dense_streamed_slot(const DensePlan *plan);
 
 /* How many workers get work. The others touch no tensor, and need not call. */
 int dense_worker_count(const DensePlan *plan);

@@ -36,6 +36,7 @@ static Status create_tasks(Executable *executable, Error *error) {
       return error->status;
     }
   }
+  task_link_streams(executable->tasks, plan->steps.count);
   return STATUS_OK;
 }
 

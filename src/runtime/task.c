@@ -104,6 +104,17 @@ Status task_create(const Plan *plan, const Step *step, int threads, Arena *arena
   return STATUS_OK;
 }
 
+void task_link_streams(Task *tasks, uint32_t count) {
+  const Task *next = NULL;
+  for (uint32_t i = count; i > 0; i--) {
+    Task *task = &tasks[i - 1];
+    if (!task->dense) continue;
+    task->next_streaming = next;
+    int slot = dense_streamed_slot(task->dense);
+    next = slot != DENSE_NO_SLOT && task->addresses[slot].tensor != TENSOR_ARENA ? task : NULL;
+  }
+}
+
 /* ---- Tuned steps ---- */
 
 static char *worker_scratch(const TaskMemory *memory, const Worker *worker) {
@@ -179,6 +190,15 @@ static void run_epilogue(void *context, const Worker *worker, const DenseTile *t
                      tile->batch, tile->rows, tile->columns);
 }
 
+/* NULL for a tensor that the host has yet to give. */
+static const void *streamed_data(const Task *task, const TaskMemory *memory) {
+  int slot = dense_streamed_slot(task->dense);
+  if (slot == DENSE_NO_SLOT) return NULL; /* tuning chose another plan */
+  if (task->packed && slot == (int)dense_packed_slot(task->dense)) return task->packed;
+  const char *data = memory->tensors[task->addresses[slot].tensor].data;
+  return data ? data + task->addresses[slot].offset : NULL;
+}
+
 static void run_dense(const Task *task, const TaskMemory *memory, const Worker *worker) {
   EpilogueCall epilogue = {task->programs, memory, find_native(task, memory, 0)};
   DenseCall call;
@@ -190,6 +210,8 @@ static void run_dense(const Task *task, const TaskMemory *memory, const Worker *
   call.epilogue = task->programs ? run_epilogue : NULL;
   call.packed = task->packed;
   call.context = &epilogue;
+  call.next_data = task->next_streaming ? streamed_data(task->next_streaming, memory) : NULL;
+  call.next_plan = call.next_data ? task->next_streaming->dense : NULL;
   dense_run(task->dense, &call, worker);
 }
 

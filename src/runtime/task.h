@@ -18,11 +18,12 @@ typedef struct Task {
   const Step *step;
   BlockProgram *programs; /* one per nest */
   const DensePlan *dense;
-  void *packed;       /* its form of a frozen operand, or NULL */
-  Address *addresses; /* one per slot of a dense step */
-  double nanoseconds; /* a guess, for one core */
-  bool is_by_lines;   /* see lines.h */
-  bool is_parallel;   /* otherwise the first worker runs it alone */
+  void *packed;                      /* its form of a frozen operand, or NULL */
+  const struct Task *next_streaming; /* the next dense task, if it streams a weight */
+  Address *addresses;                /* one per slot of a dense step */
+  double nanoseconds;                /* a guess, for one core */
+  bool is_by_lines;                  /* see lines.h */
+  bool is_parallel;                  /* otherwise the first worker runs it alone */
 } Task;
 
 /* The tasks up to the next host node, which run in one parallel region or in none. */
@@ -66,6 +67,9 @@ typedef struct TaskMemory {
   char *workspace;
   const NativeStep *native; /* per step, or NULL */
 } TaskMemory;
+
+/* Lets each dense task prefetch for the one after it. */
+void task_link_streams(Task *tasks, uint32_t count);
 
 Status task_create(const Plan *plan, const Step *step, int threads, Arena *arena, Task *task,
                    Error *error);

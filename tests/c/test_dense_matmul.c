@@ -49,7 +49,7 @@ static void test_blocks(void) {
                                       {197, 150, 70}, {130, 49, 900}};
   for (int i = 0; i < COUNT(shapes); i++) {
     for (int transposed = 0; transposed < 8; transposed++) {
-      if (transposed % 2 && i > 1) continue;
+      if (transposed % 2 && i > 1 && i < COUNT(shapes) - 1) continue;
       DenseProblem problem = oriented(1, shapes[i][0], shapes[i][1], shapes[i][2], transposed);
       add_all_terms(&problem, layouts[transposed >> 2]);
       dense_check(&problem);
@@ -139,6 +139,24 @@ static void test_several_leading_dimensions(void) {
   }
 }
 
+static void test_many_small_products(void) {
+  for (int turn = 0; turn < 24; turn++) {
+    DenseProblem problem = oriented(300, 1 + turn % 9, 1 + turn * 5 % 19, 1 + turn % 7, turn % 8);
+    if (turn % 3) add_all_terms(&problem, LAYOUT_ROW_MAJOR);
+    dense_check(&problem);
+  }
+}
+
+static void test_every_variant(void) {
+  DenseProblem problems[] = {oriented(1, 70, 90, 900, 2), oriented(1, 20, 700, 300, 0),
+                             dense_convolution_problem(dense_square_case(70, 48, 12, 3, 1))};
+  for (DenseProblem *problem = problems; problem < problems + COUNT(problems); problem++) {
+    EXPECT(dense_variant_count(problem) > 1);
+    for (; problem->variant < dense_variant_count(problem); problem->variant++)
+      dense_check(problem);
+  }
+}
+
 static void test_empty_dimensions(void) {
   for (int empty = 0; empty < 4; empty++) {
     for (int transposed = 0; transposed < 8; transposed++) {
@@ -189,6 +207,8 @@ int main(void) {
   test_odd_strides();
   test_broadcast_operands();
   test_several_leading_dimensions();
+  test_many_small_products();
+  test_every_variant();
   test_empty_dimensions();
   test_special_values_stay_in_their_row_and_column();
   test_tiny_products_take_one_worker();

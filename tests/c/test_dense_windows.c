@@ -100,6 +100,45 @@ static void test_dense_convolutions(void) {
   }
 }
 
+static void test_shallow_convolutions(void) {
+  for (int round = 0; round < 40; round++) {
+    WindowCase shape = pick_geometry();
+    if (shape.spatial == 3) continue;
+    shape.sizes[shape.spatial - 1] += round % 8 ? 20 : 700;
+    shape.sizes[0] += round % 5 ? 0 : 30;
+    shape.inputs = pick(1, 4);
+    shape.outputs = pick(16, round % 8 ? 70 : 20);
+    Layout input = pick_layout();
+    check_laid_out(dense_convolution_problem(shape), input, LAYOUT_CHANNELS_LAST, LAYOUT_ROW_MAJOR);
+  }
+}
+
+static void test_windows_larger_than_the_result(void) {
+  static const WindowCase cases[] = {
+      {2, 37, 3, 50, .sizes = {14, 14}, .window = {14, 14}, .padding = {1, 1}},
+      {2, 3, 2, 20, .sizes = {30, 30}, .window = {15, 15}, .padding = {3, 3}, .dilation = {2, 2}},
+      {2, 5, 9, 210, .sizes = {7, 7}, .window = {7, 7}},
+      {2, 2, 6, 9, 3, .sizes = {12, 13}, .window = {8, 9}, .stride = {2, 3}, .padding = {1, 0}},
+      {1, 4, 2, 5, .sizes = {500}, .window = {490}},
+      {3, 2, 2, 3, .sizes = {6, 6, 6}, .window = {6, 5, 6}, .padding = {1, 0, 1}},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    DenseProblem problem = dense_convolution_problem(cases[i]);
+    check_usual_layouts(problem);
+    check_any_layout(problem);
+  }
+}
+
+static void test_pooling_of_few_channels(void) {
+  for (int round = 0; round < 40; round++) {
+    WindowCase shape = pick_geometry();
+    shape.sizes[shape.spatial - 1] += 32;
+    shape.inputs = pick(1, 4);
+    check_laid_out(dense_pool_problem(shape, round % 2), LAYOUT_ROW_MAJOR, pick_layout(),
+                   LAYOUT_ROW_MAJOR);
+  }
+}
+
 static void test_winograd_convolutions(void) {
   static const WindowCase cases[] = {
       {2, 2, 48, 64, .sizes = {7, 7}, .window = {3, 3}, .padding = {1, 1}},
@@ -160,11 +199,13 @@ static void test_uneven_pixels_are_refused(void) {
 }
 
 static void test_preferred_layouts(void) {
-  WindowCase shape = dense_square_case(32, 32, 8, 3, 1);
+  WindowCase shape = dense_square_case(16, 16, 8, 3, 1);
   DenseProblem problem = dense_convolution_problem(shape);
   EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == 3);
   EXPECT(dense_preferred_dimension(&problem, DENSE_RESULT) == DENSE_ANY_DIMENSION);
-  shape.groups = 32;
+  problem = dense_convolution_problem(dense_square_case(64, 64, 8, 3, 1));
+  EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == DENSE_ANY_DIMENSION);
+  shape.groups = 16;
   problem = dense_convolution_problem(shape);
   EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == 1);
   EXPECT(dense_preferred_dimension(&problem, DENSE_RESULT) == 1);
@@ -174,6 +215,9 @@ int main(void) {
   test_any_geometry();
   test_float64_convolutions();
   test_dense_convolutions();
+  test_shallow_convolutions();
+  test_windows_larger_than_the_result();
+  test_pooling_of_few_channels();
   test_winograd_convolutions();
   test_channelwise_windows();
   test_special_values_stay_in_their_windows();

@@ -15,7 +15,7 @@ typedef struct Channelwise {
   int64_t channels;
   ImagePlacements placed;
   Placement weight; /* [tap, channel] */
-  bool is_direct;
+  bool is_direct, prefetches;
   int64_t in_place_channels; /* the others are copied */
   int64_t chunk_channels, chunks, in_place_chunks;
   Bands bands;
@@ -71,6 +71,8 @@ static void compute_band(const Channelwise *plan, const Assignment *assignment, 
       .pixels = span_length(xs),
       .channels = span_length(channels),
       .destination = plan->is_direct ? result : destination_plain(buffer, plan->chunk_channels),
+      .lines_ahead = plan->prefetches ? plan->image.axes[AXIS_HEIGHT].stride : 0,
+      .line_stride = patch->strides[AXIS_HEIGHT],
   };
   for (int64_t y = ys.begin; y < ys.end; y++) {
     row.line_count = list_lines(plan, patch, y, assignment->scratch + plan->weights_offset, lines);
@@ -172,6 +174,9 @@ Status channelwise_plan(const Planning *planning) {
   plan_limit_workers(&plan.base, (double)vectors * (double)plan.image.taps);
   choose_chunks(&plan);
   choose_bands(&plan, sizes[0]);
+  int64_t share =
+      vectors * plan.base.micro->lanes * across->stride * across->stride / plan.base.workers;
+  plan.prefetches = plan.in_place_channels > 0 && share > plan_cache_floats() / 2;
   reserve_scratch(&plan);
   return plan_finish(planning, &plan.base, sizeof plan);
 }

@@ -54,8 +54,12 @@ static void describe_batch(const DenseProblem *problem, Product *product) {
 Status convolution_plan(const Planning *planning) {
   const DenseProblem *problem = planning->problem;
   if (convolution_is_channelwise(problem)) return channelwise_plan(planning);
-  if (convolution_suits_winograd(problem) && !(problem->variant & VARIANT_OTHER_ROLES))
-    return winograd_plan(planning);
+  if (convolution_is_correlation(problem)) return correlation_plan(planning);
+  if (!(problem->variant & VARIANT_OTHER_ROLES)) {
+    if (convolution_suits_winograd(problem)) return winograd_plan(planning);
+    if (convolution_is_shallow(problem) && shallow_takes_result(planning))
+      return shallow_plan(planning);
+  }
   Image image = image_describe(problem);
   Product product = {.base = planning->base,
                      .left = DENSE_SECOND,

@@ -90,7 +90,9 @@ typedef struct Multiplication {
   int64_t depth;
   Destination destination;
   Prefetch prefetch;
-  bool has_twins; /* on both sides */
+  const int32_t *offsets; /* for indexed tiles: of each column of the left, in bytes */
+  bool requests_addend;   /* the residual, or what is accumulated, is not in a near cache */
+  bool has_twins;         /* on both sides */
 } Multiplication;
 
 /* A few columns of a right operand. Each row is contiguous, and can be read in whole vectors.
@@ -164,6 +166,8 @@ typedef struct WindowRow {
   int64_t window, stride, dilation;
   int64_t pixels, channels;
   Destination destination; /* [pixel, channel] */
+  /* The next row reads so many new lines, each this far below the last, and is prefetched. */
+  int64_t lines_ahead, line_stride;
 } WindowRow;
 
 typedef enum WindowOperation { WINDOW_CONVOLVE, WINDOW_SUM, WINDOW_MAXIMUM } WindowOperation;
@@ -195,6 +199,7 @@ typedef struct MicroKernels {
   TileKernel *const (*tiles)[2][MAX_TILE_VECTORS];      /* [rows - 1][is_paired][vectors - 1] */
   TileKernel *const (*twin_tiles)[2][MAX_TILE_VECTORS]; /* likewise */
   TileKernel *const *packing_tiles;                     /* [vectors - 1], of tile_rows */
+  TileKernel *const *indexed_tiles;                     /* likewise */
   DotKernel *const (*dots)[MAX_DOT_COLUMNS];            /* [format][columns - 1] */
   bool (*takes_twins)(void);
 
@@ -217,6 +222,9 @@ typedef struct MicroKernels {
 
   WindowKernel *(*choose_window_kernel)(WindowOperation operation, int64_t window, int64_t stride,
                                         int64_t dilation);
+
+  /* Makes each total its sum or maximum with a value. */
+  void (*combine)(float *totals, const float *values, int64_t count, bool takes_maximum);
 
   /* From [channel][tap][width] to [point][channel][width]. */
   void (*winograd_weights)(float *points, int64_t point_stride, const float *taps, int64_t channels,

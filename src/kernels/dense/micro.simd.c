@@ -20,6 +20,7 @@ const MicroKernels VECTOR_SYMBOL(dense_micro_kernels) = {
 #endif
     .takes_twins = takes_twins,
     .packing_tiles = VECTOR_SYMBOL(dense_packing_tiles),
+    .indexed_tiles = VECTOR_SYMBOL(dense_indexed_tiles),
     .dots = VECTOR_SYMBOL(dense_dots),
     .multiply_vector = VECTOR_SYMBOL(dense_multiply_vector),
     .multiply_wide = VECTOR_SYMBOL(dense_multiply_wide),
@@ -30,6 +31,7 @@ const MicroKernels VECTOR_SYMBOL(dense_micro_kernels) = {
     .store = VECTOR_SYMBOL(dense_store),
     .gather_pixels = VECTOR_SYMBOL(dense_gather_pixels),
     .choose_window_kernel = VECTOR_SYMBOL(dense_choose_window_kernel),
+    .combine = VECTOR_SYMBOL(dense_combine),
     .winograd_weights = VECTOR_SYMBOL(dense_winograd_weights),
     .winograd_input = VECTOR_SYMBOL(dense_winograd_input),
     .winograd_output = VECTOR_SYMBOL(dense_winograd_output),

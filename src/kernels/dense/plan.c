@@ -43,6 +43,7 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
   planning.base = (DensePlan){
       .micro = INSTRUCTION_SET_CHOOSE(dense_micro_kernels, instruction_set_current()),
       .workers = threads > 1 ? threads : 1,
+      .streamed_slot = DENSE_NO_SLOT,
       .clamps = problem->clamps,
       .lowest = problem->lowest,
       .highest = problem->highest,
@@ -57,7 +58,7 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
   case DENSE_MATMUL: return matmul_plan(&planning);
   case DENSE_CONVOLUTION: return convolution_plan(&planning);
   case DENSE_ATTENTION: return attention_plan(&planning);
-  case DENSE_POOL: return channelwise_plan(&planning);
+  case DENSE_POOL: return pool_plan(&planning);
   }
   return error_set(error, STATUS_INVALID, "unknown kind of dense problem");
 }
@@ -82,6 +83,8 @@ void dense_pack(const DensePlan *plan, const DenseCall *call) {
   if (plan->packed_floats) plan->pack(plan, call);
 }
 
+int dense_streamed_slot(const DensePlan *plan) { return plan->streamed_slot; }
+
 int dense_worker_count(const DensePlan *plan) { return plan->workers; }
 
 void dense_run(const DensePlan *plan, const DenseCall *call, const Worker *worker) {
@@ -102,10 +105,12 @@ int dense_preferred_dimension(const DenseProblem *problem, DenseSlot slot) {
   switch (problem->kind) {
   case DENSE_MATMUL: break;
   case DENSE_ATTENTION: return slot == DENSE_MASK ? DENSE_ANY_DIMENSION : 3;
-  case DENSE_POOL: return is_image ? 1 : DENSE_ANY_DIMENSION;
+  case DENSE_POOL: return is_image && !pool_has_few_channels(problem) ? 1 : DENSE_ANY_DIMENSION;
   case DENSE_CONVOLUTION:
     if (is_image && convolution_is_channelwise(problem)) return 1;
-    /* Windows that overlap would have each pixel transposed several times. */
+    /* Windows that overlap have each pixel transposed several times. With many channels that costs
+     * less than layouts that differ where a network's branches meet. */
+    if (weight->sizes[1] >= (int64_t)2 * MAX_LANES) break;
     for (int i = 2; i < weight->rank && slot == DENSE_FIRST; i++) {
       if (weight->sizes[i] > problem->stride[i - 2]) return weight->rank - 1;
     }

@@ -23,13 +23,14 @@ struct DensePlan {
   int64_t scratch_floats; /* of each worker */
   int64_t packed_floats;
   DenseSlot packed_slot;
+  int streamed_slot; /* or DENSE_NO_SLOT; only a product has one */
   bool has_slot[DENSE_SLOT_COUNT];
   bool clamps;
   float lowest, highest;
 };
 
-/* The bits of DenseProblem.variant. For a convolution that suits Winograd's method, the other role
- * is the direct method. */
+/* The bits of DenseProblem.variant. For a convolution that has a method of its own, the other
+ * roles are those of a plain product. */
 enum {
   VARIANT_OTHER_ROLES = 1,
   VARIANT_SMALLER_BLOCKS = 2,
@@ -55,10 +56,17 @@ Status matmul_plan(const Planning *planning);
 Status convolution_plan(const Planning *planning);
 Status channelwise_plan(const Planning *planning); /* depthwise convolution and pooling */
 Status winograd_plan(const Planning *planning);
+Status pool_plan(const Planning *planning);
+Status correlation_plan(const Planning *planning);
+Status shallow_plan(const Planning *planning);
 Status attention_plan(const Planning *planning);
 
 bool convolution_is_channelwise(const DenseProblem *problem);
+bool pool_has_few_channels(const DenseProblem *problem);
+bool convolution_is_correlation(const DenseProblem *problem);
 bool convolution_suits_winograd(const DenseProblem *problem);
+bool convolution_is_shallow(const DenseProblem *problem); /* whatever its result's layout */
+bool shallow_takes_result(const Planning *planning);
 
 /* Hands over a copy, in the arena, of a kind's plan of that many bytes. */
 Status plan_finish(const Planning *planning, const DensePlan *plan, size_t bytes);

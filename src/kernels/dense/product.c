@@ -17,7 +17,7 @@ typedef struct Task {
   float *packed;
   Destination result;
   Span rows, vectors;
-  bool has_tail;
+  bool has_tail, is_last; /* of the worker's */
 } Task;
 
 /* The part of the right operand that is being multiplied. */
@@ -141,12 +141,51 @@ static int64_t count_steps(const RightBlock *block) {
          (block->panels[block->panel_count - 1].is_paired ? depth / 2 : 0);
 }
 
+static Task find_task(const Product *product, int64_t index);
+static Span first_columns(const Task *task);
+
+static Operand operand_of(const Product *product, const void *data, Placement placement) {
+  return (Operand){(const char *)data + placement.offset * format_bytes(product->format),
+                   placement.row_stride, placement.column_stride, product->format};
+}
+
+/* Some of the equal parts of what this worker will read first in the next plan. */
+static Prefetch prefetch_next_plan(const Task *task, Span parts, int64_t steps, int requests) {
+  const DenseCall *call = task->assignment->call;
+  const Worker *worker = task->assignment->worker;
+  const Product *next = (const Product *)call->next_plan;
+  if (!next || !task->is_last || worker->index >= next->base.workers) return (Prefetch){0};
+  Span tasks = span_part((Span){0, next->base.tasks}, worker->index,
+                         lesser(worker->count, next->base.workers));
+  Task first = find_task(next, tasks.begin);
+  if (first.item > 0) return (Prefetch){0};
+  Operand operand = operand_of(next, call->next_data, next->placements[next->base.streamed_slot]);
+  Span rows = {0, next->block_depth}, columns = rows;
+  if (next->prefetches_left) {
+    int64_t height = (int64_t)PREFETCH_TILES * next->base.micro->tile_rows;
+    rows = (Span){first.rows.begin, lesser(first.rows.begin + height, first.rows.end)};
+  } else {
+    columns = first_columns(&first);
+  }
+  if (next->prefetches_right && next->right_is_packed) {
+    operand = matrix_operand((Matrix){(const float *)call->next_data + columns.begin * next->depth,
+                                      span_length(columns), 1});
+    columns = (Span){0, span_length(columns)};
+  }
+  rows = span_parts(rows, parts.begin, parts.end, PREFETCH_TILES);
+  return prefetch_block(operand_at(operand, rows.begin, columns.begin), span_length(rows),
+                        span_length(columns), steps, requests);
+}
+
 /* So many rows from `row` on. Past the task's end, they are those at the top of the next block. */
 static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t row, int64_t rows,
                               int64_t steps, int requests) {
   Span depth = block->depth;
   if (row >= task->rows.end) {
-    row = task->rows.begin + (row - task->rows.end) / rows * rows;
+    int64_t part = (row - task->rows.end) / rows;
+    if (span_length(block->next_depth) == 0)
+      return prefetch_next_plan(task, (Span){part, part + 1}, steps, requests);
+    row = task->rows.begin + part * rows;
     depth = block->next_depth;
   }
   return prefetch_block(operand_at(task->left, row, depth.begin),
@@ -155,7 +194,7 @@ static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t
 
 /* Gives the job the rows of one tile of halves as floats, under their own numbers. */
 static void widen_left(const Task *task, Operand strip, Span rows, Multiplication *job) {
-  float *widened = task->assignment->scratch + task->product->widened_offset;
+  float *widened = task->assignment->scratch + task->product->left_offset;
   int64_t stride = round_up(job->depth, LINE_FLOATS);
   task->product->base.micro->widen(widened, stride, operand_at(strip, rows.begin, 0),
                                    span_length(rows), job->depth);
@@ -176,6 +215,7 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
                         .destination =
                             product->is_direct ? strip : destination_plain(buffer, width),
                         .prefetch = *prefetch,
+                        .requests_addend = product->requests_addend,
                         .has_twins = left.format == FORMAT_TWINS};
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
@@ -220,12 +260,14 @@ static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   const MicroKernels *micro = task->product->base.micro;
   int64_t rows = span_length(task->rows),
           steps = divide_up(rows, micro->tile_rows) * count_steps(block);
+  int requests = tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors);
+  if (span_length(block->next_depth) == 0)
+    return prefetch_next_plan(task, (Span){0, PREFETCH_TILES}, steps, requests);
   Operand next = task->product->right_is_packed
                      ? matrix_operand((Matrix){block->end, span_length(block->next_columns), 1})
                      : operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
   return prefetch_block(next, span_length(block->next_depth), span_length(block->next_columns),
-                        steps,
-                        tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors));
+                        steps, requests);
 }
 
 static void multiply_block(const Task *task, RightBlock *block) {
@@ -297,10 +339,23 @@ static Span depth_from(const Product *product, int64_t begin) {
   return (Span){begin, lesser(begin + product->block_depth, product->depth)};
 }
 
+static Span all_panels(const Task *task) {
+  return (Span){0, divide_up(span_length(task->vectors), task->product->base.micro->tile_vectors)};
+}
+
+static int64_t count_blocks(const Product *product, Span panels) {
+  return panels.end > product->block_panels ? divide_up(panels.end, product->block_panels) : 1;
+}
+
+static Span first_columns(const Task *task) {
+  Span all = all_panels(task);
+  return panel_columns(task, span_part(all, 0, count_blocks(task->product, all)), all.end);
+}
+
 static void visit_blocks(const Task *task, void (*visit)(const Task *task, RightBlock *block)) {
   const Product *product = task->product;
-  Span all = {0, divide_up(span_length(task->vectors), product->base.micro->tile_vectors)};
-  int64_t blocks = all.end > product->block_panels ? divide_up(all.end, product->block_panels) : 1;
+  Span all = all_panels(task);
+  int64_t blocks = count_blocks(product, all);
   for (int64_t index = 0; index < blocks; index++) {
     bool is_last = index == blocks - 1;
     RightBlock block;
@@ -319,13 +374,6 @@ static void visit_blocks(const Task *task, void (*visit)(const Task *task, Right
         is_last ? (Span){0} : panel_columns(task, span_part(all, index + 1, blocks), all.end);
     visit(task, &block);
   }
-}
-
-static Operand find_operand(const Product *product, const DenseCall *call, DenseSlot slot,
-                            Placement placement) {
-  return (Operand){(const char *)call->data[slot] +
-                       placement.offset * format_bytes(product->format),
-                   placement.row_stride, placement.column_stride, product->format};
 }
 
 void product_place_item(const Product *product, int64_t item, Placement *placements) {
@@ -348,13 +396,13 @@ static void locate_operands(Task *task) {
     placements = moved;
   }
   const DenseCall *call = task->assignment->call;
-  task->left = find_operand(product, call, product->left, placements[product->left]);
-  task->right = find_operand(product, call, product->right, placements[product->right]);
+  task->left = operand_of(product, call->data[product->left], placements[product->left]);
+  task->right = operand_of(product, call->data[product->right], placements[product->right]);
   task->packed = call->packed;
   task->result = plan_destination(&product->base, call, placements);
 }
 
-static Span task_rows(const Product *product, int64_t first_chunk, int64_t last_chunk) {
+Span product_rows(const Product *product, int64_t first_chunk, int64_t last_chunk) {
   Span units = {0, divide_up(product->rows, LINE_FLOATS)};
   return span_scaled(span_parts(units, first_chunk, last_chunk, product->row_chunks), LINE_FLOATS,
                      product->rows);
@@ -368,7 +416,7 @@ static Task find_task(const Product *product, int64_t index) {
   return (Task){
       .product = product,
       .item = index / across / down,
-      .rows = task_rows(product, row_chunk, row_chunk + 1),
+      .rows = product_rows(product, row_chunk, row_chunk + 1),
       .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
       .has_tail = column_chunk == across - 1,
   };
@@ -378,6 +426,7 @@ void product_run(const DensePlan *plan, const Assignment *assignment) {
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
     Task task = find_task((const Product *)plan, index);
     task.assignment = assignment;
+    task.is_last = index + 1 == assignment->tasks.end;
     locate_operands(&task);
     visit_blocks(&task, multiply_block);
   }
@@ -387,23 +436,9 @@ void product_pack(const DensePlan *plan, const DenseCall *call) {
   const Product *product = (const Product *)plan;
   for (int64_t index = 0; index < product->column_chunks; index++) {
     Task task = find_task(product, index);
-    task.right = find_operand(product, call, product->right, product->placements[product->right]);
+    task.right =
+        operand_of(product, call->data[product->right], product->placements[product->right]);
     task.packed = call->packed;
     visit_blocks(&task, pack_panels);
   }
-}
-
-void product_run_vector(const DensePlan *plan, const Assignment *assignment) {
-  const Product *product = (const Product *)plan;
-  const DenseCall *call = assignment->call;
-  Span rows = task_rows(product, assignment->tasks.begin, assignment->tasks.end);
-  Multiplication job;
-  job.left = matrix_at(call_matrix(call, product->left, product->placements[product->left]),
-                       rows.begin, 0);
-  job.depth = product->depth;
-  job.destination = plan_destination(plan, call, product->placements);
-  destination_move(&job.destination, rows.begin, 0);
-  destination_transpose(&job.destination);
-  plan->micro->multiply_vector(&job, call->data[product->right], span_length(rows));
-  if (call->epilogue) product_report(product, assignment, 0, rows, (Span){0, 1});
 }

@@ -39,10 +39,11 @@ typedef struct Product {
   bool is_direct;       /* tiles go straight to the result, not through the buffer */
   bool right_has_rows; /* which tiles can read: they pack it as they go, unless it stays in place */
   bool right_is_packed; /* beforehand, with its blocks in the order of their use */
-  bool reads_right_in_place, prefetches_left, prefetches_right;
+  bool reads_right_in_place, prefetches_left, prefetches_right, requests_addend;
+
   int64_t block_depth, block_panels;
   int64_t row_chunks, column_chunks; /* the tasks of one product */
-  int64_t panels_offset, buffer_offset, dots_offset, widened_offset;
+  int64_t panels_offset, buffer_offset, dots_offset, left_offset;
 } Product;
 
 /* Appends a dimension to the batch, unless its size is 1. */
@@ -60,12 +61,17 @@ Status wide_product_plan(const Planning *planning, const Product *described);
 void product_report(const Product *product, const Assignment *assignment, int64_t index, Span rows,
                     Span columns);
 
+Span product_rows(const Product *product, int64_t first_chunk, int64_t last_chunk);
+
 /* The placements of one product of the batch. */
 void product_place_item(const Product *product, int64_t item, Placement *placements);
 
 void product_run(const DensePlan *plan, const Assignment *assignment);
 
 void product_pack(const DensePlan *plan, const DenseCall *call);
+
+/* A shortcut for a batch of products, each a single direct panel. */
+void product_run_small(const DensePlan *plan, const Assignment *assignment);
 
 /* A shortcut for one small product of a single column of dots that are read in place. */
 void product_run_vector(const DensePlan *plan, const Assignment *assignment);

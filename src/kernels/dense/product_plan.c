@@ -60,7 +60,8 @@ static void merge_batch(Product *product) {
 
 static double pack_cycles(const Product *product) {
   Placement right = product->placements[product->right];
-  if (product->right_is_packed) return 0;
+  /* Its panels come from memory in bursts, which few rows cannot hide. */
+  if (product->right_is_packed) return product->rows < BUFFER_ROWS ? COPY_CYCLES : 0;
   if (product->unfolds) return TRANSPOSE_CYCLES;
   if (right.column_stride == 1) return COPY_CYCLES;
   return right.row_stride == 1 ? TRANSPOSE_CYCLES : ELEMENTWISE_CYCLES;
@@ -184,6 +185,11 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   product->prefetches_right = streams_right && depth * product->columns > SMALL_FLOATS;
   product->prefetches_left = !product->prefetches_right && depth * product->rows > 2 * SMALL_FLOATS;
 
+  product->requests_addend = product->rows * product->columns > SMALL_FLOATS;
+
+  if (product->prefetches_left) product->base.streamed_slot = (int)product->left;
+  if (product->prefetches_right) product->base.streamed_slot = (int)product->right;
+
   /* The packed block shares the cache with whatever streams through it. */
   int64_t budget =
       variant_block(problem, plan_cache_floats()) * (product->prefetches_right ? 20 : 40) / 100;
@@ -234,8 +240,7 @@ static void reserve_scratch(Product *product) {
       plan_reserve(plan, BUFFER_ROWS * greater(product->is_direct ? 0 : width, dots));
   product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
   int64_t widened = format_is_half(product->format) ? plan->micro->tile_rows : 0;
-  product->widened_offset =
-      plan_reserve(plan, widened * round_up(product->block_depth, LINE_FLOATS));
+  product->left_offset = plan_reserve(plan, widened * round_up(product->block_depth, LINE_FLOATS));
 }
 
 static void reserve_packed(Product *product) {
@@ -256,6 +261,28 @@ static bool is_matrix_times_vector(const Product *product) {
   return plan_is_direct(&product->base, transposed.placements);
 }
 
+static bool is_small_batch(const Product *product) {
+  enum { MOST_MULTIPLICATIONS = 4096 };
+  const MicroKernels *micro = product->base.micro;
+  return product->batch_rank > 0 && product->format == FORMAT_FLOAT32 && !product->unfolds &&
+         product->columns <= (int64_t)micro->tile_vectors * micro->lanes &&
+         product->rows * product->depth <=
+             MOST_MULTIPLICATIONS / round_up(product->columns, micro->lanes) &&
+         plan_is_direct(&product->base, product->placements);
+}
+
+static Status plan_small_batch(const Planning *planning, Product *product) {
+  enum { CYCLES_PER_PRODUCT = 100 };
+  DensePlan *plan = &product->base;
+  set_tail(product, (Tail){0});
+  plan->tasks = product_count(product);
+  plan->run = product_run_small;
+  plan_limit_workers(plan, (double)plan->tasks * (CYCLES_PER_PRODUCT + total_cycles(product)));
+  product->panels_offset =
+      plan_reserve(plan, product->depth * product->vectors * plan->micro->lanes);
+  return plan_finish(planning, plan, sizeof *product);
+}
+
 Status product_plan(const Planning *planning, Product *product) {
   product->tile_rows = product->rows;
   product->tile_columns = product->columns;
@@ -265,6 +292,7 @@ Status product_plan(const Planning *planning, Product *product) {
       transpose(product);
     return wide_product_plan(planning, product);
   }
+  if (is_small_batch(product)) return plan_small_batch(planning, product);
   choose_roles(planning->problem, product);
   choose_blocks(planning->problem, product);
   choose_tasks(product);

@@ -149,6 +149,7 @@ VECTOR_INLINE void tile_store(Vector *tile, TileShape shape, const Destination *
 extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
 extern TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS];
 extern TileKernel *const VECTOR_SYMBOL(dense_twin_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
+extern TileKernel *const VECTOR_SYMBOL(dense_indexed_tiles)[TILE_VECTORS];
 extern DotKernel *const VECTOR_SYMBOL(dense_dots)[FORMAT_COUNT][MAX_DOT_COLUMNS];
 void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
 void VECTOR_SYMBOL(dense_multiply_wide)(const WideTile *tile);
@@ -163,6 +164,8 @@ void VECTOR_SYMBOL(dense_store)(const Destination *destination, Matrix source, i
 void VECTOR_SYMBOL(dense_gather_pixels)(const PixelGather *gather);
 WindowKernel *VECTOR_SYMBOL(dense_choose_window_kernel)(WindowOperation operation, int64_t window,
                                                         int64_t stride, int64_t dilation);
+void VECTOR_SYMBOL(dense_combine)(float *totals, const float *values, int64_t count,
+                                  bool takes_maximum);
 void VECTOR_SYMBOL(dense_winograd_weights)(float *points, int64_t point_stride, const float *taps,
                                            int64_t channels, int64_t width);
 void VECTOR_SYMBOL(dense_winograd_input)(const WinogradTile *tile);

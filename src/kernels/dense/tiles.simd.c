@@ -2,6 +2,8 @@
  * added depends on the depth alone, never on its place in a tile. */
 #include "kernels/dense/multiply.h"
 
+enum { LINE_BYTES = 64 };
+
 typedef enum TileForm { TILE_PLAIN, TILE_PAIRED, TILE_PACKING } TileForm;
 
 VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
@@ -39,9 +41,26 @@ VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, fl
   }
 }
 
+/* Asks for what the tile will add at its end, so that it arrives during the multiplication. */
+VECTOR_INLINE void request_addend(const Destination *destination, int64_t first_row, int64_t column,
+                                  int rows, int vectors) {
+  Matrix addend = destination->terms[TERM_RESIDUAL];
+  if (destination->accumulates) addend = (Matrix){destination->data, destination->row_stride, 1};
+  if (!addend.data) return;
+  const float *source = matrix_at(addend, first_row, column).data;
+  VECTOR_UNROLL
+  for (int row = 0; row < rows; row++, source += addend.row_stride) {
+    OPAQUE(source);
+    request((const char *)source, LINE_BYTES,
+            (vectors * VECTOR_LANES * 4 + LINE_BYTES - 1) / LINE_BYTES);
+  }
+}
+
 VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const Panel *panel,
                                  int rows, int vectors, TileForm form, Format format) {
   bool is_paired = form == TILE_PAIRED;
+  if (job->requests_addend)
+    request_addend(&job->destination, first_row, panel->column, rows, vectors);
   Vector sums[TILE_ROWS * TILE_VECTORS];
   VECTOR_UNROLL
   for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
@@ -127,6 +146,37 @@ TileKernel *const VECTOR_SYMBOL(dense_twin_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS
 TILES_OF_HEIGHT(DEFINE_PACKING_TILE, TILE_ROWS)
 
 #define PACKING_TILE(rows, vectors) packing_tile_##rows##x##vectors,
-#define LIST_PACKING_TILE(rows, vectors) PACKING_TILE(rows, vectors)
 TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS] = {
-    TILES_OF_HEIGHT(LIST_PACKING_TILE, TILE_ROWS)};
+    TILES_OF_HEIGHT(PACKING_TILE, TILE_ROWS)};
+
+/* ---- Tiles whose left operand has its columns at listed offsets ---- */
+
+VECTOR_INLINE void multiply_indexed(Multiplication *job, int64_t first_row, const Panel *panel,
+                                    int vectors) {
+  Vector sums[TILE_ROWS * TILE_VECTORS];
+  VECTOR_UNROLL
+  for (int i = 0; i < TILE_ROWS * vectors; i++) sums[i] = vector_zero();
+  int64_t stride = job->left.row_stride * (int64_t)sizeof(float);
+  const char *upper = (const char *)job->left.data + first_row * stride,
+             *lower = upper + TILE_ROWS / 2 * stride;
+  const float *right = panel->data;
+  for (const int32_t *offset = job->offsets, *end = offset + job->depth; offset < end; offset++) {
+    LeftRows left = {upper + *offset, lower + *offset, stride, 3 * stride};
+    OPAQUE(left.upper);
+    OPAQUE(left.lower);
+    tile_step(sums, left, right, NULL, TILE_ROWS, vectors, TILE_PLAIN, FORMAT_FLOAT32);
+    right += (int64_t)vectors * VECTOR_LANES;
+  }
+  TileShape shape = {TILE_ROWS, vectors, TILE_ROWS, panel->columns - (vectors - 1) * VECTOR_LANES};
+  tile_store(sums, shape, &job->destination, first_row, panel->column);
+}
+
+#define DEFINE_INDEXED_TILE(rows, vectors)                                                         \
+  static void indexed_tile_##vectors(Multiplication *job, int64_t row, const Panel *panel) {       \
+    multiply_indexed(job, row, panel, vectors);                                                    \
+  }
+TILES_OF_HEIGHT(DEFINE_INDEXED_TILE, TILE_ROWS)
+
+#define INDEXED_TILE(rows, vectors) indexed_tile_##vectors,
+TileKernel *const VECTOR_SYMBOL(dense_indexed_tiles)[TILE_VECTORS] = {
+    TILES_OF_HEIGHT(INDEXED_TILE, TILE_ROWS)};

@@ -67,11 +67,34 @@ VECTOR_INLINE void take_unrolled_line(Vector *tile, const WindowRow *row, Window
   }
 }
 
+VECTOR_INLINE void request_pixels(const float *pixel, int64_t stride, int count) {
+  VECTOR_UNROLL
+  for (int i = 0; i < count; i++, pixel += stride) {
+    OPAQUE(pixel);
+    __builtin_prefetch(pixel, 0, 2);
+  }
+}
+
+/* Asks for what the tile below this one will read and write. */
+VECTOR_INLINE void request_below(const WindowRow *row, int64_t first_pixel, int64_t start,
+                                 int64_t channel, int stride) {
+  if (row->lines_ahead == 0 || row->line_count == 0) return;
+  const float *source =
+      row->lines[row->line_count - 1].pixels + (start * row->pixel_stride + channel);
+  for (int64_t line = 1; line <= row->lines_ahead; line++) {
+    request_pixels(source + line * row->line_stride, row->pixel_stride, TILE_PIXELS * stride);
+  }
+  int64_t step = row->destination.row_stride;
+  request_pixels(row->destination.data + ((row->pixels + first_pixel) * step + channel), step,
+                 TILE_PIXELS);
+}
+
 VECTOR_INLINE void compute_tiles(const WindowRow *row, int64_t first_pixel, int pixels,
                                  Variant variant, bool at_edge) {
   int64_t start = row->start + first_pixel * row->stride;
   Vector identity = vector_splat(variant.operation == WINDOW_MAXIMUM ? -__builtin_inff() : 0.0F);
   for (int64_t channel = 0; channel < row->channels; channel += VECTOR_LANES) {
+    if (variant.window) request_below(row, first_pixel, start, channel, variant.stride);
     Vector tile[TILE_PIXELS];
     VECTOR_UNROLL
     for (int pixel = 0; pixel < TILE_PIXELS; pixel++) tile[pixel] = identity;
@@ -127,4 +150,20 @@ WindowKernel *VECTOR_SYMBOL(dense_choose_window_kernel)(WindowOperation operatio
     bool fits = variant.window == window && variant.stride == stride && dilation == 1;
     if (variant.operation == operation && (fits || !variant.window)) return kernels[i].kernel;
   }
+}
+
+VECTOR_INLINE void combine_lanes(float *totals, const float *values, int lanes,
+                                 WindowOperation operation) {
+  Vector total = take_tap(operation, vector_load_partial(totals, lanes),
+                          vector_load_partial(values, lanes), vector_zero());
+  vector_store_partial(totals, total, lanes);
+}
+
+void VECTOR_SYMBOL(dense_combine)(float *totals, const float *values, int64_t count,
+                                  bool takes_maximum) {
+  WindowOperation operation = takes_maximum ? WINDOW_MAXIMUM : WINDOW_SUM;
+  int64_t at = 0;
+  for (; at + VECTOR_LANES <= count; at += VECTOR_LANES)
+    combine_lanes(totals + at, values + at, VECTOR_LANES, operation);
+  if (at < count) combine_lanes(totals + at, values + at, (int)(count - at), operation);
 }

@@ -10,7 +10,7 @@
 #include <math.h>
 
 enum { POINTS = WINOGRAD_SIDE * WINOGRAD_SIDE, PANEL_VECTORS = 2 };
-enum { BLOCK_CHANNELS = 64, BAND_TILES = 56, LEAST_BAND_TILES = 8, LEAST_TILES = 4 };
+enum { BLOCK_CHANNELS = 64, BAND_TILES = 56, LEAST_BAND_TILES = 8 };
 
 /* With fewer channels the transforms cost more than they save. That also leaves to the direct
  * method the small filters on masks and counts, whose results are expected to be exact. */
@@ -251,7 +251,9 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
     tiles *= divide_up(result[2 + i], WINOGRAD_STEP);
   }
   bool fills_tiles = 2 * result[2] * result[3] >= tiles * WINOGRAD_STEP * WINOGRAD_STEP;
-  return tiles >= LEAST_TILES && fills_tiles && tensor_flat_stride(weight, 1, &stride);
+  /* Few tiles do not repay transforming the weights, which gains less from wide vectors. */
+  int64_t least_tiles = greater(instruction_set_lanes(instruction_set_current()) / 2, 4);
+  return tiles >= least_tiles && fills_tiles && tensor_flat_stride(weight, 1, &stride);
 }
 
 /* Smaller bands make more tasks, and each transforms its weights anew. */

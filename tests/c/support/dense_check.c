@@ -149,6 +149,11 @@ static void run(Check *check, int planned, int workers) {
     call.packed = memset(packed.start, 0xff, dense_packed_bytes(check->plan));
     dense_pack(check->plan, &call);
     if (dense_packed_bytes(check->plan)) call.data[dense_packed_slot(check->plan)] = NULL;
+    int streamed = dense_streamed_slot(check->plan);
+    if (streamed != DENSE_NO_SLOT) {
+      call.next_plan = check->plan;
+      call.next_data = call.data[streamed] ? call.data[streamed] : call.packed;
+    }
     call.scratch = memset(scratch.start, 0xff, dense_scratch_bytes(check->plan));
     memset(check->visits, 0, (size_t)check->count);
     for (int index = workers - 1; index >= 0; index--) {
