@@ -17,7 +17,7 @@ def tangled(x, table):
     y[1:].masked_fill_(y[1:] > 0, 2.0)
     table[0] += y.sum()
     values, order = y.sort(0)
-    return values.unbind(1), order + torch.tensor([1, 2, 3]), y.t().view(-1) * 2
+    return values.unbind(1), y * 2j, order + torch.tensor([1, 2, 3]), y.t().view(-1) * 2
 
 
 def test_backend_gets_aten_operators_with_their_lines():

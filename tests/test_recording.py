@@ -32,6 +32,13 @@ SPELLINGS = {
     "overloads": lambda x: aten.add.Tensor(aten.sin(x), aten.mul.Scalar(x, 2), alpha=3),
     "composites": lambda x: (torch.einsum("ij,kj->ik", x, x), torch.kron(x, x), x @ x[0]),
     "host operators": lambda x: (torch.fft.rfft(x).abs(), torch.linalg.svdvals(x), x.t().median()),
+    "complex numbers": lambda x: (
+        x * 1j,
+        (x + 2j).pow(0.5j),
+        torch.full((2,), 1 - 1j),
+        x * 1j * 1j,
+    ),
+    "conjugates inside": lambda x: (torch.fft.hfft(x, n=4), torch.fft.hfft2(x)),
     "no gradient anyway": lambda x: (x.requires_grad_(False) + 1, (x * 2).detach_()),
     "comparison with nothing": lambda x: x * 2 if x == None else x * 3,  # noqa: E711
 }
@@ -213,7 +220,9 @@ class TestModes:
         layer = nn.Bilinear(6, 6, 3)
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             assert_like_eager(
-                lambda x: (layer(x, x), x.pinverse(), torch.linalg.pinv(x)), randoms((4, 6)), breaks=True
+                lambda x: (layer(x, x), x.pinverse(), torch.linalg.pinv(x)),
+                randoms((4, 6)),
+                breaks=True,
             )
 
     def test_write_to_an_inference_tensor_raises(self):
@@ -322,6 +331,20 @@ class TestCustomOperators:
         }
         state["gain"] += 1
         assert_call_matches(fast, function, randoms(5))
+
+    def test_of_the_decorator(self):
+        @torch.library.custom_op("stator_test_decorated::spread", mutates_args=["parts"])
+        def spread(x: torch.Tensor, parts: list[torch.Tensor], how: str = "add") -> None:
+            for part in parts:
+                getattr(part, f"{how}_")(x)
+
+        def function(x, y):
+            kept = y * 2
+            spread(x.cos(), [y[0], kept], how="mul")
+            return kept + y
+
+        assert_like_eager(function, randoms(3, (2, 3)))
+        assert host_operators() == {"stator_test_decorated.spread.default"}
 
     def test_effect_happens_once_per_call(self, custom):
         operators, state = custom

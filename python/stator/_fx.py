@@ -68,7 +68,9 @@ class _Builder:
                 is_number = results[0][1]
                 return [self._call(aten._local_scalar_dense.default, node) if is_number else node]
             case "constant":
-                return [self._constant(operands[0], *results[0][0])]
+                node = self._constant(operands[0], *results[0][0])
+                is_number = results[0][1]
+                return [self._call(aten._local_scalar_dense.default, node) if is_number else node]
             case "check":
                 return [self._call(aten._assert_async.msg, operands[0].node, _SIDE_EXIT)]
             case "aten.as_strided.default":

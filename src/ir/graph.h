@@ -34,7 +34,7 @@ typedef struct Type {
    * NULL. An output's elements do not overlap. Where one value is wanted with two sets of strides,
    * a `reshape` to the same sizes carries the second. Never NULL in a graph if the rank is 0. */
   const Size *strides;
-  /* A Python number (0-d bool, int64 or float64), which promotes as a number does. */
+  /* A Python number (0-d bool, int64, float64 or complex128), which promotes as a number does. */
   bool is_number;
 } Type;
 

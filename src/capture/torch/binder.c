@@ -68,10 +68,16 @@ static Map by_callable; /* it keeps each callable alive */
 
 /* Candidates. */
 
+/* Inside these are conjugate views, which no graph can hold. */
+static bool is_fourier_transform(const char *name) {
+  return is_listed("fft_*", name) && !is_listed("*shift *freq", name);
+}
+
 static bool is_recorded_whole(const Overload *overload) {
   if (overload->is_residual) return false;
   if (!overload->is_aten || overload->functional) return true;
-  return overload->op != OP_HOST && !overload->writes;
+  return (overload->op != OP_HOST || is_fourier_transform(overload->base_name)) &&
+         !overload->writes;
 }
 
 static bool append(OverloadList *list, const Overload *overload) {
@@ -107,7 +113,7 @@ static void list_named(const char *name, Candidates *candidates, OverloadList *l
   }
   candidates->name = arena_copy_string(&arena, name);
   if (!candidates->name) return;
-  if (is_listed("*_", name) && !is_listed("*__", name)) {
+  if ((is_listed("*_", name) && !is_listed("*__", name)) || is_fourier_transform(name)) {
     list_aten(name, list);
   } else {
     overload_visit_rows(name, append_row, list);

@@ -87,6 +87,13 @@ static bool collect_results(Operation *operation, PyObject *value) {
 
 /* Nodes. */
 
+static ValueId add_complex_number(Graph *graph, PyObject *number) {
+  double parts[] = {PyComplex_RealAsDouble(number), PyComplex_ImagAsDouble(number)};
+  Argument bytes = {.kind = ARGUMENT_BYTES, .count = sizeof parts, .bytes = parts};
+  Type type = {.dtype = DTYPE_COMPLEX128, .is_number = true};
+  return graph_add(graph, OP_CONSTANT, &bytes, 1, type);
+}
+
 static bool convert_item(Operation *operation, const Parameter *parameter, PyObject *value,
                          Argument *argument) {
   if (bridge_is_tensor(value)) {
@@ -94,13 +101,17 @@ static bool convert_item(Operation *operation, const Parameter *parameter, PyObj
         argument_value(gradient_read(operation->tape, tape_identify(operation->tape, value)));
     return argument->value != NO_VALUE;
   }
+  if (PyComplex_CheckExact(value)) {
+    *argument = argument_value(add_complex_number(operation->tape->graph, value));
+    return argument->value != NO_VALUE || tape_out_of_memory(operation->tape);
+  }
   if (value == Py_True && strcmp(parameter->name, "pin_memory") == 0) {
     return operation_refuse(operation, "it pins memory");
   }
   return argument_from_constant(value, parameter->kind, argument) ||
          operation_refuse(operation,
-                          "it has an argument that a graph cannot hold, such as a generator, a "
-                          "complex number or another device");
+                          "it has an argument that a graph cannot hold, such as a generator or "
+                          "another device");
 }
 
 /* `work->items` has room for the items of a list. */

@@ -19,10 +19,10 @@ static const char *check_type(const Type *type) {
     count *= size;
     span += stride * (size - 1);
   }
-  bool is_python_dtype =
-      type->dtype == DTYPE_BOOL || type->dtype == DTYPE_INT64 || type->dtype == DTYPE_FLOAT64;
+  bool is_python_dtype = type->dtype == DTYPE_COMPLEX128 || type->dtype == DTYPE_BOOL ||
+                         type->dtype == DTYPE_INT64 || type->dtype == DTYPE_FLOAT64;
   RULE(!type->is_number || (type->rank == 0 && is_python_dtype),
-       "a number is a bool, int64 or float64 of rank 0");
+       "a number is a bool, int64, float64 or complex128 of rank 0");
   return NULL;
 }
 
