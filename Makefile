@@ -25,7 +25,7 @@ C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: fuzz fuzz-sanitized
-.PHONY: demo test test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean
+.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -55,6 +55,10 @@ fuzz-sanitized: $(VENV)/has-build $(VENV)/has-test
 
 fuzz: build $(VENV)/has-test
 	cd tests && "$(BIN)/python" -m fuzz $(ARGS)
+
+soak: build $(VENV)/has-test
+	SOAK=25 "$(BIN)/python" -m pytest tests/test_endurance.py
+	"$(BIN)/python" tests/python_programs.py 0 10000
 
 lint: build-tests $(VENV)/has-lint
 	@echo "$(CLANG_FORMAT)"; $(CLANG_FORMAT) --dry-run --Werror $(C_FILES)

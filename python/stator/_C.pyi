@@ -11,6 +11,9 @@ class Listener(Protocol):
     # Whether `on_segment` should be given the guards' and the graph's text.
     @property
     def wants_details(self) -> bool: ...
+    def on_record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A call is about to be recorded from its start."""
+
     def on_break(self, kind: str, reason: str, stack: Stack) -> None:
         """A graph break is being recorded. Raising ends the user's call with that error."""
 
@@ -80,6 +83,9 @@ def call_disabled(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """Calls `function` as a graph break, which is how `disable` keeps it out of any trace."""
 
 def supports_this_python() -> bool: ...
+def watch_memory(failing: int | None, /) -> int | None:
+    """For tests: refuses the allocation of this number from now. None ends it, with their count."""
+
 def describe_graph(text: str, /) -> tuple[list[Any], list[tuple[int, int]]]:
     """The nodes and the outputs of a graph, as plain data.
 

@@ -45,7 +45,17 @@ static PyObject *supports_this_python(PyObject *module, PyObject *unused) {
   return PyBool_FromLong(PYTHON_IS_SUPPORTED);
 }
 
+static PyObject *watch_memory(PyObject *module, PyObject *failing) {
+  (void)module;
+  if (failing == Py_None) return PyLong_FromLongLong(memory_watch_end().requests);
+  long long number = PyLong_AsLongLong(failing);
+  if (number == -1 && PyErr_Occurred()) return NULL;
+  memory_watch_begin(number);
+  Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"watch_memory", watch_memory, METH_O, NULL},
     {"reset", reset, METH_NOARGS, NULL},
     {"call_counts", count_calls, METH_NOARGS, NULL},
     {"set_force_eager", set_force_eager, METH_O, NULL},

@@ -23,6 +23,7 @@ typedef struct Finisher {
   bool out_of_memory;
 } Finisher;
 
+/* True once memory has run out. */
 #define PUSH(finisher, array, ...) ((finisher)->out_of_memory |= !ARRAY_PUSH(array, __VA_ARGS__))
 
 static bool is_late(const Step *step) { return step_flags(step->kind) & STEP_LATE; }
@@ -41,8 +42,8 @@ static void add_image(Finisher *finisher, const Frame *frame, int depth) {
     PUSH(finisher, &segment->writes, (SlotWrite){i, source});
     image.write_count++;
   }
-  PUSH(finisher, &segment->frames, image);
-  if (!finisher->out_of_memory) Py_XINCREF(frame->code->object);
+  if (!finisher->out_of_memory && !PUSH(finisher, &segment->frames, image))
+    Py_XINCREF(frame->code->object);
 }
 
 static void take_snapshot(Finisher *finisher) {
@@ -189,8 +190,7 @@ static void move_step(Finisher *finisher, Ref ref) {
   } else {
     step.b = marks[step.b].renamed;
   }
-  PUSH(finisher, &segment->steps, step);
-  if (finisher->out_of_memory) return;
+  if (finisher->out_of_memory || PUSH(finisher, &segment->steps, step)) return;
   recorder->steps.items[ref].word = NULL;
   if (step.kind == STEP_TENSOR)
     PUSH(finisher, &finisher->outputs, recorder->facts.items[ref].tensor);
