@@ -11,6 +11,7 @@ from stator._compile import compile, disable, reset
 from stator._config import config
 from stator._explain import explain
 from stator._export import ExportedProgram, export, from_exported, load
+from stator._marks import mark_dynamic, mark_static
 from stator._metrics import counters, metrics
 from stator._minify import minify
 from stator._replay import replay
@@ -29,6 +30,8 @@ __all__ = [
     "graph_break",
     "list_backends",
     "load",
+    "mark_dynamic",
+    "mark_static",
     "metrics",
     "minify",
     "register_backend",

@@ -40,7 +40,8 @@ def compile(  # type: ignore[misc]
     Args:
         model: What to compile. A module gives a stand-in that shares its state.
         fullgraph: Raise `exc.Unsupported` rather than leave any of the call to Python.
-        dynamic: Accepted for `torch.compile`'s sake: each new shape is recorded anew.
+        dynamic: True makes every size symbolic from the first call, and False none. By default a
+            size is fixed until it has been seen to change.
         backend: "stator", "eager", a registered name, one of PyTorch's names, or a callable
             `(graph_module, example_inputs) -> callable`.
         mode: Any mode of `torch.compile`. With "max-autotune", a call that records also times
@@ -54,15 +55,15 @@ def compile(  # type: ignore[misc]
     """
     settings = Settings(
         fullgraph=bool(fullgraph),
+        dynamic=None if dynamic is None else bool(dynamic),
         backend=_backends.NATIVE if backend is None else backend,
         mode="default" if mode is None else mode,
         options={} if options is None else options,
         name=name,
         recompile_limit=recompile_limit,
     )
-    for keyword, is_given in (("dynamic=True", dynamic), ("shapes_spec", shapes_spec is not None)):
-        if is_given:
-            has_no_effect(keyword, "each new shape is recorded anew")
+    if shapes_spec is not None:
+        has_no_effect("shapes_spec", "use dynamic=True or mark_dynamic")
 
     def decorate(target: _Model) -> _Model:
         _function.require_callable(target, "compile")

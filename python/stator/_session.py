@@ -54,6 +54,8 @@ class Session:
         self.backend_name = _backends.name_of(settings.backend)
         #: `(graph_module, example_inputs) -> callable`, or None for our own compiler.
         self.backend = _backends.look_up(settings.backend)
+        #: Another backend is given graphs of fixed sizes.
+        self.dynamic = settings.dynamic if self.backend is None else False
         origin = Origin.of(target)
         self.origin = origin._replace(name=settings.name or origin.name)
         self._frame_id = next(_frame_ids)
@@ -65,7 +67,7 @@ class Session:
 
     @property
     def wants_details(self) -> bool:
-        return bool(config.trace) or any(map(_logs.is_on, _SEGMENT_TOPICS))
+        return bool(config.trace) or any(map(_logs.is_on, (*_SEGMENT_TOPICS, "dynamic")))
 
     @property
     def _attempt(self) -> Attempt:
@@ -144,10 +146,19 @@ class Session:
     def on_segment(self, record: dict[str, Any]) -> None:
         self._attempt.segments.append(record)
         counters["host_ops"].update(record.get("host_ops", ()))
+        if "symbols" in record:
+            self._log_symbols(record)
         for topic, key in _SEGMENT_TOPICS.items():
             if detail := record.get(key):
                 text = detail if isinstance(detail, str) else "\n".join(detail)
                 _logs.topics[topic].info("%s:\n%s", self.origin, text.rstrip())
+
+    def _log_symbols(self, record: dict[str, Any]) -> None:
+        log = _logs.topics["dynamic"]
+        log.info("%s has symbolic sizes: %s", self.origin, ", ".join(record["symbols"]))
+        for name, value, (filename, line, function) in record["pins"]:
+            cause = f"{filename}:{line} in {function}" if filename else "the need for gradients"
+            log.info("%s is pinned to %d by %s", name, value, cause)
 
     def on_failure(self, error: BaseException, stack: Stack) -> None:
         if not isinstance(error, Exception):

@@ -23,6 +23,7 @@ class Settings:
     """Holds a named backend by its name, so that a pickle finds it again in another process."""
 
     fullgraph: bool = False
+    dynamic: bool | None = None
     backend: str | _backends.Backend = _backends.NATIVE
     mode: str = "default"
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)

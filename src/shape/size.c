@@ -270,6 +270,18 @@ const SizeAssumption *size_pool_evaluate(const SizePool *pool, const int64_t *sy
   return NULL;
 }
 
+int64_t size_evaluate(const SizePool *pool, Size size, const int64_t *symbols) {
+  if (size_is_constant(size)) return size.hint;
+  const SizeExpression *expression = expression_of(pool, size);
+  if (expression->operation == SIZE_SYMBOL) return symbols[expression->left.hint];
+  int64_t left = size_evaluate(pool, expression->left, symbols);
+  int64_t right = size_evaluate(pool, expression->right, symbols);
+  int64_t value = 0;
+  bool is_known = left != SIZE_UNKNOWN && right != SIZE_UNKNOWN &&
+                  compute(expression->operation, left, right, &value);
+  return is_known ? value : SIZE_UNKNOWN;
+}
+
 void size_print(const SizePool *pool, Size size, Text *text) {
   if (size_is_constant(size)) {
     text_append(text, "%" PRId64, size.hint);

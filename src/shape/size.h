@@ -101,6 +101,8 @@ int32_t size_symbol_number(const SizePool *pool, Size size); /* or SIZE_NOT_A_SY
  * be false, or NULL. */
 const SizeAssumption *size_pool_evaluate(const SizePool *pool, const int64_t *symbols,
                                          int64_t *values);
+/* One size alone, by the same rules. */
+int64_t size_evaluate(const SizePool *pool, Size size, const int64_t *symbols);
 static inline int64_t size_value(Size size, const int64_t *values) {
   return size_is_constant(size) ? size.hint : values[size.expression - 1];
 }

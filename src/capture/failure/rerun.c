@@ -46,7 +46,7 @@ static PyObject *run_on(Program *program, PyObject *const *inputs, char **data) 
   PyObject *outputs = PyList_New(graph->outputs.count);
   if (!outputs) return NULL;
   ProgramOutcome outcome =
-      program_run(program, inputs, (void *const *)data, PySequence_Fast_ITEMS(outputs));
+      program_run(program, inputs, (void *const *)data, NULL, PySequence_Fast_ITEMS(outputs));
   if (outcome != PROGRAM_DONE) Py_SETREF(outputs, PyErr_Occurred() ? NULL : Py_NewRef(Py_None));
   return outputs;
 }

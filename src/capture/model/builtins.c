@@ -78,6 +78,9 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
 
 static Slot model_convert(Machine *machine, const Call *call) {
   Hook hook = (Hook)call->detail;
+  if ((hook == HOOK_INT || hook == HOOK_INDEX) && call_total(call) == 1 && call->count == 1 &&
+      guard_type(machine, call->arguments[0]) == &PyLong_Type)
+    return slot_copy(call->arguments[0]);
   if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0])))
     return call_pure(machine, call);
   if (hook == HOOK_INDEX && PyLong_Check(call->arguments[0].object))
@@ -236,7 +239,7 @@ const Model builtin_models[] = {
   {"hash", model_convert, 1, 1, NULL, HOOK_HASH},
   {"object.__str__", model_object_str, 1, 1, NULL, HOOK_REPR},
   {"object.__format__", model_object_str, 2, 2, NULL, HOOK_STR},
-  {"ascii bin chr divmod hex oct ord list.__repr__ dict.__repr__ set.__repr__ type.__repr__ "
+  {"ascii bin chr divmod hex oct ord dict.__repr__ set.__repr__ type.__repr__ "
    "type.__or__ type.__ror__ sys:intern os:fspath", call_pure, 1, 2},
   {"callable", model_callable, 1, 1},
   {"id", model_id, 1, 1},

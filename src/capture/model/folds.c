@@ -7,6 +7,8 @@
 #include "capture/model/operators.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
+#include "capture/symbolic/integers.h"
+#include "capture/symbolic/metadata.h"
 
 /* The detail is the truth value that ends the search. */
 static Slot model_any_or_all(Machine *machine, const Call *call) {
@@ -106,6 +108,11 @@ static Slot model_extreme(Machine *machine, const Call *call) {
   if (call->count > 1 && fallback.object) return call_natively(machine, call);
   bool are_numbers = call->count > 1 && !call->names;
   for (Py_ssize_t i = 0; i < call->count; i++) are_numbers &= is_number(call->arguments[i]);
+  Slot size =
+      are_numbers && call->count == 2
+          ? integer_extreme(machine, call->detail == Py_GT, call->arguments[0], call->arguments[1])
+          : NO_SLOT;
+  if (size.object) return size;
   if (are_numbers) return call_pure(machine, call);
   Slot source = call->count > 1 ? tuple_create(machine, call->arguments, call->count)
                                 : slot_copy(call->arguments[0]);
@@ -228,6 +235,11 @@ static Slot model_consume(Machine *machine, const Call *call) {
   return result;
 }
 
+static Slot model_product(Machine *machine, const Call *call) {
+  Slot product = call_total(call) == 1 ? metadata_product(machine, call->arguments[0]) : NO_SLOT;
+  return product.object || PyErr_Occurred() ? product : model_consume(machine, call);
+}
+
 const Model fold_models[] = {
     {"any", model_any_or_all, 1, 1, NULL, true},
     {"all", model_any_or_all, 1, 1, NULL, false},
@@ -236,7 +248,8 @@ const Model fold_models[] = {
     {"max", model_extreme, 1, ANY_COUNT, "key default", Py_GT},
     {"sorted", model_sort, 1, 1, "key reverse"},
     {"list.sort", model_sort, 1, 1, "key reverse", true},
-    {"math:prod math:fsum frozenset torch:Size", model_consume, 0, 1, "start", 0},
+    {"math:prod", model_product, 1, 1, "start", 0},
+    {"math:fsum frozenset", model_consume, 0, 1, "start", 0},
     {"str.join bytes.join", model_consume, 2, 2, NULL, 1},
     {0},
 };

@@ -82,6 +82,7 @@ static const Rule rules[] = {
   {"torch._dynamo", "is_compiling", rule_is_compiling},
   {"torch._dynamo", "graph_break", rule_explicit},
   {"torch._dynamo", "mark_static mark_static_address mark_dynamic maybe_mark_dynamic", rule_hint},
+  {"stator._marks", NULL, rule_hint},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},

@@ -8,6 +8,7 @@
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
 #include "capture/model/tensor.h"
+#include "capture/symbolic/integers.h"
 
 static PyObject *power(PyObject *base, PyObject *exponent) {
   return PyNumber_Power(base, exponent, Py_None);
@@ -81,6 +82,7 @@ static bool is_native_pair(const Machine *machine, Slot left, Slot right) {
 }
 
 Slot operator_unary(Machine *machine, UnaryOperator operator, Slot value) {
+  if (operator== UNARY_MINUS && slot_is_size(machine, value)) return integer_negate(machine, value);
   if (is_native_pair(machine, value, value))
     return value_apply(machine, native_unary, &value, 1, operator);
   PyObject *const names[] = {NAME(__neg__), NAME(__pos__), NAME(__invert__)};
@@ -130,6 +132,8 @@ static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, 
 }
 
 Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
+  Slot size = integer_binary(machine, operator, left, right);
+  if (size.object || PyErr_Occurred()) return size;
   if (is_native_pair(machine, left, right))
     return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operator);
   bool is_in_place = operator>= NB_INPLACE_ADD;
@@ -160,6 +164,8 @@ Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
 Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
   static const int mirrored[] = {Py_GT, Py_GE, Py_EQ, Py_NE, Py_LT, Py_LE};
   static const char *const symbols[] = {"<", "<=", "==", "!=", ">", ">="};
+  Slot answer = integer_compare(machine, operator, left, right);
+  if (answer.object) return answer;
   if (is_native_pair(machine, left, right))
     return value_apply(machine, native_compare, (Slot[]){left, right}, 2, operator);
   PyObject *const names[] = {NAME(__lt__), NAME(__le__), NAME(__eq__),
@@ -213,6 +219,7 @@ int operator_truth(Machine *machine, Slot value) {
   if (type == &PyBool_Type) guard_value(machine, value);
   if (type == &PyBool_Type || value.object == Py_None) return value.object == Py_True;
   if (!machine->recording) return tensor_truth_directly(machine, value);
+  if (slot_is_size(machine, value)) return integer_truth(machine, value);
   if (is_scalar_type(type))
     return truth_of_result(machine, value_apply(machine, native_truth, &value, 1, 0));
   Slot method = type_lookup(machine, type, NAME(__bool__));

@@ -24,9 +24,14 @@ Slot value_make_variable(Machine *machine, Slot value) {
   return value;
 }
 
+bool value_keeps_changing(const Machine *machine) {
+  return machine->recording && !machine_is_nested(machine) &&
+         machine->recorder->variant_count >= MAX_PINNED_VARIANTS;
+}
+
 static void pin_constant(Machine *machine, Slot value) {
   if (value_is_variable(machine, value) && !PyBool_Check(value.object) &&
-      !machine_is_nested(machine) && machine->recorder->variant_count >= MAX_PINNED_VARIANTS)
+      value_keeps_changing(machine))
     recorder_stop(machine, STOP_QUIET, "a value that keeps changing is needed as a constant");
   guard_value(machine, value);
 }
@@ -56,7 +61,7 @@ static bool pin_slice(Machine *machine, Slot slice, int budget) {
 static bool pin_within(Machine *machine, Slot value, int budget) {
   PyObject *object = value.object;
   if (!machine->recording || !object || budget-- == 0) return false;
-  if (!slot_is_late(machine, value) && is_constant(object)) {
+  if ((!slot_is_late(machine, value) || value_is_variable(machine, value)) && is_constant(object)) {
     pin_constant(machine, value);
     return machine->recording;
   }

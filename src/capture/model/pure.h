@@ -9,6 +9,9 @@
 bool value_is_variable(const Machine *machine, Slot value);
 Slot value_make_variable(Machine *machine, Slot value); /* returns the slot that it was given */
 
+/* Whether the site has been recorded so often that a value is better left to eager than pinned. */
+bool value_keeps_changing(const Machine *machine);
+
 /* Guards a constant, or all that is in a builtin container of constants. Returns false, perhaps
  * with some guards made, if there is something else in it or recording has stopped. */
 bool value_pin(Machine *machine, Slot value);

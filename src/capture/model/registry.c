@@ -1,5 +1,7 @@
 #include "capture/model/registry.h"
 
+#include "capture/symbolic/metadata.h"
+
 #include <string.h>
 
 static Map models; /* by the callable's key; the callables are kept alive */
@@ -43,7 +45,8 @@ static int register_model(const Model *model, PyObject *extension) {
 int registry_initialize(PyObject *extension) {
   const Model *const topics[] = {attribute_models, builtin_models,  class_models, compiler_models,
                                  deque_models,     dict_models,     fold_models,  iterator_models,
-                                 operator_models,  sequence_models, set_models,   standard_models};
+                                 operator_models,  sequence_models, set_models,   size_models,
+                                 standard_models};
   for (size_t i = 0; i < COUNT_OF(topics); i++)
     for (const Model *model = topics[i]; model->paths; model++)
       if (register_model(model, extension) < 0) return -1;

@@ -6,6 +6,10 @@
 #include "capture/model/attribute.h"
 #include "capture/model/containers.h"
 #include "capture/model/pure.h"
+#include "capture/symbolic/indexing.h"
+#include "capture/symbolic/inputs.h"
+#include "capture/symbolic/integers.h"
+#include "capture/symbolic/metadata.h"
 #include "capture/torch/tensor.h"
 #include "capture/trace/cache.h"
 
@@ -34,8 +38,7 @@ static Slot run_plainly(Machine *machine, const Call *call) {
       native_run(native_read_getter, (Slot[]){call->callable, call->arguments[0]}, 2, 0));
 }
 
-/* NULL once recording has stopped. */
-static Tape *tape_of(Machine *machine) {
+Tape *tensor_tape(Machine *machine) {
   if (!machine->recording) return NULL;
   Recorder *recorder = machine->recorder;
   if (!recorder->tape) recorder->tape = tape_create();
@@ -46,8 +49,7 @@ static Tape *tape_of(Machine *machine) {
   return recorder->tape;
 }
 
-/* The innermost line of the user's own, since one inside PyTorch would tell them little. */
-static Source source_of(const Machine *machine) {
+Source tensor_source(const Machine *machine) {
   const Frame *frame = machine->top;
   while (frame->caller && frame->code->is_library) frame = frame->caller;
   if (!frame->code->object) frame = machine->top;
@@ -75,8 +77,7 @@ static void guard_undescribed(Machine *machine, Slot tensor) {
   PyErr_Clear();
 }
 
-/* Guards all that compiled code assumes of a tensor, and gives its register; or stops. */
-static Ref guard_tensor(Machine *machine, Slot tensor) {
+Ref tensor_guard(Machine *machine, Slot tensor) {
   PyTypeObject *type = guard_type(machine, tensor);
   if (!bridge_is_plain_type(type))
     recorder_stop(machine, STOP_TENSOR, "%s is a subclass of Tensor", type->tp_name);
@@ -91,6 +92,8 @@ static Ref guard_tensor(Machine *machine, Slot tensor) {
     return 0;
   }
   guard_type(machine, (Slot){tensor.object, ref});
+  inputs_relax(machine, (Slot){tensor.object, ref}, guard);
+  if (!machine->recording) tensor_guard_destroy(guard);
   Ref step = record_step(
       machine, (Step){.kind = STEP_IS_TENSOR, .a = ref, .number = -1, .tensor = guard}, NULL);
   if (step) fact_of(machine, ref)->tensor_guard = step;
@@ -109,7 +112,7 @@ static void note_tensor(Machine *machine, Ref ref, TapeId id) {
 /* The id of a guarded tensor or a variable, which is made an input of the tape if it is not on it.
  */
 static TapeId put_on_tape(Machine *machine, Ref ref, PyObject *object) {
-  if (!ref || !tape_of(machine)) return TAPE_NONE;
+  if (!ref || !tensor_tape(machine)) return TAPE_NONE;
   if (fact_of(machine, ref)->tensor != TAPE_NONE) return fact_of(machine, ref)->tensor;
   Recorder *recorder = machine->recorder;
   TapeId id = ref_is_late(machine, ref) ? TAPE_NONE : tape_add_input(recorder->tape, object);
@@ -140,7 +143,7 @@ static void admit(Machine *machine, const Call *call, Slot value, Operands *oper
   if (!machine->recording || (is_constant(object) && value_pin(machine, value))) return;
   PyTypeObject *type = guard_type(machine, value);
   if (bridge_is_tensor(object)) {
-    Ref ref = guard_tensor(machine, value);
+    Ref ref = tensor_guard(machine, value);
     if (operands) add_operand(machine, operands, ref, object, -1);
   } else if (budget && (PyTuple_Check(object) || PyList_Check(object))) {
     for (Py_ssize_t i = 0; i < sequence_length(machine, value); i++)
@@ -228,28 +231,36 @@ static bool is_plain_number(PyObject *object) {
 }
 
 static Slot call_operator(Machine *machine, const Call *call) {
+  Slot indexed = indexing_call(machine, call);
+  if (indexed.object || PyErr_Occurred()) return indexed;
   Py_ssize_t total = call_total(call);
   PyObject **objects = (PyObject **)PyMem_Malloc((size_t)(total + 1) * sizeof(PyObject *));
   if (!objects) return slot_constant(PyErr_NoMemory());
   for (Py_ssize_t i = 0; i < total; i++) objects[i] = call->arguments[i].object;
   TapeCall recorded = {call->callable.object, objects, call->count,
-                       call_keyword_count(call) ? call->names : NULL, .source = source_of(machine)};
+                       call_keyword_count(call) ? call->names : NULL,
+                       .source = tensor_source(machine)};
   Operands operands = {0};
+  TapeSizes sizes = {0};
   for (int i = 0; i < total; i++) {
     Slot argument = call->arguments[i];
     if (value_is_variable(machine, argument) && is_plain_number(argument.object) &&
-        tape_takes_number(&recorded, i)) {
+        !slot_is_late(machine, argument) && tape_takes_number(&recorded, i)) {
       guard_type(machine, argument);
       add_operand(machine, &operands, argument.ref, argument.object, i);
-    } else {
+    } else if (!integers_admit(machine, &recorded, i, argument, &sizes)) {
       admit(machine, call, argument, &operands, MAX_NESTING);
     }
   }
   recorded.operands = operands.items;
   recorded.operand_count = (int)operands.count;
+  recorded.sizes = sizes.items;
+  recorded.size_count = (int)sizes.count;
+  recorded.refuses_pins = value_keeps_changing(machine);
   Slot result =
-      tape_of(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
+      tensor_tape(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
   ARRAY_RELEASE(&operands);
+  ARRAY_RELEASE(&sizes);
   PyMem_Free((void *)objects);
   return result;
 }
@@ -294,11 +305,11 @@ static Slot call_query(Machine *machine, const Call *call) {
 
 static Slot call_on_state(Machine *machine, const Call *call, TorchRole role) {
   admit_all(machine, call);
-  Tape *tape = tape_of(machine);
+  Tape *tape = tensor_tape(machine);
   if (tape && role != TORCH_METADATA && tape_touch_state(tape) < 0) return NO_SLOT;
   Slot result = role == TORCH_SETTER ? call_recorded(machine, call, STEP_STORE, call->callable)
                                      : run_plainly(machine, call);
-  return value_adopt(machine, result.object);
+  return metadata_adopt(machine, call, result.object);
 }
 
 static PyObject *native_read(PyObject *const *operands, Py_ssize_t count, intptr_t role) {
@@ -333,7 +344,7 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   if (call_total(call) != 1 || !bridge_is_tensor(call->arguments[0].object))
     return call_unmodelled(machine, call);
   Slot tensor = call->arguments[0];
-  tensor.ref = guard_tensor(machine, tensor);
+  tensor.ref = tensor_guard(machine, tensor);
   TapeId id = put_on_tape(machine, tensor.ref, tensor.object);
   Slot value = id == TAPE_NONE ? NO_SLOT : read_memory(tensor, role);
   if (!value.object) return call_residual(machine, call, STOP_QUIET, "a tensor's data is read");
@@ -347,7 +358,7 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   /* A bool has two values, so reading one is a branch too. */
   if (PyBool_Check(value.object) && may_guess_branch(machine)) {
     recorder->side_exit_count++;
-    if (tape_check_truth(recorder->tape, id, value.object == Py_True, source_of(machine)) < 0)
+    if (tape_check_truth(recorder->tape, id, value.object == Py_True, tensor_source(machine)) < 0)
       Py_CLEAR(value.object);
     return value;
   }

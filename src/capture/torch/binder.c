@@ -329,6 +329,23 @@ bool binder_bind_dispatched(const Overload *overload, PyObject *arguments, PyObj
   return fill_defaults(invocation);
 }
 
+int binder_place(const TapeCall *call, const Invocation *invocation, const TapeSize *size,
+                 int *item) {
+  int first = Py_IS_TYPE(call->callable, &PyMethodDescr_Type);
+  bool is_gathered = invocation->gathered && size->position < call->positional_count;
+  *item = is_gathered ? size->position - first : size->item;
+  return is_gathered ? first : find_parameter(call, invocation->overload, size->position);
+}
+
+bool tape_binds_call(const TapeCall *call) {
+  TapeCall bare = *call;
+  bare.operand_count = 0;
+  Invocation invocation;
+  if (ambient_autocasts() || !binder_bind_call(&bare, &invocation)) return false;
+  Py_XDECREF(invocation.gathered);
+  return true;
+}
+
 bool tape_takes_number(const TapeCall *call, int position) {
   TapeCall bare = *call;
   bare.operand_count = 0;

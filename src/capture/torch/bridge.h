@@ -55,8 +55,9 @@ typedef struct TensorGuard TensorGuard;
  * nested, on another device, of an unknown dtype or too high a rank, wrapped by functorch. */
 TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason);
 void tensor_guard_destroy(TensorGuard *guard);
-/* `tensor` is of a plain type. On a match `data` is its first element. Never raises. */
-bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data);
+/* `tensor` is of a plain type. On a match `data` is its first element, and the symbols of a
+ * relaxed guard are set. Never raises. */
+bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data, int64_t *symbols);
 /* A str: the guard itself if `tensor` is NULL, else what differs, with the old and the new value.
  */
 PyObject *tensor_guard_describe(const TensorGuard *guard, PyObject *tensor);

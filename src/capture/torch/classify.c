@@ -58,7 +58,7 @@ static const char *const operator_namespaces[] = {
 /* Paths below `torch._C`. One that this PyTorch lacks is skipped. */
 static const RoleList other_roles[] = {
     {TORCH_METADATA,
-     "device finfo iinfo Size.numel _infer_size is_grad_enabled is_inference_mode_enabled "
+     "device finfo iinfo _infer_size is_grad_enabled is_inference_mode_enabled "
      "get_default_dtype _is_any_autocast_enabled _is_autocast_available _has_torch_function "
      "_has_torch_function_unary _has_torch_function_variadic _is_torch_function_mode_enabled "
      "_len_torch_dispatch_stack _are_functorch_transforms_active _is_tracing _get_tracing_state "

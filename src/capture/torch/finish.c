@@ -53,6 +53,7 @@ static bool add_delivery(Tape *tape, Claim *claims, TapeId id, Program *program)
   Claim *claim = &claims[tensor->storage];
   Delivery delivery = {.is_from_input = tape_storage(tape, id)->input >= 0,
                        .source = find_source(tape, claim, id),
+                       .varying = tensor->geometry.varying,
                        .byte_offset = tensor->data - root->data,
                        .dtype = tensor->geometry.dtype,
                        .source_dtype = root->geometry.dtype,
@@ -90,6 +91,7 @@ static bool add_inputs(Tape *tape, Program *program) {
     bool is_written = storage->contents != graph->inputs.items[i];
     program->inputs.items[i] =
         (ProgramInput){.span_bytes = is_number ? 0 : geometry_span_bytes(&tensor->geometry),
+                       .varying = tensor->geometry.varying,
                        .is_number = is_number,
                        .is_written = is_written,
                        .pins_offset = storage->pins_offset,

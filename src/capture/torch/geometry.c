@@ -17,14 +17,23 @@ Geometry geometry_of_type(const Type *type) {
 
 Type geometry_type(const Geometry *geometry, TypeBuffer *buffer) {
   for (int d = 0; d < geometry->rank; d++) {
-    buffer->sizes[d] = size_constant(geometry->sizes[d]);
-    buffer->strides[d] = size_constant(geometry->strides[d]);
+    buffer->sizes[d] = geometry_size(geometry, d);
+    buffer->strides[d] = geometry_stride(geometry, d);
   }
   return (Type){geometry->dtype, geometry->rank, buffer->sizes, buffer->strides, false};
 }
 
-Argument geometry_list(const int64_t *numbers, int count, Argument *items) {
-  for (int d = 0; d < count; d++) items[d] = argument_integer(numbers[d]);
+Geometry geometry_at(const Geometry *geometry, const SizePool *pool, const int64_t *symbols) {
+  Geometry fixed = {.dtype = geometry->dtype, .rank = geometry->rank};
+  for (int d = 0; d < geometry->rank; d++) {
+    fixed.sizes[d] = size_evaluate(pool, geometry_size(geometry, d), symbols);
+    fixed.strides[d] = size_evaluate(pool, geometry_stride(geometry, d), symbols);
+  }
+  return fixed;
+}
+
+Argument geometry_list(const Size *numbers, int count, Argument *items) {
+  for (int d = 0; d < count; d++) items[d] = argument_size(numbers[d]);
   return argument_list(items, (uint32_t)count);
 }
 

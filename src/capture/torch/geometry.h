@@ -4,11 +4,27 @@
 
 #include "ir/graph.h"
 
+/* A geometry as expressions in the symbols of a tape. The offset is from the tensor's root. */
+typedef struct Varying {
+  int rank;
+  Size sizes[MAX_RANK], strides[MAX_RANK], offset;
+} Varying;
+
 typedef struct Geometry {
   DType dtype;
   int rank;
   int64_t sizes[MAX_RANK], strides[MAX_RANK];
+  const Varying *varying; /* NULL if it is the same on every run */
 } Geometry;
+
+static inline Size geometry_size(const Geometry *geometry, int d) {
+  return geometry->varying ? geometry->varying->sizes[d] : size_constant(geometry->sizes[d]);
+}
+static inline Size geometry_stride(const Geometry *geometry, int d) {
+  return geometry->varying ? geometry->varying->strides[d] : size_constant(geometry->strides[d]);
+}
+/* The same geometry at other values of its symbols. */
+Geometry geometry_at(const Geometry *geometry, const SizePool *pool, const int64_t *symbols);
 
 /* Room for the sizes and strides that a Type points to. */
 typedef struct TypeBuffer {
@@ -19,7 +35,7 @@ Geometry geometry_of_type(const Type *type);
 Type geometry_type(const Geometry *geometry, TypeBuffer *buffer);
 
 /* Sizes or strides as a list argument, which borrows `items`. */
-Argument geometry_list(const int64_t *numbers, int count, Argument *items);
+Argument geometry_list(const Size *numbers, int count, Argument *items);
 
 int64_t geometry_count(const Geometry *geometry);
 /* The elements from the first to the last, inclusive. */

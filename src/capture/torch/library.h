@@ -12,6 +12,7 @@
 #define STATOR_LIBRARY(X) /* field, path below `torch` */ \
   X(tensor_type, "Tensor") \
   X(parameter_type, "nn.Parameter") \
+  X(size_type, "Size") \
   X(dtype_type, "dtype") \
   X(device_type, "device") \
   X(layout_type, "layout") \

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "capture/symbolic/rules.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/gradient.h"
@@ -49,7 +50,13 @@ Result *operation_add_result(Operation *operation, PyObject *tensor, TapeId pare
   }
   Result *result = &work->results.items[work->results.count++];
   result->parent = parent;
-  return storage_sight(operation->tape, tensor, &result->sighting) ? result : NULL;
+  if (!storage_sight(operation->tape, tensor, &result->sighting)) return NULL;
+  const Tracked *before = parent == TAPE_NONE ? NULL : tape_tensor(operation->tape, parent);
+  if (before && before->geometry.varying && before->data == result->sighting.data &&
+      geometry_equal(&before->geometry, &result->sighting.geometry)) {
+    result->sighting.geometry.varying = before->geometry.varying;
+  }
+  return result;
 }
 
 /* Where several inputs share a storage, result i is most likely a view of operand i. */
@@ -177,6 +184,7 @@ bool operation_add_node(Operation *operation, const Invocation *invocation, Valu
   Graph *graph = operation->tape->graph;
   Argument arguments[MAX_PARAMETERS];
   if (!convert_arguments(operation, invocation, arguments)) return false;
+  rules_infer(operation, invocation, arguments);
   if (!ARRAY_RESERVE(&work->types, work->results.count)) return tape_out_of_memory(operation->tape);
   for (uint32_t i = 0; i < work->results.count; i++) {
     Result *result = &work->results.items[i];
@@ -204,8 +212,8 @@ ValueId operation_add_copy(Tape *tape, ValueId value, const Geometry *geometry) 
   Type type = geometry_type(geometry, &buffer);
   Argument sizes[MAX_RANK];
   Argument strides[MAX_RANK];
-  Argument layout[] = {geometry_list(geometry->sizes, geometry->rank, sizes),
-                       geometry_list(geometry->strides, geometry->rank, strides),
+  Argument layout[] = {geometry_list(type.sizes, geometry->rank, sizes),
+                       geometry_list(type.strides, geometry->rank, strides),
                        {.kind = ARGUMENT_DTYPE, .dtype = geometry->dtype},
                        argument_none(),
                        argument_none(),
@@ -442,4 +450,5 @@ void operation_record(Tape *tape, const Invocation *invocation, PyObject *result
   tape->workspace.operands.count = 0;
   tape->workspace.results.count = 0;
   record(&operation, result);
+  rules_end_operation(&operation);
 }

@@ -19,6 +19,7 @@ typedef struct Run {
   Program *program;
   HostTensor *inputs, *outputs; /* of the graph */
   Number *numbers;              /* by input */
+  int64_t *symbols;
 } Run;
 
 void program_destroy(Program *program) {
@@ -81,6 +82,17 @@ static bool read_inputs(const Run *run, PyObject *const *objects, void *const *d
   return true;
 }
 
+static Geometry geometry_now(const Run *run, DType dtype, const Varying *varying) {
+  Geometry geometry = {.dtype = dtype, .rank = varying->rank, .varying = varying};
+  return geometry_at(&geometry, run->program->graph->sizes, run->symbols);
+}
+
+static size_t span_now(const Run *run, const ProgramInput *input) {
+  if (!input->varying) return input->span_bytes;
+  Geometry geometry = geometry_now(run, input->dtype, input->varying);
+  return geometry_span_bytes(&geometry);
+}
+
 static bool inputs_are_fit(const Run *run) {
   const ProgramInput *inputs = run->program->inputs.items;
   uint32_t count = run->program->inputs.count;
@@ -89,9 +101,10 @@ static bool inputs_are_fit(const Run *run) {
     if (inputs[i].pins_offset && tensor_storage_offset(tensor.handle) != inputs[i].storage_offset) {
       return false;
     }
-    for (uint32_t other = 0; inputs[i].is_written && other < count; other++) {
-      if (other != i && spans_meet(tensor.data, inputs[i].span_bytes, run->inputs[other].data,
-                                   inputs[other].span_bytes)) {
+    size_t span = inputs[i].is_written ? span_now(run, &inputs[i]) : 0;
+    for (uint32_t other = 0; span && other < count; other++) {
+      if (other != i &&
+          spans_meet(tensor.data, span, run->inputs[other].data, span_now(run, &inputs[other]))) {
         return false;
       }
     }
@@ -131,10 +144,10 @@ static ProgramOutcome run_executable(const Run *run) {
   Host host = host_create(&host_run);
   int threads = program_thread_count(program->executable);
   Error error;
-  Status status =
-      program->fault.kind != FAULT_NONE
-          ? fault_strike(&program->fault, &error)
-          : executable_run(program->executable, run->inputs, run->outputs, &host, threads, &error);
+  Status status = program->fault.kind != FAULT_NONE
+                      ? fault_strike(&program->fault, &error)
+                      : executable_run_sized(program->executable, run->symbols, run->inputs,
+                                             run->outputs, &host, threads, &error);
   switch (status) {
   case STATUS_OK: return PROGRAM_DONE;
   case STATUS_SIDE_EXIT: return PROGRAM_SIDE_EXIT;
@@ -255,15 +268,27 @@ static PyObject *make_view(const Delivery *delivery, PyObject *base) {
   return view;
 }
 
-static PyObject *deliver(const Run *run, const Delivery *delivery) {
-  PyObject *base = (delivery->is_from_input ? run->inputs : run->outputs)[delivery->source].handle;
-  if (!delivery->geometry) return Py_NewRef(base);
+static PyObject *deliver_view(const Delivery *delivery, PyObject *base) {
   if (delivery->linkage == LINKAGE_VIEW) return make_view(delivery, base);
   PyObject *alias = delivery->linkage == LINKAGE_DETACHED
                         ? PyObject_CallOneArg(library.detach, base)
                         : library_get(library.data, base);
   if (alias && !delivery->is_whole) Py_SETREF(alias, make_view(delivery, alias));
   return alias;
+}
+
+static PyObject *deliver(const Run *run, const Delivery *delivery) {
+  PyObject *base = (delivery->is_from_input ? run->inputs : run->outputs)[delivery->source].handle;
+  if (!delivery->geometry) return Py_NewRef(base);
+  if (!delivery->varying) return deliver_view(delivery, base);
+  Delivery now = *delivery;
+  Geometry geometry = geometry_now(run, now.dtype, now.varying);
+  now.geometry = tensor_pack_geometry(&geometry);
+  now.byte_offset = size_evaluate(run->program->graph->sizes, now.varying->offset, run->symbols) *
+                    (int64_t)dtype_bytes(now.dtype);
+  PyObject *view = now.geometry ? deliver_view(&now, base) : NULL;
+  Py_XDECREF(now.geometry);
+  return view;
 }
 
 static bool deliver_all(const Run *run, PyObject **tensors) {
@@ -300,22 +325,22 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
 }
 
 ProgramOutcome program_run(Program *program, PyObject *const *inputs, void *const *data,
-                           PyObject **outputs) {
+                           int64_t *symbols, PyObject **outputs) {
   if (!program->graph) return PROGRAM_DONE;
   size_t input_count = program->inputs.count;
   size_t output_count = program_running_graph(program)->outputs.count;
   if (input_count <= SMALL_INPUT_COUNT && output_count <= SMALL_OUTPUT_COUNT) {
     HostTensor tensors[SMALL_INPUT_COUNT + SMALL_OUTPUT_COUNT];
     Number numbers[SMALL_INPUT_COUNT];
-    return run_program(&(Run){program, tensors, tensors + input_count, numbers}, inputs, data,
-                       outputs);
+    return run_program(&(Run){program, tensors, tensors + input_count, numbers, symbols}, inputs,
+                       data, outputs);
   }
   HostTensor *tensors = memory_allocate((input_count + output_count) * sizeof *tensors);
   Number *numbers = memory_allocate(input_count * sizeof *numbers);
   ProgramOutcome outcome = PROGRAM_FAILED;
   if (tensors && numbers) {
-    outcome = run_program(&(Run){program, tensors, tensors + input_count, numbers}, inputs, data,
-                          outputs);
+    outcome = run_program(&(Run){program, tensors, tensors + input_count, numbers, symbols}, inputs,
+                          data, outputs);
   } else {
     PyErr_NoMemory();
   }

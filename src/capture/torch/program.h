@@ -12,7 +12,8 @@
 typedef struct Delivery {
   bool is_from_input;
   int32_t source;
-  PyObject *geometry; /* packed; NULL if the tensor is the source itself */
+  PyObject *geometry;     /* packed; NULL if the tensor is the source itself */
+  const Varying *varying; /* then `geometry` and `byte_offset` hold only at the hints */
   int64_t byte_offset;
   DType dtype, source_dtype;
   Linkage linkage;
@@ -22,6 +23,7 @@ typedef struct Delivery {
 
 typedef struct ProgramInput {
   size_t span_bytes; /* 0 for a number */
+  const Varying *varying;
   bool is_number, is_written, bumps_version, pins_offset;
   DType dtype;
   int64_t storage_offset;

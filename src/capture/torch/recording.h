@@ -111,6 +111,7 @@ struct Tape {
   PyObject *mode;
   TapeGradients gradients;
   NodeId last_operator;
+  struct Symbols *symbols; /* NULL while every size is fixed */
 
   /* The call in progress. */
   uint32_t call;
@@ -158,6 +159,7 @@ TapeId storage_add_view(Tape *tape, const Sighting *sighting, TapeId parent, Val
 
 /* Whether the tensor is its root, element for element. */
 bool storage_is_whole(const Tape *tape, TapeId id);
+Size storage_offset_in_root(const Tape *tape, TapeId id); /* in elements */
 ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *data);
 ValueId storage_read(Tape *tape, TapeId id);
 /* `value` has the tensor's geometry and is newer than any other write. */
@@ -185,6 +187,9 @@ bool binder_bind_call(const TapeCall *call, Invocation *invocation);
 /* Matches arguments as the dispatcher gives them to a mode; `keywords` may be NULL. */
 bool binder_bind_dispatched(const Overload *overload, PyObject *arguments, PyObject *keywords,
                             Invocation *invocation);
+/* The parameter that takes one of a bound call's sizes, and the item of its list or -1. */
+int binder_place(const TapeCall *call, const Invocation *invocation, const TapeSize *size,
+                 int *item);
 /* Whether only binding can record the callable: a custom operator may be Python in disguise. */
 bool binder_is_required(PyObject *callable);
 

@@ -89,6 +89,13 @@ bool storage_is_whole(const Tape *tape, TapeId id) {
   return tensor->data == root->data && geometry_equal(&tensor->geometry, &root->geometry);
 }
 
+Size storage_offset_in_root(const Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  if (tensor->geometry.varying) return tensor->geometry.varying->offset;
+  int64_t bytes = tensor->data - tape_root(tape, id)->data;
+  return size_constant(bytes / (int64_t)dtype_bytes(tensor->geometry.dtype));
+}
+
 /* Adds `as_strided(contents, window)`, or with a part `as_strided_scatter(contents, part, window)`.
  */
 static ValueId add_window(Tape *tape, TapeId id, ValueId part) {
@@ -100,12 +107,12 @@ static ValueId add_window(Tape *tape, TapeId id, ValueId part) {
   Argument arguments[5] = {argument_value(tape_storage(tape, id)->contents)};
   int count = 1;
   if (part != NO_VALUE) arguments[count++] = argument_value(part);
-  arguments[count++] = geometry_list(window->sizes, window->rank, sizes);
-  arguments[count++] = geometry_list(window->strides, window->rank, strides);
-  arguments[count++] =
-      argument_integer((tensor->data - root->data) / (int64_t)dtype_bytes(window->dtype));
   TypeBuffer buffer;
-  Type type = geometry_type(part == NO_VALUE ? window : &root->geometry, &buffer);
+  Type type = geometry_type(window, &buffer);
+  arguments[count++] = geometry_list(type.sizes, window->rank, sizes);
+  arguments[count++] = geometry_list(type.strides, window->rank, strides);
+  arguments[count++] = argument_size(storage_offset_in_root(tape, id));
+  if (part != NO_VALUE) type = geometry_type(&root->geometry, &buffer);
   Op op = part == NO_VALUE ? OP_ATEN_AS_STRIDED : OP_ATEN_AS_STRIDED_SCATTER;
   ValueId value = graph_add(tape->graph, op, arguments, count, type);
   if (value == NO_VALUE) tape_out_of_memory(tape);

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "capture/failure/failure.h"
+#include "capture/symbolic/rules.h"
+#include "capture/symbolic/symbols.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/classify.h"
@@ -33,6 +35,7 @@ void tape_destroy(Tape *tape) {
   release_held(tape);
   Py_XDECREF(tape->input_objects);
   Py_XDECREF(tape->mode);
+  symbolic_destroy(tape->symbols);
   graph_destroy(tape->graph);
   ARRAY_RELEASE(&tape->tensors);
   ARRAY_RELEASE(&tape->storages);
@@ -73,7 +76,7 @@ static const char *intern(Tape *tape, const char *string) {
   return copy && map_put(&tape->sources, hash, (uintptr_t)copy) ? copy : NULL;
 }
 
-static void set_source(Tape *tape, Source source) {
+void tape_set_source(Tape *tape, Source source) {
   const char *function = intern(tape, source.function);
   tape->graph->source =
       (Source){function ? intern(tape, source.file) : NULL, function, source.line};
@@ -111,11 +114,12 @@ TapeId tape_add_input(Tape *tape, PyObject *object) {
   }
   if (storage_overlaps_written_input(tape, &sighting)) return TAPE_NONE;
   sighting.object = NULL;
+  sighting.geometry.varying = symbolic_of_input(tape, object);
   return add_input(tape, &sighting, object);
 }
 
 int tape_check_truth(Tape *tape, TapeId id, bool expected, Source source) {
-  set_source(tape, source);
+  tape_set_source(tape, source);
   Argument arguments[] = {argument_value(storage_read(tape, id)), argument_integer(0)};
   Geometry geometry = tape_tensor(tape, id)->geometry;
   if (geometry.dtype != DTYPE_BOOL || !expected) {
@@ -147,7 +151,7 @@ static bool begin_call(Tape *tape, const TapeCall *call) {
   tape->has_written = false;
   tape->grad_is_enabled = ambient_grad_enabled();
   tape->autocasts = ambient_autocasts();
-  set_source(tape, call->source);
+  tape_set_source(tape, call->source);
   gradient_begin_call(tape);
   bool has_number = false;
   for (int i = 0; i < call->operand_count; i++) {
@@ -255,7 +259,9 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
     return run_autograd_switch(tape, call);
   }
   Invocation invocation;
-  if (!tape->autocasts && binder_bind_call(call, &invocation)) {
+  bool is_bound = !tape->autocasts && binder_bind_call(call, &invocation);
+  rules_begin_call(tape, call, is_bound);
+  if (is_bound) {
     PyObject *result = tape_run_plainly(call);
     if (result) operation_record(tape, &invocation, result);
     Py_XDECREF(invocation.gathered);

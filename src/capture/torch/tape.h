@@ -24,6 +24,9 @@ void tape_destroy(Tape *tape);
 /* A place in the recording, in constant time. */
 uint32_t tape_mark(const Tape *tape);
 
+/* The line that is blamed from now on. Its strings are copied. */
+void tape_set_source(Tape *tape, Source source);
+
 /* Adds the program's next input: a tensor that has a TensorGuard and was not added before, or an
  * exact int, float or bool. Returns TAPE_NONE with an exception on failure, and without one if the
  * tensor overlaps an input that was written, in which case the segment must end first. */
@@ -35,6 +38,13 @@ typedef struct TapeOperand {
   int position; /* of a number, in `arguments`; unused for a tensor */
 } TapeOperand;
 
+/* An int among the arguments that stands for a symbolic size. */
+typedef struct TapeSize {
+  int position; /* in `arguments` */
+  int item;     /* of the sequence there, or -1 */
+  Size size;
+} TapeSize;
+
 /* A call in vectorcall form; for a method or a getset descriptor, `self` is the first argument. The
  * arguments hold only constants and tensors, perhaps inside tuples, lists and slices. */
 typedef struct TapeCall {
@@ -45,10 +55,16 @@ typedef struct TapeCall {
   const TapeOperand *operands; /* every tensor in the arguments, and each changing number */
   int operand_count;
   Source source; /* its strings are borrowed for the call */
+  const TapeSize *sizes;
+  int size_count;
+  bool refuses_pins; /* a call that needs a symbolic size as a constant is TAPE_SIZED */
 } TapeCall;
 
 /* Whether the number at `position` may be an input rather than a constant. Ignores `operands`. */
 bool tape_takes_number(const TapeCall *call, int position);
+
+/* Whether it will be recorded as one operator, whose integers may be symbolic. */
+bool tape_binds_call(const TapeCall *call);
 
 typedef enum TapeOutcome {
   TAPE_RECORDED,  /* ran, and is in the graph */
@@ -103,9 +119,10 @@ typedef enum ProgramOutcome {
 
 /* `inputs` are borrowed and stay alive; those added after the mark may be NULL. `data` holds what
  * `tensor_guard_check` gave for each tensor. When done, `outputs` holds new references; otherwise
- * nothing has changed, the random generator included. May release the GIL. */
+ * nothing has changed, the random generator included. `symbols` has a value for each of the tape's;
+ * those that data defines are set. May release the GIL. */
 ProgramOutcome program_run(Program *program, PyObject *const *inputs, void *const *data,
-                           PyObject **outputs);
+                           int64_t *symbols, PyObject **outputs);
 
 /* A dict for reports: op_count, input_count, kernel_count, host_ops (a list of names),
  * backend_seconds, and with `verbose` the texts `graph` and `plan`. */

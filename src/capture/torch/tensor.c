@@ -229,7 +229,8 @@ PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed,
 /* Guards. */
 
 struct TensorGuard {
-  uint64_t keys;
+  uint64_t keys, path;
+  Freedom *freedoms; /* NULL unless it is relaxed */
   uint8_t code, bits, rank, dtype;
   bool requires_grad, is_empty;
   struct {
@@ -265,14 +266,75 @@ TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason) {
   return guard;
 }
 
-void tensor_guard_destroy(TensorGuard *guard) { memory_free(guard); }
+void tensor_guard_destroy(TensorGuard *guard) {
+  if (guard) memory_free(guard->freedoms);
+  memory_free(guard);
+}
 
-bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data) {
+static Geometry guarded_geometry(const TensorGuard *guard) {
+  Geometry geometry = {.dtype = (DType)guard->dtype, .rank = guard->rank};
+  for (int d = 0; d < guard->rank; d++) {
+    geometry.sizes[d] = guard->dimensions[d].size;
+    geometry.strides[d] = guard->dimensions[d].stride;
+  }
+  return geometry;
+}
+
+Geometry tensor_guard_locate(TensorGuard *guard, uint64_t path) {
+  guard->path = path;
+  return guarded_geometry(guard);
+}
+
+bool tensor_guard_relax(TensorGuard *guard, const Freedom *freedoms) {
+  guard->freedoms = memory_allocate(guard->rank * sizeof *freedoms);
+  if (guard->freedoms) memcpy(guard->freedoms, freedoms, guard->rank * sizeof *freedoms);
+  return guard->freedoms != NULL;
+}
+
+const Freedom *tensor_guard_freedoms(const TensorGuard *guard, int *rank) {
+  *rank = guard->rank;
+  return guard->freedoms;
+}
+
+uint64_t tensor_guard_compare(const TensorGuard *guard, PyObject *tensor, uint64_t *path) {
+  Geometry now;
+  char *data;
+  uint64_t changes = 0;
+  *path = guard->path;
+  if (tensor_inspect(tensor, &now, &data) || now.rank != guard->rank) return 0;
+  for (int d = 0; d < now.rank; d++) {
+    changes |= (uint64_t)(now.sizes[d] != guard->dimensions[d].size) << d;
+    changes |= (uint64_t)(now.strides[d] != guard->dimensions[d].stride) << (MAX_RANK + d);
+  }
+  return changes;
+}
+
+static bool bind_symbol(int32_t symbol, int64_t seen, int64_t recorded, int64_t *symbols) {
+  if (symbol == SIZE_NOT_A_SYMBOL) return seen == recorded;
+  symbols[symbol] = seen;
+  return seen > 1;
+}
+
+static bool bind_symbols(const TensorGuard *guard, const DLPackTensor *seen, int64_t *symbols) {
+  for (int d = 0; d < seen->rank; d++) {
+    Freedom free = guard->freedoms[d];
+    int64_t stride = free.inner < 0 ? guard->dimensions[d].stride
+                                    : seen->sizes[free.inner] * seen->strides[free.inner];
+    if (!bind_symbol(free.size_symbol, seen->sizes[d], guard->dimensions[d].size, symbols) ||
+        !bind_symbol(free.stride_symbol, seen->strides[d], stride, symbols)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data, int64_t *symbols) {
   DLPackTensor seen;
   if (peek_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
   if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits)
     return false;
-  for (int d = 0; d < seen.rank; d++) {
+  if (guard->freedoms && !bind_symbols(guard, &seen, symbols)) return false;
+  for (int d = 0; !guard->freedoms && d < seen.rank; d++) {
     if (seen.sizes[d] != guard->dimensions[d].size) return false;
     if (seen.strides[d] != guard->dimensions[d].stride) return false;
   }
@@ -285,11 +347,7 @@ static const char *const guarded_names[] = {"size", "stride", "dtype", "requires
 
 /* A tuple with one item for each of `guarded_names`. */
 static PyObject *guarded_values(const TensorGuard *guard) {
-  Geometry geometry = {.rank = guard->rank};
-  for (int d = 0; d < guard->rank; d++) {
-    geometry.sizes[d] = guard->dimensions[d].size;
-    geometry.strides[d] = guard->dimensions[d].stride;
-  }
+  Geometry geometry = guarded_geometry(guard);
   return Py_BuildValue("NNONN", pack_integers(geometry.sizes, geometry.rank),
                        pack_integers(geometry.strides, geometry.rank), library.dtypes[guard->dtype],
                        PyBool_FromLong(guard->requires_grad),

@@ -4,6 +4,7 @@
 
 #include <Python.h>
 
+#include "capture/torch/bridge.h"
 #include "capture/torch/geometry.h"
 
 int tensor_initialize(void);
@@ -31,5 +32,18 @@ PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed,
 
 /* The Python number in one element. */
 PyObject *element_to_python(DType dtype, const void *element);
+
+/* How one dimension of a guarded tensor may differ from the recorded one. */
+typedef struct Freedom {
+  int32_t size_symbol, stride_symbol; /* each at least 2; or SIZE_NOT_A_SYMBOL */
+  int32_t inner;                      /* the dimension of which its stride is the extent, or -1 */
+} Freedom;
+
+/* Notes the path of the tensor, which is alike in every recording, and gives what is guarded. */
+Geometry tensor_guard_locate(TensorGuard *guard, uint64_t path);
+bool tensor_guard_relax(TensorGuard *guard, const Freedom *freedoms);      /* one per dimension */
+const Freedom *tensor_guard_freedoms(const TensorGuard *guard, int *rank); /* or NULL */
+/* A bit for each size that differs, and above MAX_RANK for each stride; 0 for another rank. */
+uint64_t tensor_guard_compare(const TensorGuard *guard, PyObject *tensor, uint64_t *path);
 
 #endif

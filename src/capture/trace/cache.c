@@ -60,6 +60,7 @@ void cache_clear(Cache *cache) {
   ARRAY_RELEASE(&old.sites);
   map_release(&old.site_indices);
   map_release(&old.changing);
+  map_release(&old.changing_sizes);
   map_release(&old.avoided);
 }
 

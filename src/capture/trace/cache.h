@@ -18,8 +18,9 @@ typedef struct Site {
 typedef struct Cache {
   Map site_indices;
   ARRAY(Site) sites;
-  Map changing; /* the paths of numbers and strings that have been seen to change */
-  Map avoided;  /* locations whose instruction makes something that a replay cannot rebuild */
+  Map changing;       /* the paths of numbers and strings that have been seen to change */
+  Map changing_sizes; /* by the path of a tensor: see `tensor_guard_compare` */
+  Map avoided;        /* locations whose instruction makes something that a replay cannot rebuild */
   /* Guessing which way a branch on data goes has failed too often: such branches end segments. */
   bool ends_at_branches;
   const char *last_obstacle; /* so that it is reported once, not on every call */

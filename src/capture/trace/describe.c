@@ -1,6 +1,7 @@
 #include "capture/trace/describe.h"
 
 #include "capture/cpython/internals.h"
+#include "capture/symbolic/report.h"
 #include "capture/trace/recorder.h"
 
 /* A chain of loads longer than this is cut short. */
@@ -65,6 +66,7 @@ static PyObject *describe_register(const Segment *segment, Ref ref, int budget) 
   case STEP_CONSTANT: return PyUnicode_FromFormat("%.60R", step->object);
   case STEP_WEAK_CONSTANT: return PyUnicode_FromString(class_name(step->object));
   case STEP_SLOT: return describe_slot(step);
+  case STEP_SIZE: return PyUnicode_FromString("<a size>");
   case STEP_QUERY: return describe_query(segment, step, budget - 1);
   case STEP_DICT_ITEM:
   case STEP_NO_DICT_ITEM: return describe_dict_item(segment, step, budget - 1);
@@ -74,6 +76,10 @@ static PyObject *describe_register(const Segment *segment, Ref ref, int budget) 
   PyObject *text = owner ? describe_load(step, owner) : NULL;
   Py_XDECREF(owner);
   return text;
+}
+
+PyObject *describe_subject(const Segment *segment, Ref ref) {
+  return describe_register(segment, ref, MAX_CHAIN);
 }
 
 /* In the texts below, `now` is NULL for the guard itself, else the object that failed it. */
@@ -112,6 +118,8 @@ static PyObject *describe_property(const Segment *segment, const Step *step, PyO
       return PyUnicode_FromFormat("%U was %.80R and is now a %s", subject, step->object,
                                   Py_TYPE(now)->tp_name);
     return PyUnicode_FromFormat("%U was %.80R and is now %.80R", subject, step->object, now);
+  case STEP_SYMBOL:
+    return PyUnicode_FromFormat(now ? "%U exceeds 64 bits" : "%U fits 64 bits", subject);
   case STEP_HAS_LENGTH: return describe_length(step, subject, now);
   case STEP_IS_TENSOR: {
     PyObject *details = tensor_guard_describe(step->tensor, now);
@@ -125,6 +133,7 @@ static PyObject *describe_property(const Segment *segment, const Step *step, PyO
 
 static PyObject *describe_step(const Segment *segment, int index, bool failed, PyObject *now) {
   const Step *step = &segment->steps.items[index];
+  if (step->kind == STEP_SIZES_HOLD) return sizes_describe_assumptions(segment, NULL);
   if (step->kind == STEP_ARE_DISTINCT)
     return PyUnicode_FromString(failed ? "an object that is written now has another name too"
                                        : "no object that is written has another name");

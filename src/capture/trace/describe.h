@@ -7,6 +7,9 @@
 /* A list of str. */
 PyObject *describe_guards(const Segment *segment);
 
+/* A str: the expression whose value a register holds. */
+PyObject *describe_subject(const Segment *segment, Ref ref);
+
 /* A str with the old and the new value. `subject` is what the step's first operand holds now. */
 PyObject *describe_failure(const Segment *segment, int step, PyObject *subject);
 

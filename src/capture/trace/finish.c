@@ -3,6 +3,7 @@
  * count as live. Marking is one pass over the log, and what it leaves is renumbered. */
 #include "capture/trace/finish.h"
 
+#include "capture/symbolic/symbols.h"
 #include "capture/trace/cache.h"
 
 typedef struct Mark {
@@ -241,7 +242,17 @@ static bool compile_program(Finisher *finisher) {
   return segment->program != NULL;
 }
 
+static void guard_sizes(Finisher *finisher) {
+  Tape *tape = finisher->recorder->tape;
+  if (!tape || !tape->symbols) return;
+  const SizeTable *sizes = finisher->segment->sizes = symbolic_finish(tape);
+  finisher->out_of_memory |= !sizes;
+  if (sizes && sizes->pool.assumptions.count > 0)
+    record_step(finisher->machine, (Step){.kind = STEP_SIZES_HOLD}, NULL);
+}
+
 static bool build(Finisher *finisher) {
+  guard_sizes(finisher);
   if (finisher->segment->ending == ENDING_STEP) {
     take_snapshot(finisher);
     guard_distinct(finisher);

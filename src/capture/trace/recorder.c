@@ -4,6 +4,7 @@
 #include <structmember.h>
 
 #include "capture/cpython/internals.h"
+#include "capture/symbolic/integers.h"
 #include "capture/trace/cache.h"
 #include "capture/trace/report.h"
 
@@ -217,7 +218,8 @@ PyTypeObject *guard_type(Machine *machine, Slot slot) {
   if (!machine->recording || slot_is_constant(machine, slot) || slot_is_late(machine, slot))
     return type;
   const Fact *fact = fact_of(machine, slot.ref);
-  if (fact->type_guard || (fact->same_as && fact_of(machine, fact->same_as)->type_guard))
+  if (fact->type_guard || (fact->flags & FACT_SIZE) ||
+      (fact->same_as && fact_of(machine, fact->same_as)->type_guard))
     return type;
   Ref guard =
       record_weak(machine, (Step){.kind = STEP_HAS_TYPE, .a = slot.ref}, (PyObject *)type, NULL);
@@ -227,6 +229,10 @@ PyTypeObject *guard_type(Machine *machine, Slot slot) {
 
 void guard_value(Machine *machine, Slot slot) {
   if (!machine->recording || slot_is_constant(machine, slot)) return;
+  if (slot_has_fact(machine, slot, FACT_SIZE)) {
+    integer_pin(machine, slot);
+    return;
+  }
   if (slot_is_late(machine, slot)) {
     recorder_stop(machine, STOP_OBJECT, "the address of a new object is used as a number");
     return;

@@ -22,6 +22,7 @@ enum {
    * that was given a changing key. */
   FACT_LOOSE = 1 << 6,
   FACT_CLEANS_UP = 1 << 7, /* a store that suspends a generator inside a `try` or `with` */
+  FACT_SIZE = 1 << 8,      /* an int that stands for `size` */
 };
 
 /* What the recording knows of one register. */
@@ -32,16 +33,26 @@ typedef struct Fact {
   Ref type_guard, tensor_guard;
   unsigned flags;
   TapeId tensor;
+  Size size;
   bool has_items;
   Refs items;        /* of a sequence; -1 - i for item i of the original, not yet loaded */
   PyObject *entries; /* of a dict or set: the provenance of what was written, by key */
   void *state;       /* of an iterator or a generator; in the recorder's arena */
 } Fact;
 
+/* When a size becomes a symbol. */
+typedef enum Dynamism {
+  DYNAMISM_UNKNOWN,
+  DYNAMISM_NEVER,
+  DYNAMISM_ON_CHANGE,
+  DYNAMISM_ALWAYS
+} Dynamism;
+
 typedef struct Recorder {
   uint64_t site;
   int variant_count; /* recordings made at this site before */
   double start_seconds;
+  Dynamism dynamism; /* asked of the session when first needed */
   bool is_entry;
   bool is_spoiled; /* it saw what it cannot vouch for, and will be thrown away */
   ARRAY(Step) steps;

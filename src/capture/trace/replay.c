@@ -2,6 +2,9 @@
 #include "capture/trace/replay.h"
 
 #include "capture/cpython/internals.h"
+#include "capture/symbolic/inputs.h"
+#include "capture/symbolic/report.h"
+#include "capture/symbolic/symbols.h"
 #include "capture/trace/describe.h"
 #include "capture/trace/recorder.h"
 
@@ -13,13 +16,15 @@ typedef struct Run {
   PyObject **registers;
   PyObject **operands; /* of the step under way; also the program's inputs */
   void **data;         /* of the program's inputs */
+  int64_t *symbols;
   void *heap;
 } Run;
 
 static bool run_start(Run *run, const Segment *segment, Machine *machine, void **stack) {
   size_t input_count = segment->inputs.count, widest = (size_t)segment->widest_operand_count;
   size_t operand_count = input_count > widest ? input_count : widest;
-  size_t words = segment->steps.count + operand_count + input_count;
+  size_t symbol_count = segment->sizes ? segment->sizes->pool.symbol_count : 0;
+  size_t words = segment->steps.count + operand_count + input_count + symbol_count;
   void **memory = words <= STACK_WORDS ? stack : (void **)PyMem_Malloc(words * sizeof(void *));
   if (!memory) return false;
   *run = (Run){.segment = segment,
@@ -27,7 +32,9 @@ static bool run_start(Run *run, const Segment *segment, Machine *machine, void *
                .registers = (PyObject **)memory,
                .operands = (PyObject **)memory + segment->steps.count,
                .data = memory + segment->steps.count + operand_count,
+               .symbols = (int64_t *)(memory + words - symbol_count),
                .heap = memory == stack ? NULL : (void *)memory};
+  for (size_t i = 0; i < symbol_count; i++) run->symbols[i] = SIZE_UNKNOWN;
   return true;
 }
 
@@ -104,6 +111,19 @@ static inline bool lacks_own(const Run *run, PyObject *object, Step *step) {
   return !dict || !*dict || (step->object && lacks_in_dict(run, *dict, step));
 }
 
+static PyObject *evaluate_size(const Run *run, const Step *step) {
+  Size size = {.expression = (uint32_t)step->number};
+  int64_t value = size_evaluate(&run->segment->sizes->pool, size, run->symbols);
+  return value == SIZE_UNKNOWN ? PyErr_Format(PyExc_OverflowError, "a size is out of range")
+                               : PyLong_FromLongLong(value);
+}
+
+static bool bind_symbol(const Run *run, const Step *step, PyObject *integer) {
+  int overflow = 0;
+  run->symbols[step->number] = PyLong_AsLongLongAndOverflow(integer, &overflow);
+  return !overflow && run->symbols[step->number] != SIZE_UNKNOWN;
+}
+
 /* A guard's register is never read, so any object says that it held. NULL is failure. */
 static inline PyObject *held(bool holds) { return holds ? Py_True : NULL; }
 
@@ -125,6 +145,9 @@ static inline PyObject *run_early_step(const Run *run, Step *step) {
   case STEP_SEQUENCE_ITEM: return load_sequence_item(a, step->number);
   case STEP_QUERY: return call_native(run, step);
   case STEP_ADDRESS: return PyLong_FromVoidPtr(a);
+  case STEP_SIZE: return evaluate_size(run, step);
+  case STEP_SYMBOL: return held(bind_symbol(run, step, a));
+  case STEP_SIZES_HOLD: return held(!size_table_check(run->segment->sizes, run->symbols));
   case STEP_HAS_WORD: return held((const void *)*field_at(a, step->number) == step->word);
   case STEP_HAS_TYPE:
     return held((PyObject *)Py_TYPE(a) == ((PyWeakReference *)step->object)->wr_object);
@@ -138,8 +161,8 @@ static inline PyObject *run_early_step(const Run *run, Step *step) {
   case STEP_ARE_DISTINCT: return held(are_distinct(run, step));
   case STEP_IS_TENSOR: {
     void *unused;
-    return held(
-        tensor_guard_check(step->tensor, a, step->number < 0 ? &unused : &run->data[step->number]));
+    return held(tensor_guard_check(
+        step->tensor, a, step->number < 0 ? &unused : &run->data[step->number], run->symbols));
   }
   default: return NULL;
   }
@@ -193,7 +216,9 @@ static Replay run_late_steps(const Run *run) {
   const Segment *segment = run->segment;
   int index = segment->early_count + segment->output_count;
   for (; index < (int)segment->steps.count; index++) {
-    run->registers[index] = call_native(run, &segment->steps.items[index]);
+    const Step *step = &segment->steps.items[index];
+    run->registers[index] =
+        step->kind == STEP_LATE_SIZE ? evaluate_size(run, step) : call_native(run, step);
     if (!run->registers[index]) break;
   }
   bool done = index == (int)segment->steps.count && restore_snapshot(run);
@@ -206,7 +231,7 @@ static Replay run_effects(const Run *run) {
   ProgramOutcome outcome = PROGRAM_DONE;
   if (segment->program) {
     gather(run, segment->inputs.items, (int)segment->inputs.count);
-    outcome = program_run(segment->program, run->operands, run->data,
+    outcome = program_run(segment->program, run->operands, run->data, run->symbols,
                           run->registers + segment->early_count);
   }
   switch (outcome) {
@@ -237,12 +262,26 @@ Replay segment_replay(const Segment *segment, Machine *machine) {
   return replay;
 }
 
-/* Whether only the value of a number or a string differs, so that the later steps are still safe.
- */
-static bool is_changed_value(const Run *run, const Step *step) {
-  if (step->kind != STEP_HAS_VALUE) return false;
-  PyTypeObject *type = Py_TYPE(step->object);
-  return Py_TYPE(run->registers[step->a]) == type && type != &PyBool_Type && is_scalar_type(type);
+/* Two numbers, two strings, or two shapes of one rank. */
+static bool differ_only_in_value(PyObject *before, PyObject *now) {
+  PyTypeObject *type = Py_TYPE(before);
+  if (Py_TYPE(now) != type || type == &PyBool_Type) return false;
+  if (!PyTuple_Check(now))
+    return is_scalar_type(type) && (PyUnicode_Check(now) || PyNumber_Check(now));
+  bool are_shapes = Py_SIZE(before) == Py_SIZE(now);
+  for (Py_ssize_t i = 0; are_shapes && i < Py_SIZE(now); i++)
+    are_shapes = PyLong_CheckExact(PyTuple_GET_ITEM(before, i)) &&
+                 PyLong_CheckExact(PyTuple_GET_ITEM(now, i));
+  return are_shapes;
+}
+
+/* Notes a value or a size that has changed. If that is all, the later steps are still safe. */
+static bool note_change(const Run *run, const Step *step) {
+  Cache *cache = run->machine->cache;
+  PyObject *now = run->registers[step->a];
+  if (step->kind == STEP_IS_TENSOR) return inputs_note_change(cache, step->tensor, now);
+  return step->kind == STEP_HAS_VALUE && differ_only_in_value(step->object, now) &&
+         map_put(&cache->changing, (uint64_t)step->number, 1);
 }
 
 PyObject *segment_diagnose(const Segment *segment, Machine *machine) {
@@ -252,15 +291,12 @@ PyObject *segment_diagnose(const Segment *segment, Machine *machine) {
   Run run;
   if (!run_start(&run, segment, machine, stack)) return PyErr_NoMemory();
   int first = run_early_steps(&run, 1), end = first;
-  while (end < segment->early_count && is_changed_value(&run, &segment->steps.items[end])) {
-    const Step *step = &segment->steps.items[end];
-    bool is_number_or_string = PyUnicode_Check(step->object) || PyNumber_Check(step->object);
-    if (!is_number_or_string || !map_put(&machine->cache->changing, (uint64_t)step->number, 1))
-      break;
+  while (end < segment->early_count && note_change(&run, &segment->steps.items[end]))
     end = run_early_steps(&run, end + 1);
-  }
   PyObject *reason = Py_NewRef(Py_None);
-  if (first < segment->early_count) {
+  if (first < segment->early_count && segment->steps.items[first].kind == STEP_SIZES_HOLD) {
+    Py_SETREF(reason, sizes_describe_assumptions(segment, run.symbols));
+  } else if (first < segment->early_count) {
     /* Describing runs code, so the object in question must not be borrowed. */
     PyObject *subject = Py_XNewRef(run.registers[segment->steps.items[first].a]);
     Py_SETREF(reason, describe_failure(segment, first, subject));

@@ -4,6 +4,7 @@
 
 #include "capture/cpython/internals.h"
 #include "capture/names.h"
+#include "capture/symbolic/report.h"
 #include "capture/trace/describe.h"
 #include "capture/trace/recorder.h"
 
@@ -73,10 +74,13 @@ static PyObject *describe_segment(Machine *machine, const Segment *segment, bool
       PyList_New(0), "backend_seconds", 0.0, "guard_count", segment->guard_count, "cache_size",
       recorder->variant_count, "is_entry", recorder->is_entry ? Py_True : Py_False, "seconds",
       clock_seconds() - recorder->start_seconds, "stack", frames_describe(machine));
-  PyObject *parts[] = {
-      record && segment->program ? program_describe(segment->program, with_details) : NULL, NULL};
+  PyObject *parts[] = {record && segment->program ? program_describe(segment->program, with_details)
+                                                  : NULL,
+                       NULL, NULL};
   if (record && with_details && !PyErr_Occurred())
     parts[1] = Py_BuildValue("{sN}", "guards", describe_guards(segment));
+  if (record && with_details && segment->sizes && !PyErr_Occurred())
+    parts[2] = sizes_describe_symbols(segment, recorder->tape);
   for (size_t i = 0; i < COUNT_OF(parts); i++) {
     if (record && parts[i] && !PyErr_Occurred()) PyDict_Update(record, parts[i]);
     Py_XDECREF(parts[i]);

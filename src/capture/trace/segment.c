@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "capture/symbolic/symbols.h"
+
 bool step_holds_object(unsigned kind) {
   switch (kind) {
   case STEP_CONSTANT:
@@ -30,6 +32,7 @@ void segment_release(Segment *segment) {
   for (uint32_t i = 0; i < segment->frames.count; i++)
     Py_XDECREF(segment->frames.items[i].code->object);
   if (segment->program) program_destroy(segment->program);
+  size_table_destroy(segment->sizes);
   ARRAY_RELEASE(&segment->steps);
   ARRAY_RELEASE(&segment->operands);
   ARRAY_RELEASE(&segment->retained);

@@ -38,6 +38,7 @@ enum {
   X(SEQUENCE_ITEM, STEP_CHECKS)     /* a[number] */ \
   X(QUERY, STEP_CHECKS | STEP_OWNS | STEP_LISTED) /* native(operands), which does not raise */ \
   X(ADDRESS, STEP_OWNS)             /* id(a) */ \
+  X(SIZE, STEP_OWNS)                /* the value of expression `number` of the segment's sizes */ \
   X(HAS_WORD, STEP_CHECKS)          /* the word at byte `number` of a is `word` */ \
   X(NO_TYPE_ATTRIBUTE, STEP_CHECKS) \
   X(NO_OWN_ATTRIBUTE, STEP_CHECKS) \
@@ -50,6 +51,9 @@ enum {
   X(IS_SUBTYPE, STEP_CHECKS)        /* whether b is among the bases of a is `number` */ \
   X(ARE_DISTINCT, STEP_CHECKS | STEP_LISTED) /* each of the first `number` is no other operand */ \
   X(IS_TENSOR, STEP_CHECKS)         /* a passes `tensor`, and is input `number` of the program */ \
+  X(SYMBOL, STEP_CHECKS)            /* the int a is the value of symbol `number` */ \
+  X(SIZES_HOLD, STEP_CHECKS)        /* the symbols meet the assumptions */ \
+  X(LATE_SIZE, STEP_LATE | STEP_OWNS) /* as SIZE, of one that the program's data decides */ \
   X(TENSOR, STEP_LATE | STEP_OWNS)  /* an output of the program */ \
   X(BUILD, STEP_LATE | STEP_OWNS | STEP_LISTED) /* native(operands), a new object */ \
   X(STORE, STEP_LATE | STEP_OWNS | STEP_LISTED) /* native(operands), which changes a */ \
@@ -126,10 +130,11 @@ typedef struct Segment {
   int guard_count;
   Refs operands;
   int widest_operand_count;
-  Refs retained;    /* borrowed registers that are used after the early steps */
-  Refs owned;       /* early registers that own their object */
-  Program *program; /* NULL if PyTorch was never asked */
-  Refs inputs;      /* of the program; its outputs are the first late steps */
+  Refs retained;           /* borrowed registers that are used after the early steps */
+  Refs owned;              /* early registers that own their object */
+  struct SizeTable *sizes; /* NULL if it has no symbols */
+  Program *program;        /* NULL if PyTorch was never asked */
+  Refs inputs;             /* of the program; its outputs are the first late steps */
   int output_count;
   int kept_depth; /* this many of the outermost frames are those that it started with */
   ARRAY(FrameImage) frames;

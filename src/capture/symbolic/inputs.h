@@ -1,0 +1,17 @@
+/* Chooses which sizes of an input are symbols: those that have been seen to change, those that the
+ * user marked, or with `dynamic=True` all. A size of 0 or 1 never is, nor is a parameter's. */
+#ifndef STATOR_CAPTURE_SYMBOLIC_INPUTS_H
+#define STATOR_CAPTURE_SYMBOLIC_INPUTS_H
+
+#include "capture/trace/recorder.h"
+
+/* Whether this recording may have symbols at all. */
+bool inputs_may_vary(Machine *machine);
+
+/* Relaxes the guard that was just made for an early tensor. */
+void inputs_relax(Machine *machine, Slot tensor, TensorGuard *guard);
+
+/* Remembers which sizes made a guard fail. False if it failed for another reason too. */
+bool inputs_note_change(struct Cache *cache, const TensorGuard *guard, PyObject *tensor);
+
+#endif

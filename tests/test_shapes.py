@@ -1,0 +1,139 @@
+"""Symbolic sizes: one recording for many sizes, and eager's behaviour at all of them."""
+
+import logging
+import random
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import stator
+from oracle import assert_same, observe
+from sized_programs import GENERAL, PARTICULAR
+from support import assert_near, line_of, natively
+
+
+def recordings():
+    return len(stator.metrics())
+
+
+def outcome(function, sizes, is_turned):
+    a, b, c, d = sizes
+    leaves = []
+
+    def make_arguments():
+        x = torch.randn(c, a, b + 2)[..., 1:-1].permute(1, 2, 0) if is_turned else torch.randn(a, b, c)
+        return x, torch.randn(c, d)
+
+    def call(*arguments):
+        leaves.extend(tree_leaves(function(*arguments)))
+        return leaves
+
+    try:
+        tensors, facts = observe(call, make_arguments, seed=sum(sizes))
+    except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+        return type(error), str(error)
+    return facts, leaves + tensors
+
+
+def assert_alike_at(fast, program, sizes, is_turned=False):
+    got, want = outcome(fast, sizes, is_turned), outcome(program, sizes, is_turned)
+    assert got[0] == want[0], sizes
+    assert_same(got[1], want[1])
+
+
+@pytest.mark.parametrize("name", GENERAL)
+def test_one_recording_serves_every_size(name):
+    fast = stator.compile(GENERAL[name], dynamic=True, fullgraph=True)
+    for sizes in (5, 6, 7, 9), (4, 4, 4, 4), (9, 5, 12, 4), (6, 11, 5, 8):
+        assert_alike_at(fast, GENERAL[name], sizes)
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": 3}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("is_turned", [False, True], ids=["dense", "turned"])
+@pytest.mark.parametrize("program", [*GENERAL.values(), *PARTICULAR.values()], ids=[*GENERAL, *PARTICULAR])
+def test_is_eager_at_any_size(program, is_turned):
+    choose = random.Random(0).choice
+    fast = stator.compile(program, dynamic=True)
+    for sizes in (5, 5, 5, 5), (4, 4, 4, 4):
+        assert_alike_at(fast, program, sizes, is_turned)
+    for _ in range(14):
+        sizes = [choose([0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]) for _ in range(4)]
+        assert_alike_at(fast, program, sizes, is_turned)
+
+
+def test_a_size_is_fixed_until_it_changes():
+    fast = stator.compile(lambda x: x.sum(0) * len(x))
+    for rows, columns, expected in (3, 4, 1), (3, 4, 1), (5, 4, 2), (9, 4, 2), (9, 6, 3), (2, 2, 3):
+        x = torch.randn(rows, columns)
+        assert_near(fast(x), x.sum(0) * rows)
+        assert recordings() == expected
+
+
+def test_dynamic_false_records_each_size():
+    fast = stator.compile(torch.sin, dynamic=False)
+    for length in 3, 4, 5, 4:
+        fast(torch.randn(length))
+    assert recordings() == 3
+
+
+def test_marks_choose_the_first_recording():
+    fast = stator.compile(torch.sin)
+    x = torch.randn(3, 4)
+    stator.mark_dynamic(x, -1)
+    fast(x)
+    natively(fast, torch.randn(3, 9))
+
+    fast = stator.compile(torch.cos, dynamic=True)
+    stator.mark_static(x, 0)
+    fast(x)
+    natively(fast, torch.randn(3, 9))
+    fast(torch.randn(5, 9))
+    assert recordings() == 3
+
+
+@pytest.mark.parametrize("arguments", [{"index": 2}, {"index": "0"}, {"index": 0, "min": 4}])
+def test_a_bad_mark_is_refused(arguments):
+    with pytest.raises(stator.exc.IncorrectUsage):
+        stator.mark_dynamic(torch.randn(3, 4), **arguments)
+
+
+def test_a_changing_integer_becomes_a_size():
+    def window(x, start, shape):
+        return x[start : start + 3].sum(0), torch.ones(shape)
+
+    fast, x = stator.compile(window), torch.randn(20, 2)
+    for start in range(1, 9):
+        assert_same(fast(x, start, (start + 1, 2)), window(x, start, (start + 1, 2)))
+    assert recordings() == 2
+
+
+def test_a_pin_is_logged_with_its_line(caplog):
+    def program(x):
+        unused = f"the shape is {x.shape}"  # noqa: F841
+        return [x * i for i in range(x.size(1))]
+
+    with caplog.at_level(logging.INFO, "stator.dynamic"):
+        stator.compile(program, dynamic=True)(torch.randn(3, 4))
+    pins = [message for message in caplog.messages if "pinned" in message]
+    assert pins == [f"args[0].size(1) is pinned to 4 by {__file__}:{line_of(program, 2)} in program"]
+
+
+def test_a_broken_assumption_is_named():
+    fast = stator.compile(lambda x: x + 1 if len(x) > 4 else x, dynamic=True)
+    fast(torch.randn(6))
+    with stator.config.patch(error_on_recompile=True):
+        with pytest.raises(stator.exc.RecompileError, match=r"args\[0\].size\(0\) > 4"):
+            fast(torch.randn(3))
+
+
+def test_sizes_that_keep_being_pinned_leave_one_operator_to_eager():
+    def program(x):
+        return torch.kron(x.sin(), x).cos()
+
+    fast = stator.compile(program)
+    for length in range(2, 30):
+        x = torch.randn(length)
+        assert_near(fast(x), program(x))
+    assert recordings() <= 12
