@@ -34,7 +34,7 @@ static const Row rows[] = {
   {lower_round, pull_nothing, 0}, {lower_round_decimals, pull_nothing, 0},
 
   THROUGH(add), THROUGH(multiply), THROUGH(divide), THROUGH(square), THROUGH(add_product),
-  THROUGH(lerp), OWN(unary), OWN(binary), THROUGH(where), THROUGH(masked_fill),
+  THROUGH(lerp), OWN(unary), {lower_elementary, pull_unary, 0}, OWN(binary), THROUGH(where), THROUGH(masked_fill),
   THROUGH(logarithm), THROUGH(to_radians), THROUGH(to_degrees), OWN(power), OWN(reciprocal),
   OWN(reciprocal_root), OWN(clamp), OWN(clamp_side), {lower_elementary, pull_unary, 0},
 

@@ -2,6 +2,7 @@
 #include "capture/torch/program.h"
 
 #include "capture/torch/library.h"
+#include "capture/torch/training.h"
 #include "ir/format.h"
 
 /* Consumes the text. */
@@ -24,6 +25,11 @@ static PyObject *report_plan(const Program *program) {
   if (program->executable) {
     executable_print(program->executable, &text);
     executable_print_source(program->executable, &text);
+  }
+  const Derivative *derivative = program->training ? &program->training->derivative : NULL;
+  for (uint32_t i = 0; derivative && i <= derivative->pieces.count; i++) {
+    text_append(&text, i ? "\nA piece of the backward pass:\n" : "\nThe forward pass:\n");
+    graph_print(i ? derivative->pieces.items[i - 1].graph : derivative->forward, &text);
   }
   return text_to_python(&text);
 }
