@@ -57,6 +57,10 @@ static Slot rule_inference_mode(Machine *machine, const Call *call) {
   return call_residual(machine, call, STOP_QUIET, "inference mode changes");
 }
 
+static Slot rule_profiled_range(Machine *machine, const Call *call) {
+  return call_residual(machine, call, STOP_QUIET, "a range of the profiler begins or ends");
+}
+
 /* `stator._encoder.encode` takes the original first, and calls it wherever that serves. */
 static Slot rule_encoder(Machine *machine, const Call *call) {
   PyObject *encode = names_resolve("stator._encoder", "encode");
@@ -92,6 +96,8 @@ static const Rule rules[] = {
   {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
   {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
   {"torch.autograd", "backward grad", rule_residual},
+  {"torch.autograd.profiler", "record_function.__enter__ record_function.__exit__", rule_profiled_range},
+  {"torch._compile", "_disable_dynamo.<locals>.inner", rule_residual},
   /* Each call of these would be many breaks in a row, with nothing to compile between them. */
   {"asyncio", NULL, rule_residual}, {"bdb", NULL, rule_residual}, {"concurrent", NULL, rule_residual},
   {"importlib", NULL, rule_residual}, {"json", NULL, rule_residual}, {"numpy", NULL, rule_residual},

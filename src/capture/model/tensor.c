@@ -327,6 +327,13 @@ static PyObject *native_read(PyObject *const *operands, Py_ssize_t count, intptr
   return converted;
 }
 
+static PyObject *native_read_successor(PyObject *const *operands, Py_ssize_t count, intptr_t role) {
+  (void)count;
+  PyObject *value = bridge_read_successor(operands[0]);
+  if (value && role == TORCH_FLOAT) Py_SETREF(value, PyNumber_Float(value));
+  return value;
+}
+
 /* Empty, with no exception, where PyTorch must be left to answer. */
 static Slot read_memory(Slot tensor, TorchRole role) {
   PyObject *value =
@@ -349,10 +356,11 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   Slot value = id == TAPE_NONE ? NO_SLOT : read_memory(tensor, role);
   if (!value.object) return call_residual(machine, call, STOP_QUIET, "a tensor's data is read");
   Recorder *recorder = machine->recorder;
-  if (tape_is_pristine_input(recorder->tape, id)) {
-    value.ref =
-        record_listed(machine, (Step){.kind = STEP_QUERY, .native = native_read, .number = role},
-                      &tensor, 1, value.object);
+  bool counts = (role == TORCH_ITEM || role == TORCH_FLOAT) && tape_is_counter(recorder->tape, id);
+  if (counts || tape_is_pristine_input(recorder->tape, id)) {
+    Native native = counts ? native_read_successor : native_read;
+    value.ref = record_listed(machine, (Step){.kind = STEP_QUERY, .native = native, .number = role},
+                              &tensor, 1, value.object);
     return value_make_variable(machine, value);
   }
   /* A bool has two values, so reading one is a branch too. */

@@ -46,6 +46,8 @@ void bridge_look_up_operator(PyObject *owner, PyObject *name);
 /* What `tolist` gives, read straight from memory: a number for a 0-d tensor, else nested lists.
  * With `as_item`, the only element. Calls no operator and runs no Python. */
 PyObject *bridge_read(PyObject *tensor, bool as_item);
+/* What `(tensor + 1).item()` gives, in the same way, for a float32, a float64 or an int64. */
+PyObject *bridge_read_successor(PyObject *tensor);
 
 /* All that compiled code assumes of one tensor: dtype, device, sizes, strides, requires_grad, and
  * the conjugate and negative bits. It does not keep the tensor alive. */

@@ -8,10 +8,6 @@
 #include "capture/torch/tensor.h"
 #include "differentiate/differentiate.h"
 
-static bool is_tracking(const Tape *tape) {
-  return tape->grad_is_enabled && tape->gradients.has_source;
-}
-
 static bool refuse(Tape *tape, const char *reason) {
   return tape_spoil(tape, TAPE_RESIDUAL, reason);
 }
@@ -58,7 +54,7 @@ static ValueId detach(Tape *tape, ValueId value) {
 
 ValueId gradient_read(Tape *tape, TapeId id) {
   ValueId value = storage_read(tape, id);
-  if (!is_tracking(tape) || value == NO_VALUE) return value;
+  if (!gradient_is_tracking(tape) || value == NO_VALUE) return value;
   const Tracked *tensor = tape_tensor(tape, id);
   const Storage *storage = tape_storage(tape, id);
   if (!required_grad(tape, tensor))
@@ -163,7 +159,7 @@ void gradient_begin_call(Tape *tape) {
 
 bool gradient_admit_call(Tape *tape, const TapeCall *call) {
   bool has_history = false;
-  if (!is_tracking(tape)) return true;
+  if (!gradient_is_tracking(tape)) return true;
   if (!admit_new_tensors(tape, &has_history)) return false;
   for (int i = 0; i < call->operand_count; i++) {
     const TapeOperand *operand = &call->operands[i];

@@ -4,6 +4,10 @@
 
 #include "capture/torch/recording.h"
 
+static inline bool gradient_is_tracking(const Tape *tape) {
+  return tape->grad_is_enabled && tape->gradients.has_source;
+}
+
 void gradient_note_input(Tape *tape, TapeId id);
 void gradient_begin_call(Tape *tape);
 /* `storage_read` for an operator's operand. */

@@ -311,6 +311,8 @@ static bool record_window_copy(Operation *operation) {
 static bool record_window_scatter(Operation *operation) {
   TapeId id = operation->work->operands.items[0].id;
   Sighting window;
+  if (gradient_is_tracking(operation->tape))
+    return operation_refuse(operation, "autograd does not treat it as the write that it is");
   if (!sight_window(operation, &window) || !admit_window(operation, &window, id)) return false;
   if (geometry_may_repeat(&window.geometry)) {
     return operation_refuse(operation, "a tensor whose elements overlap is written");

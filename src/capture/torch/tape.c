@@ -66,6 +66,24 @@ bool tape_is_pristine_input(const Tape *tape, TapeId id) {
   return storage->input >= 0 && storage->root == id && !storage->is_written;
 }
 
+static bool is_one(const Argument *number) {
+  return (number->kind == ARGUMENT_INTEGER && size_identical(number->integer, size_constant(1))) ||
+         (number->kind == ARGUMENT_FLOAT && number->real == 1);
+}
+
+bool tape_is_counter(const Tape *tape, TapeId id) {
+  const Storage *storage = tape_storage(tape, id);
+  const Node *node = graph_producer(tape->graph, storage->contents);
+  const Geometry *geometry = &tape_tensor(tape, id)->geometry;
+  DType dtype = geometry->dtype;
+  return storage->input >= 0 && storage->root == id && geometry_count(geometry) == 1 &&
+         (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64 || dtype == DTYPE_INT64) &&
+         (node->op == OP_ATEN_ADD_TENSOR || node->op == OP_ATEN_ADD_SCALAR) &&
+         node->arguments[0].kind == ARGUMENT_VALUE &&
+         node->arguments[0].value == tape->graph->inputs.items[storage->input] &&
+         is_one(&node->arguments[1]) && is_one(&node->arguments[2]);
+}
+
 /* NULL if memory runs out, which a Source allows. */
 static const char *intern(Tape *tape, const char *string) {
   if (!string) return NULL;

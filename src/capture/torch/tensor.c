@@ -175,6 +175,19 @@ PyObject *bridge_read(PyObject *tensor, bool as_item) {
   return read_from(&geometry, as_item ? geometry.rank : 0, data, 0);
 }
 
+PyObject *bridge_read_successor(PyObject *tensor) {
+  Geometry geometry;
+  char *data;
+  const char *problem = tensor_inspect(tensor, &geometry, &data);
+  if (problem) return PyErr_Format(PyExc_RuntimeError, "cannot be read: %s", problem);
+  const void *element = data;
+  switch (geometry.dtype) {
+  case DTYPE_FLOAT32: return PyFloat_FromDouble(*(const float *)element + 1.0F);
+  case DTYPE_FLOAT64: return PyFloat_FromDouble(*(const double *)element + 1);
+  default: return PyLong_FromLongLong((int64_t)(*(const uint64_t *)element + 1));
+  }
+}
+
 /* Making. */
 
 static PyObject *pack_integers(const int64_t *integers, int count) {
