@@ -126,6 +126,14 @@ class TestFusion:
         plan = check(lambda x: x + down(F.gelu(up(x))), lambda: [torch.randn(10, 16)])
         assert plan.steps == ["dense matmul"] * 2
 
+    def test_an_activation_joins_its_product_past_another(self):
+        def gradients(g, weight, x):
+            inner, of_weight = g @ weight, g.T @ x
+            return inner * x.cos(), of_weight
+
+        steps = check(gradients, lambda: list(torch.randn(3, 12, 12))).steps
+        assert steps == ["dense matmul"] * 2
+
     def test_gates_that_are_changed_in_place_are_one_kernel(self):
         def gates(x):
             first, second, third = (x + 1).unsafe_chunk(3, 1)

@@ -1,9 +1,9 @@
-/* Walks a graph in program order and decides what becomes a step.
+/* Takes the nodes of a graph one by one and decides what becomes a step.
  *
  * Views, pointwise nodes, reductions, pads, concatenations and gathers stay lazy. Any other node
  * keeps its place: before it, every lazy computation that is still needed is stored, so that no
- * memory lives longer than it does in eager. Inputs are overwritten last, except by updates in
- * place, which save what they overwrite. */
+ * memory lives longer than it does in eager. Only work that holds next to none waits for its user.
+ * Inputs are overwritten last, except by updates in place, which save what they overwrite. */
 #include <stdlib.h>
 
 #include "schedule/planner.h"
@@ -62,6 +62,7 @@ static void count_uses(Planner *planner) {
   for (uint32_t value = 0; value < graph->values.count; value++) {
     planner->values[value].into_input = planner->values[value].written_input = NO_INPUT;
     planner->values[value].last_user = NO_NODE;
+    planner->values[value].held_bytes = CANNOT_WAIT;
     planner->values[value].wished_dimension = ANY_DIMENSION;
   }
   for (uint32_t i = 0; planner->options.is_frozen && i < graph->inputs.count; i++) {
@@ -85,12 +86,19 @@ static void count_uses(Planner *planner) {
 
 /* Input i gets buffer i. */
 static void place_inputs(Planner *planner) {
+  bool *is_written = ARENA_NEW(&planner->arena, bool, planner->graph->inputs.count + 1);
+  if (!planner_check(planner, is_written != NULL)) return;
+  for (uint32_t i = 0; i < planner->graph->outputs.count; i++) {
+    int32_t input = planner->graph->outputs.items[i].into_input;
+    if (input != NO_INPUT) is_written[input] = true;
+  }
   for (uint32_t i = 0; i < planner->graph->inputs.count; i++) {
     ValueId input = planner->graph->inputs.items[i];
     Affine eager = affine_eager(graph_type(planner->graph, input));
     Placement place = values_new_buffer(planner, BUFFER_INPUT, input, &eager);
     values_bind(planner, input, &place);
     planner->occupants[i] = input;
+    planner->values[input].held_bytes = is_written[i] ? CANNOT_WAIT : 0;
   }
 }
 
@@ -109,7 +117,7 @@ static bool prepare(Planner *planner) {
 
 /* ---- Lazy values ---- */
 
-static bool can_be_lazy(const Planner *planner, const Node *node) {
+bool planner_can_be_lazy(const Planner *planner, const Node *node) {
   if (!planner->target) return false;
   switch (op_info(node->op)->class) {
   case CLASS_SOURCE:
@@ -125,11 +133,22 @@ static bool can_be_lazy(const Planner *planner, const Node *node) {
   }
 }
 
+/* A reduction or a cut could keep its user from being an epilogue, which only a large one repays.
+ */
+static bool can_wait(const Planner *planner, const Node *node) {
+  OpClass class = op_info(node->op)->class;
+  if (class != CLASS_MOVEMENT) return class != CLASS_REDUCTION;
+  return node->op != OP_GATHER && planner_count(planner, node->first_result) >= CANNOT_WAIT;
+}
+
 static void keep_lazy(Planner *planner, NodeId id) {
   const Node *node = &planner->graph->nodes.items[id];
   ValueInfo *info = &planner->values[node->first_result];
   Operands operands = planner_operands(planner, id);
+  info->held_bytes = can_wait(planner, node) ? 0 : CANNOT_WAIT;
   for (int i = 0; i < operands.count; i++) {
+    info->held_bytes += planner->values[operands.items[i]].held_bytes;
+    if (info->held_bytes > CANNOT_WAIT) info->held_bytes = CANNOT_WAIT;
     int32_t depth = planner->values[operands.items[i]].depth;
     if (depth >= info->depth) info->depth = depth + 1;
   }
@@ -145,16 +164,20 @@ static void keep_lazy(Planner *planner, NodeId id) {
   }
 }
 
+static void plan_requirements(Planner *planner);
+
 /* The latest value goes first, so that its kernel can store the earlier ones on its way. */
 static void store_open_values(Planner *planner) {
   while (planner->open.count > 0 && !planner->failed) {
     ValueId value = planner->open.items[--planner->open.count];
     OpClass class = planner_class(planner, value);
     bool is_free = class == CLASS_VIEW || class == CLASS_SOURCE;
+    if (planner->values[value].held_bytes < CANNOT_WAIT) continue;
     if (!is_free || (class == CLASS_VIEW && planner->values[value].is_output)) {
       values_store(planner, value);
     }
   }
+  plan_requirements(planner);
   dense_step_finish(planner);
 }
 
@@ -215,6 +238,15 @@ static void plan_check(Planner *planner, NodeId id) {
   if (!affine_covers(&at, &shape, extents_total(&shape))) step.kind = STEP_EVALUATE;
   if (extents_total(&shape) > 0) values_add_step(planner, &step);
   values_drop_operands(planner, id);
+}
+
+/* A `require` waits until something else can fail or has an effect. By then another kernel has
+ * often stored what its condition is made from. */
+static void plan_requirements(Planner *planner) {
+  for (uint32_t i = 0; i < planner->requirements.count && !planner->failed; i++) {
+    plan_check(planner, planner->requirements.items[i]);
+  }
+  planner->requirements.count = 0;
 }
 
 static void plan_dense(Planner *planner, NodeId id) {
@@ -364,18 +396,21 @@ static void plan_scatter(Planner *planner, NodeId id) {
   finish_overwrite(planner, id, &home);
 }
 
-/* ---- The walk ---- */
+/* ---- One node ---- */
 
-static void plan_node(Planner *planner, NodeId id) {
+void planner_take(Planner *planner, NodeId id) {
   const Node *node = &planner->graph->nodes.items[id];
   ValueId result = node->first_result;
   if (node->op == OP_INPUT) return;
-  planner->current = id;
   OpClass class = op_info(node->op)->class;
   planner->is_flushing = node->op == OP_HOST || node->op == OP_SCATTER || class == CLASS_DENSE ||
                          class == CLASS_ORDERED;
+  if (node->op == OP_CHECK || node->op == OP_GATHER || overwrites_part(node))
+    plan_requirements(planner);
   if (node->op == OP_HOST) {
     plan_host(planner, id);
+  } else if (node->op == OP_REQUIRE) {
+    planner_check(planner, ARRAY_PUSH(&planner->requirements, id));
   } else if (class == CLASS_EFFECT) {
     plan_check(planner, id);
   } else if (planner_count(planner, result) == 0 && node->op != OP_SCATTER) {
@@ -386,8 +421,9 @@ static void plan_node(Planner *planner, NodeId id) {
     Placement place =
         values_new_constant(planner, node->arguments[0].bytes, node->arguments[0].count);
     place.at = affine_row_major(&shape);
+    planner->values[result].held_bytes = 0;
     values_bind(planner, result, &place);
-  } else if (can_be_lazy(planner, node)) {
+  } else if (planner_can_be_lazy(planner, node)) {
     keep_lazy(planner, id);
   } else if (node->op == OP_UPDATE) {
     plan_update(planner, id);
@@ -397,43 +433,6 @@ static void plan_node(Planner *planner, NodeId id) {
     plan_dense(planner, id);
   } else {
     plan_evaluation(planner, id);
-  }
-}
-
-/* Whether a node needs nothing but inputs and cheap nodes that `is_early` has marked. */
-static bool can_be_early(const Planner *planner, NodeId id, const bool *is_early) {
-  const Node *node = &planner->graph->nodes.items[id];
-  if (node->op != OP_CHECK && !can_be_lazy(planner, node)) return false;
-  Operands operands = planner_operands(planner, id);
-  for (int i = 0; i < operands.count; i++) {
-    if (!is_early[planner_node(planner, operands.items[i])]) return false;
-  }
-  return !(op_info(node->op)->flags & OP_FAILS) || node->op == OP_CHECK;
-}
-
-/* Marks the checks that can be made before any other work, and the nodes that they need. */
-static void mark_early_checks(const Planner *planner, bool *possible, bool *needed) {
-  NodeId count = (NodeId)planner->graph->nodes.count;
-  for (NodeId id = 0; id < count; id++) possible[id] = can_be_early(planner, id, possible);
-  for (NodeId id = count - 1; id >= 0; id--) {
-    if (possible[id] && planner->graph->nodes.items[id].op == OP_CHECK) needed[id] = true;
-    Operands operands = planner_operands(planner, id);
-    for (int i = 0; needed[id] && i < operands.count; i++) {
-      needed[planner_node(planner, operands.items[i])] = true;
-    }
-  }
-}
-
-static void plan_nodes(Planner *planner) {
-  NodeId count = (NodeId)planner->graph->nodes.count;
-  bool *is_early = ARENA_NEW(&planner->arena, bool, 2 * (size_t)count + 1);
-  if (!planner_check(planner, is_early != NULL)) return;
-  mark_early_checks(planner, is_early + count, is_early);
-  for (NodeId id = 0; id < count && !planner->failed; id++) {
-    if (is_early[id]) plan_node(planner, id);
-  }
-  for (NodeId id = 0; id < count && !planner->failed; id++) {
-    if (!is_early[id]) plan_node(planner, id);
   }
 }
 
@@ -456,7 +455,6 @@ static BufferId deliver(Planner *planner, ValueId value) {
 
 static void plan_new_outputs(Planner *planner) {
   const Graph *graph = planner->graph;
-  planner->current = (NodeId)graph->nodes.count;
   planner->is_flushing = true;
   for (ValueId value = (ValueId)graph->values.count - 1; value >= 0; value--) {
     if (planner->values[value].is_output) values_store(planner, value);
@@ -464,6 +462,7 @@ static void plan_new_outputs(Planner *planner) {
   for (ValueId value = (ValueId)graph->values.count - 1; value >= 0; value--) {
     if (planner->values[value].must_run) values_store(planner, value);
   }
+  plan_requirements(planner);
   for (uint32_t i = 0; i < graph->outputs.count; i++) {
     const Output *output = &graph->outputs.items[i];
     bool is_new = output->into_input == NO_INPUT;
@@ -536,11 +535,12 @@ static void plan_write_backs(Planner *planner) {
 Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error) {
   *plan = (Plan){.graph = graph, .has_target = options.target != NULL};
   Planner planner = {.graph = graph, .target = options.target, .options = options, .plan = plan};
-  if (planner_check(&planner, prepare(&planner))) plan_nodes(&planner);
+  if (planner_check(&planner, prepare(&planner))) order_walk(&planner);
   if (!planner.failed) plan_new_outputs(&planner);
   if (!planner.failed) plan_write_backs(&planner);
   bool succeeded = !planner.failed && storage_assign(plan);
   ARRAY_RELEASE(&planner.open);
+  ARRAY_RELEASE(&planner.requirements);
   arena_release(&planner.arena);
   return succeeded ? STATUS_OK : error_no_memory(error);
 }

@@ -14,7 +14,7 @@ typedef enum ValueState {
   VALUE_DEAD, /* was lazy, and every user has computed it for itself */
 } ValueState;
 
-enum { NO_INPUT = -1 };
+enum { NO_INPUT = -1, CANNOT_WAIT = 1 << 16 };
 
 typedef struct ValueInfo {
   ValueState state;
@@ -28,8 +28,10 @@ typedef struct ValueInfo {
   int wished_dimension;  /* that its users would like to have stride 1 */
   bool is_output;        /* as a new tensor */
   bool is_for_host;      /* a new output or a host node's operand, so it needs eager's strides */
-  bool is_frozen;        /* a frozen input, or a view of one */
-  bool must_run;         /* a gather whose indices nothing has checked yet */
+  /* The memory that a lazy user keeps alive by waiting; at most CANNOT_WAIT. */
+  int32_t held_bytes;
+  bool is_frozen; /* a frozen input, or a view of one */
+  bool must_run;  /* a gather whose indices nothing has checked yet */
 
   /* The fuser's notes, valid while the stamps are its own. */
   uint32_t kernel_stamp, nest_stamp, walk_stamp;
@@ -48,13 +50,14 @@ typedef struct Planner {
   Plan *plan;
   Arena arena;
   ValueInfo *values;
-  ValueId *operands;      /* of all nodes, in order */
-  int32_t *first_operand; /* per node, and one more */
-  ValueId *occupants;     /* per input: the value that its memory holds */
-  ValueList open;         /* lazy values since the last step that had to keep its place */
-  NodeId current;
-  bool is_flushing;     /* every open value that later nodes need is about to be stored */
-  bool is_writing_back; /* no step can fail any more */
+  ValueId *operands;          /* of all nodes, in order */
+  int32_t *first_operand;     /* per node, and one more */
+  ValueId *occupants;         /* per input: the value that its memory holds */
+  ValueList open;             /* lazy values since the last step that had to keep its place */
+  ARRAY(NodeId) requirements; /* `require` nodes that wait for the open values */
+  NodeId current;             /* in program order */
+  bool is_flushing;           /* every open value that later nodes need is about to be stored */
+  bool is_writing_back;       /* no step can fail any more */
   bool has_pending;
   Step pending;
   uint32_t stamp;
@@ -92,6 +95,15 @@ static inline bool planner_check(Planner *planner, bool succeeded) {
   if (!succeeded) planner->failed = true;
   return succeeded;
 }
+
+/* ---- plan.c ---- */
+
+bool planner_can_be_lazy(const Planner *planner, const Node *node);
+void planner_take(Planner *planner, NodeId id); /* after its operands */
+
+/* ---- order.c ---- */
+
+void order_walk(Planner *planner); /* takes every node */
 
 /* ---- values.c: where values are ---- */
 

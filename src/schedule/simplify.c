@@ -10,6 +10,7 @@ enum { FOLDING_BUDGET = 1 << 18 };
 typedef struct Pass {
   Simplifier simplifier;
   const Graph *lowered;
+  bool *is_output;  /* per lowered value */
   ValueId *values;  /* of each lowered value: one with its elements */
   ValueId *carried; /* of a host node's operands and results, and inputs: one with its type too */
 } Pass;
@@ -60,6 +61,22 @@ static void offer_node(Pass *pass, const Node *node) {
   candidate.type = *graph_type(pass->lowered, node->first_result);
   candidate.type.strides = NULL;
   pass->values[node->first_result] = simplify_offer(&pass->simplifier, &candidate);
+  if (pass->simplifier.graph->status != STATUS_OK) return;
+  pass->simplifier.facts.items[pass->values[node->first_result]].is_output |=
+      pass->is_output[node->first_result];
+}
+
+static bool mark_outputs(Pass *pass) {
+  const Graph *lowered = pass->lowered;
+  pass->is_output = ARENA_NEW(&pass->simplifier.arena, bool, lowered->values.count + 1);
+  for (uint32_t i = 0; pass->is_output && i < lowered->outputs.count; i++) {
+    for (ValueId value = lowered->outputs.items[i].value; !pass->is_output[value];) {
+      pass->is_output[value] = true;
+      const Node *node = graph_producer(lowered, value);
+      if (node->op == OP_RESHAPE) value = node->arguments[0].value;
+    }
+  }
+  return pass->is_output != NULL;
 }
 
 static Status rewrite_graph(Pass *pass, Error *error) {
@@ -98,7 +115,8 @@ Status simplify_graph(const Graph *lowered, Graph **simplified, Error *error) {
   pass.values = graph_create_value_map(lowered);
   pass.carried = graph_create_value_map(lowered);
   *simplified = graph_create_derived(lowered);
-  bool is_ready = simplifier->graph && pass.values && pass.carried && *simplified;
+  bool is_ready =
+      simplifier->graph && pass.values && pass.carried && *simplified && mark_outputs(&pass);
   Status status = is_ready ? rewrite_graph(&pass, error) : error_no_memory(error);
   if (status == STATUS_OK) status = simplify_sweep(simplifier->graph, *simplified, error);
   graph_destroy(simplifier->graph);

@@ -64,6 +64,9 @@ void values_bind(Planner *planner, ValueId value, const Placement *place) {
   info->state = VALUE_STORED;
   info->place = *place;
   info->depth = 0;
+  const Type *type = graph_type(planner->graph, value);
+  int64_t bytes = type_element_count(type) * (int64_t)dtype_bytes(type->dtype);
+  info->held_bytes = bytes < CANNOT_WAIT ? (int32_t)bytes : CANNOT_WAIT;
   info->must_run = false;
   if (held_operands) values_drop_operands(planner, planner_node(planner, value));
 }

@@ -93,6 +93,7 @@ static bool index_broadcast(Simplifier *simplifier, const Argument *broadcast, T
 static ValueId gather_before_subtraction(Simplifier *simplifier, const Candidate *candidate) {
   enum { FEW = 8 };
   const Argument *arguments = candidate->arguments;
+  if (simplifier->facts.items[arguments[0].value].is_output) return NO_VALUE;
   Type whole = simplifier_type(simplifier, arguments[0].value);
   const Argument *difference = simplifier_match(simplifier, arguments[0].value, OP_SUBTRACT);
   if (!difference || type_element_count(&candidate->type) > type_element_count(&whole) / FEW)

@@ -29,6 +29,7 @@ typedef struct Candidate {
 
 typedef struct Facts {
   bool is_static;
+  bool is_output; /* or a view of it is, so it will be stored whatever else becomes of it */
   /* How many nodes compute it from nothing: 1 for a fill, iota or constant, one more for each view
    * of that, and 0 if it is not known. */
   int known_depth;
