@@ -68,7 +68,8 @@ static bool find_series(Batcher *batcher) {
     uint64_t key = hash_combine((uint64_t)slice[0].value, (uint64_t)node->arguments[1].value);
     const uint64_t *latest = map_find(&batcher->latest, key);
     uint32_t number = latest ? (uint32_t)*latest : 0;
-    if (!latest || !extend(graph, &batcher->series.items[number], node)) {
+    Series *series = latest ? &batcher->series.items[number] : NULL;
+    if (!series || !extend(graph, series, node)) {
       number = batcher->series.count;
       if (!ARRAY_PUSH(&batcher->series, (Series){node, .count = 1})) return false;
       if (!map_put(&batcher->latest, key, number)) return false;

@@ -28,7 +28,7 @@ static uint8_t settle(uint8_t total, uint8_t identity, const void *row, int64_t 
   }                                                                                                \
   static void across_##reduction##_##dtype(void *result, void *totals, bool first,                 \
                                            const Block *source, int64_t rows, int64_t columns) {   \
-    type *const target = result ? result : totals;                                                 \
+    __auto_type target = (type *)(result ? result : totals);                                       \
     for (int64_t i = 0; i < columns; i++)                                                          \
       target[i] = first ? fold_identity_##reduction##_##dtype() : ((const type *)totals)[i];       \
     for (int64_t row = 0, step = source->step; row < rows; row++) {                                \

@@ -24,7 +24,7 @@ typedef double real_total;
         prefix##_identity(BLOCK_REDUCE_##reduction, DTYPE_##dtype, sizeof(type));                  \
     int64_t together = llabs(from.row_stride) < llabs(from.step) ? ROWS_TOGETHER : 1;              \
     for (int64_t top = 0; top < rows; top += together) {                                           \
-      type *y = (type *)to.data + top * to.row_stride;                                             \
+      __auto_type y = (type *)to.data + top * to.row_stride;                                       \
       const type *x = (const type *)from.data + top * from.row_stride;                             \
       int64_t count = rows - top < together ? rows - top : together;                               \
       prefix##_total total = identity, totals[ROWS_TOGETHER];                                      \
@@ -44,7 +44,7 @@ typedef double real_total;
                                             const Block *source, int64_t columns) {                \
     const type *x = source->data;                                                                  \
     for (int64_t j = 0, step = source->step; j < columns; j++) {                                   \
-      type *y = (type *)target + offsets[j];                                                       \
+      __auto_type y = (type *)target + offsets[j];                                                 \
       *y = NARROW(dtype, type, prefix##_##name(*y, x[j * step]));                                  \
     }                                                                                              \
   }
