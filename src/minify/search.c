@@ -22,11 +22,6 @@ bool search_accepts(Search *search, Status status) {
   return status == STATUS_OK;
 }
 
-bool search_allocated(Search *search, bool succeeded) {
-  if (!succeeded && search->status == STATUS_OK) search->status = error_no_memory(search->error);
-  return succeeded;
-}
-
 /* Specimens. */
 
 Specimen *specimen_create(Search *search) {

@@ -52,7 +52,10 @@ bool search_is_over(Search *search);
 /* Notes a status of the oracle's, and returns whether it is STATUS_OK. */
 bool search_accepts(Search *search, Status status);
 /* Passes on `succeeded`, and notes a failure as a lack of memory. */
-bool search_allocated(Search *search, bool succeeded);
+static inline bool search_allocated(Search *search, bool succeeded) {
+  if (!succeeded && search->status == STATUS_OK) search->status = error_no_memory(search->error);
+  return succeeded;
+}
 
 /* An empty specimen; NULL if the search is over. */
 Specimen *specimen_create(Search *search);

@@ -95,6 +95,8 @@ class Oracle:
         part = tensor.detach()
         for dimension, size in enumerate(sizes):
             part = part.narrow(dimension, part.size(dimension) - size if from_end else 0, size)
+        if part.is_contiguous():  # whatever the strides of its dimensions of size 1
+            part = part.flatten().view(sizes)
         make = {
             "kept": torch.clone,
             "rounded": torch.round,
