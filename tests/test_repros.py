@@ -219,6 +219,27 @@ def test_failure_of_a_backward_pass_is_raised_or_suppressed(caplog):
     assert [bool(record["fail_type"]) for record in stator.metrics()] == [False, True, True]
 
 
+def test_failure_at_a_new_size_is_shrunk_at_that_size():
+    fast = stator.compile(lambda x: (x * 2).view(x.size(0), 2, 2).tanh(), dynamic=True)
+    with stator.config.patch(fault="tanh:runtime"):
+        fast(torch.randn(3, 4))
+        with pytest.raises(exc.InternalError) as caught:
+            fast(torch.randn(9, 4))
+    assert caught.value.minifier_path and operators_in(caught.value) == ["tanh"]
+    assert "'dynamic': True" in pathlib.Path(caught.value.minifier_path).read_text()
+
+
+@pytest.mark.parametrize("name", ["t", "sum"])
+def test_verify_names_a_view_and_what_decides_a_branch(name):
+    def branchy(x):
+        y = x.t() * 2
+        return y.exp() if y.sum() > 2 else y
+
+    with stator.config.patch(fault=f"{name}:wrong", verify=True):
+        error = error_of(branchy, torch.rand(3, 2) + 1)
+    assert f"first operator that differs is aten.{name}." in str(error)
+
+
 def test_message_stays_a_comment_in_the_repro():
     def backend(*_):
         raise ValueError("bad encoding: none\0\x0craise SystemExit\x85raise SystemExit")

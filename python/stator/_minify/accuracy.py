@@ -142,7 +142,7 @@ class Judge:
 
     def mismatch(self, outputs: Sequence[Any]) -> str | None:
         if len(outputs) != len(self._eager):
-            return f"there are {len(outputs)} outputs where eager has {len(self._eager)}"
+            return f"its outputs: there are {len(outputs)} where eager has {len(self._eager)}"
         for at, (actual, eager) in enumerate(zip(outputs, self._eager, strict=True)):
             if text := describe_mismatch(actual, eager, lambda at=at: self._exact_output(at)):  # type: ignore[misc]
                 return f"output {at}: {text}"
@@ -160,11 +160,13 @@ class Judge:
         nodes = self._survey.tensors
         exposed = _exposing(self._graph_module, nodes)
         results = iter(seeded(build(exposed), self._inputs()))
-        again = [next(results) for _ in outputs]
+        again = [next(results) for _ in self._eager]
         checker = _Checker(self._graph_module, dict(zip(nodes, results, strict=True)))
         seeded(checker.run, self._inputs())
         if checker.difference:
             return checker.difference
+        if not outputs:
+            return None  # a side exit, on a test that rounding has turned
         final = leaves_of(self._graph_module.graph.output_node().args)
         for at, (first, second, node) in enumerate(zip(outputs, again, final, strict=True)):
             if node not in checker.uninitialised and describe_mismatch(first, second, lambda: None):
@@ -190,7 +192,11 @@ def _exposing(graph_module: fx.GraphModule, nodes: list[fx.Node]) -> fx.GraphMod
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
     outputs = leaves_of(graph.graph_copy(graph_module.graph, copies))
-    graph.output((*outputs, *(copies[node] for node in nodes)))
+    for check in graph.find_nodes(op="call_function", target=torch.ops.aten._assert_async.msg):
+        graph.erase_node(check)
+    # A view that is an output would be made by PyTorch, and not be computed at all.
+    values = [graph.call_function(torch.ops.aten.clone.default, (copies[node],)) for node in nodes]
+    graph.output((*outputs, *values))
     return fx.GraphModule(graph_module, graph)
 
 
@@ -206,7 +212,7 @@ class _Checker(fx.Interpreter):
         self.difference: Difference | None = None
 
     def run_node(self, n: fx.Node) -> Any:
-        if self.difference:
+        if self.difference or n.target is torch.ops.aten._assert_async.msg:
             return None
         self._calls[n] = self.fetch_args_kwargs_from_env(n)
         eager = super().run_node(n)

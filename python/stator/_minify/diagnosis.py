@@ -1,6 +1,7 @@
 """What `compile` does about one captured graph: verifies it, and shrinks it if it fails."""
 
 import contextlib
+import dataclasses
 import pathlib
 import sys
 import time
@@ -26,13 +27,12 @@ _SILENT_SECONDS = 2
 def verify(evidence: Evidence, session: Any) -> None:
     """Raises if the graph, once compiled, does not do what eager does."""
     text, inputs = evidence
-    settings: Settings = session.settings
+    settings = _as_for(text, session.settings)
 
     def build_exactly(*_: Any) -> Callable[..., Any]:
         run = _C.compile_graph(text, session)
         arguments = [copied(item) if at in written else item for at, item in enumerate(inputs)]
-        # A graph that takes a side exit leaves the call to eager.
-        return lambda *tensors: run(*arguments) or graph_module(*tensors)
+        return lambda *_: run(*arguments) or ()
 
     is_native = settings.backend == _backends.NATIVE
     trial = Trial(settings, build=build_exactly if is_native else None)
@@ -51,6 +51,11 @@ def verify(evidence: Evidence, session: Any) -> None:
                 _point_at(error, node)
         vars(error)[_failures.FINDING] = failure
         raise error
+
+
+def _as_for(text: str, settings: Settings) -> Settings:
+    """A graph has symbols only after its sizes have changed, but a repro makes one call."""
+    return dataclasses.replace(settings, dynamic=text.startswith("symbol") or None)
 
 
 def _error_for(failure: Failure, backend_name: str) -> StatorError:
@@ -124,6 +129,7 @@ def attach_repro(
 ) -> None:
     """Gives an error its `minifier_path`, and the operator at fault if one is left."""
     text, inputs = evidence
+    settings = _as_for(text, settings)
     result = Minified(_fx.to_fx(text), _fx.as_tensors(inputs))
     start = time.monotonic()
 

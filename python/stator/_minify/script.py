@@ -248,7 +248,7 @@ class _Script:
         settings = check.settings
         if settings is None:
             return [], _RUN
-        given = settings.backend_keywords()
+        given = settings.backend_keywords() | ({"dynamic": True} if settings.dynamic else {})
         lines = [f"keywords = {self.literal(given, {})}"] if given else []
         keywords = ", **keywords" if given else ""
         if settings.backend == _backends.NATIVE:

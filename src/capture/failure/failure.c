@@ -1,9 +1,11 @@
 #include "capture/failure/failure.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
+#include "ir/format.h"
 
 static PyObject *settings; /* the `__dict__` of `stator.config`, which is read with no Python run */
 
@@ -23,18 +25,44 @@ PyObject *failure_keep_input(PyObject *input, const Geometry *geometry, const ch
   return copy;
 }
 
-/* The pair of a graph's text and its inputs. */
-static PyObject *evidence_of(const Program *program, PyObject *const *inputs) {
+/* The text that a recording at these sizes would have given. It starts with a line per symbol. */
+static PyObject *print_at(const Graph *graph, const int64_t *symbols) {
+  Text recorded = {0};
+  Text text = {0};
+  graph_print(graph, &recorded);
+  const char *rest = text_string(&recorded);
+  for (uint32_t i = 0; symbols && !recorded.failed && i < graph->sizes->symbol_count; i++) {
+    size_t length = strcspn(rest, "\n") + 1;
+    if (symbols[i] == SIZE_UNKNOWN) {
+      text_append_bytes(&text, rest, length);
+    } else {
+      text_append(&text, "symbol s%" PRIu32 " = %" PRId64 "\n", i, symbols[i]);
+    }
+    rest += length;
+  }
+  text_append_bytes(&text, rest, strlen(rest));
+  PyObject *string =
+      recorded.failed || text.failed
+          ? PyErr_NoMemory()
+          : PyUnicode_DecodeUTF8(text_string(&text), (Py_ssize_t)text.length, "replace");
+  text_release(&recorded);
+  text_release(&text);
+  return string;
+}
+
+/* The pair of a graph's text and its inputs. `symbols` is NULL for the recorded sizes. */
+static PyObject *evidence_of(const Program *program, PyObject *const *inputs,
+                             const int64_t *symbols) {
   PyObject *list = PyList_New(program->inputs.count);
   for (uint32_t i = 0; list && i < program->inputs.count; i++) {
     PyList_SET_ITEM(list, i, Py_NewRef(inputs[i]));
   }
-  return list ? Py_BuildValue("NN", report_graph(program->graph), list) : NULL;
+  return list ? Py_BuildValue("NN", print_at(program->graph, symbols), list) : NULL;
 }
 
 int failure_verify(const Program *program, PyObject *kept_inputs) {
   if (!verifies()) return 0;
-  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs));
+  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs), NULL);
   return succeeded(PyObject_CallMethod(program->session, "verify", "(N)", evidence)) ? 0 : -1;
 }
 
@@ -47,7 +75,7 @@ static HeldError hold_exception(void) {
 
 void failure_in_compilation(const Program *program, PyObject *kept_inputs) {
   HeldError held = hold_exception();
-  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs));
+  PyObject *evidence = evidence_of(program, PySequence_Fast_ITEMS(kept_inputs), NULL);
   if (!evidence || PyObject_SetAttrString(held.value, "_stator_evidence", evidence) < 0) {
     PyErr_Clear();
   }
@@ -55,27 +83,30 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs) {
   restore_error(held);
 }
 
-/* `program` is NULL for a backward pass. */
-static bool is_suppressed(PyObject *session, const Program *program, PyObject *const *inputs) {
-  if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
-  HeldError held = hold_exception();
-  PyObject *answer = program
-                         ? PyObject_CallMethod(session, "on_run_failure", "ON", held.value,
-                                               evidence_of(program, inputs))
-                         : PyObject_CallMethod(session, "on_backward_failure", "(O)", held.value);
+/* Consumes the exception that was put aside, and the session's answer to it. */
+static bool is_suppressed(HeldError held, PyObject *answer) {
   Py_XDECREF(held.type);
   Py_XDECREF(held.value);
   Py_XDECREF(held.traceback);
   return succeeded(answer);
 }
 
-ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs) {
-  if (!is_suppressed(program->session, program, inputs)) return PROGRAM_FAILED;
+ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs, const int64_t *symbols) {
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return PROGRAM_FAILED;
+  HeldError held = hold_exception();
+  PyObject *answer = PyObject_CallMethod(program->session, "on_run_failure", "ON", held.value,
+                                         evidence_of(program, inputs, symbols));
+  if (!is_suppressed(held, answer)) return PROGRAM_FAILED;
   program->is_abandoned = true;
   return PROGRAM_SIDE_EXIT;
 }
 
-bool failure_in_backward(PyObject *session) { return is_suppressed(session, NULL, NULL); }
+bool failure_in_backward(PyObject *session) {
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+  HeldError held = hold_exception();
+  return is_suppressed(held,
+                       PyObject_CallMethod(session, "on_backward_failure", "(O)", held.value));
+}
 
 static PyObject *watch_settings(PyObject *Py_UNUSED(module), PyObject *dictionary) {
   if (!PyDict_Check(dictionary)) return PyErr_Format(PyExc_TypeError, "expected a dict");

@@ -20,7 +20,7 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs);
 
 /* Gives the session the exception of a run that failed. If the session suppresses it, this run and
  * all later ones are side exits. */
-ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs);
+ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs, const int64_t *symbols);
 
 /* The same for a backward pass. Returns whether the exception was suppressed. */
 bool failure_in_backward(PyObject *session);

@@ -314,7 +314,7 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
   ProgramOutcome outcome = run_graph(run, objects);
   program->freezing.busy_count--;
   if (outcome != PROGRAM_DONE) Py_XDECREF(state);
-  if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects);
+  if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects, run->symbols);
   if (outcome != PROGRAM_DONE) return outcome;
   bool is_done = (!program->restricts_inputs || bump_versions(run)) &&
                  (!program->training || training_attach(program, run->inputs, run->outputs, state)) &&
