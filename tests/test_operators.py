@@ -68,6 +68,14 @@ def test_encoder_leaves_zeros_in_the_padding_as_eagers_nested_path_does(fullgrap
         assert_same(fast(x, **holes), encoder(x, **holes))
 
 
+def test_part_that_no_longer_fits_its_slice_raises():
+    fast = stator.compile(lambda x, part: x.slice_scatter(part, 0, 2), dynamic=True)
+    fast(torch.randn(9), torch.randn(7))
+    natively(fast, torch.randn(12), torch.randn(10))
+    with pytest.raises(RuntimeError, match="size"):
+        fast(torch.randn(12), torch.randn(7))
+
+
 def test_tie_that_the_recording_never_saw_gets_eagers_places():
     def places(x):
         return x.topk(9).indices, x.argsort()

@@ -52,11 +52,22 @@ static Size wrapped(Builder *b, Size index, Size length) {
   return below(b, index, fixed(0)) ? plus(b, index, length) : index;
 }
 
-/* `first` is the position of the dimension; `part` has the sizes of the slice. */
+static Size slice_bound(Builder *b, int position, Size otherwise, Size length) {
+  if (!argument_given(b, position)) return otherwise;
+  return least(b, greatest(b, wrapped(b, argument_length(b, position), length), fixed(0)), length);
+}
+
+/* `first` is the position of the dimension; `part` has the sizes of the slice, which for a part
+ * that is written is yet to be shown. */
 static View slice_view(Builder *b, ValueId x, int first, Shape part) {
   int axis = argument_axis(b, first, rank_of(b, x));
-  Size start = argument_given(b, first + 1) ? argument_length(b, first + 1) : fixed(0);
-  start = greatest(b, wrapped(b, start, size_of(b, x, axis)), fixed(0));
+  Size length = size_of(b, x, axis);
+  Size start = slice_bound(b, first + 1, fixed(0), length);
+  if (b->variant == OP_UPDATE) {
+    Size span = greatest(b, minus(b, slice_bound(b, first + 2, length, length), start), fixed(0));
+    Size stride = least(b, argument_length(b, first + 3), plus(b, span, fixed(1)));
+    if (!same(b, part.sizes[axis], over_rounded_up(b, span, stride))) decline(b);
+  }
   bool has_step = argument_given(b, first + 3) && below(b, fixed(1), part.sizes[axis]);
   Size step = has_step ? argument_length(b, first + 3) : fixed(1);
   return view_slice(b, shape_of(b, x), axis, start, part.sizes[axis], step);
@@ -85,7 +96,8 @@ static ValueId read_or_write(Builder *b, View (*locate)(Builder *, ValueId, int,
   }
   ValueId part = argument_tensor(b, 1);
   View view = locate(b, x, 2, shape_of(b, part));
-  return build_update(b, x, part, &view);
+  return shape_equal(b, view.shape, shape_of(b, part)) ? build_update(b, x, part, &view)
+                                                       : decline(b);
 }
 
 ValueId lower_slice(Builder *b) { return read_or_write(b, slice_view); }

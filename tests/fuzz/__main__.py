@@ -14,8 +14,9 @@ from fuzz.steps import random_program
 
 
 def paths_for(seed):
-    """FX and the building of native code take much longer than the rest."""
-    return ["evaluator", "tuned"] + ["fx"] * (seed % 20 == 0) + ["native"] * (seed % 250 == 1)
+    """Every program takes the evaluator and the tuned path, and one in so many each other path."""
+    periods = {"evaluator": 1, "tuned": 1, "resized": 17, "gradients": 19, "fx": 41, "native": 499}
+    return [path for path, period in periods.items() if seed % period == 0]
 
 
 def passes(seed, paths=None):

@@ -88,22 +88,32 @@ def steered(program, witnesses):
     return function
 
 
+def steps(tensor):
+    """The strides that lead anywhere."""
+    return [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+
+
+def attempt(function, inputs):
+    """The results, and the type of the exception that the program itself raised."""
+    try:
+        return function(*inputs), None
+    except (stator.exc.StatorError, Mismatch):
+        raise
+    except Exception as error:
+        return [], type(error)
+
+
 def observe(function, inputs):
     """The results and then the inputs, and all else that a caller can observe."""
     torch.default_generator.manual_seed(0)
     versions = [tensor._version for tensor in inputs]
-    try:
-        results, raised = function(*inputs), None
-    except (stator.exc.StatorError, Mismatch):
-        raise
-    except Exception as error:
-        results, raised = [], type(error)
+    results, raised = attempt(function, inputs)
     tensors = [*results, *inputs]
     objects = list(map(id, tensors))
     storages = [tensor.untyped_storage() for tensor in tensors]
     return tensors, {
         "exception": raised,
-        "types": [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors],
+        "types": [(t.dtype, t.shape, steps(t), t.storage_offset()) for t in tensors],
         "objects": list(map(objects.index, objects)),
         "storages": list(map(storages.index, storages)),
         "versions": [t._version != version for t, version in zip(inputs, versions, strict=True)],
@@ -158,7 +168,7 @@ class Trial:
 
     def observe_compiled(self, function, path):
         fast = stator.compile(function, **PATHS[path])
-        observe(fast, self.inputs(self.recorded))
+        attempt(fast, self.inputs(self.recorded))
         return observe(fast, self.inputs(self.judged))
 
     def check_gradients(self):

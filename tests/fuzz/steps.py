@@ -275,7 +275,9 @@ def order(d):
     a, part = d.axis(x), d.randrange(2)
     calls = [
         f"{d.choice(['argmax', 'argmin'])}({d.choice([a, None])})",
-        f"{d.choice(['max', 'min', 'median'])}({a}, {d.flag()})[{part}]",
+        f"{d.choice(['max', 'min'])}({a}, {d.flag()})[{part}]",
+        # Eager's median takes a stride of 0 for 1, and reads beyond the tensor.
+        f"clone().median({a}, {d.flag()})[{part}]",
         f"{d.choice(['cummax', 'cummin'])}({a})[{part}]",
         f"sort(dim={a}, descending={d.flag()}, stable={d.flag()})[{part}]",
         f"topk({d.randint(0, 3)}, {a}, {d.flag()})[{part}]",
