@@ -150,3 +150,25 @@ def test_lora_adapters_switched_between_calls():
     fast.merge_adapter()
     assert_near(logits(), one)
     assert not any(torch.allclose(a, b, atol=1e-4) for a, b in [(one, two), (one, neither)])
+
+
+@pytest.mark.parametrize("wrapper", ["lora", "encoder-decoder"])
+def test_generate_compiles_the_submodules_that_it_calls(wrapper):
+    model, _ = architectures.build("llama" if wrapper == "lora" else "t5")
+    if wrapper == "lora":
+        config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, init_lora_weights=False)
+        model = peft.get_peft_model(model, config).eval()
+    else:
+        model.config.decoder_start_token_id = 0
+        model = transformers.T5ForConditionalGeneration(model.config).eval()
+    fast, modules = stator.compile(model), list(model.modules())
+    settings = GREEDY | {"output_logits": True, "return_dict_in_generate": True}
+    for _ in range(3):
+        fast.generate(input_ids=architectures.tokens(5), **settings)
+    prompt = architectures.tokens(5)
+    got, operators = aten_arithmetic(lambda: fast.generate(input_ids=prompt, **settings))
+    assert not {"aten::mm", "aten::addmm", "aten::linear"} & set(operators)
+    calls = stator.counters["calls"]
+    want = model.generate(input_ids=prompt, **settings)
+    assert_near(torch.stack(got.logits), torch.stack(want.logits))
+    assert stator.counters["calls"] == calls and list(fast.modules())[1:] == modules[1:]

@@ -8,16 +8,17 @@ eager. `__call__` is a slot of the instance: CPython reaches it without running 
 
 import copy
 import inspect
+import types
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-from torch import nn
+from torch import jit, nn
 
 #: Makes what is called in place of a callable. It is pickled with the stand-in.
 Wrap: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_SLOTS = ("__call__", "_orig_mod", "_stator_wrap", "_stator_forward")
+_SLOTS = ("__call__", "_orig_mod", "_stator_wrap", "_stator_forward", "_stator_parts")
 
 
 class _Forward:
@@ -41,6 +42,42 @@ class _Forward:
         stand_in._orig_mod.forward = forward
 
 
+class _Generate:
+    """`generate`, bound to a stand-in whose submodules are stand-ins too.
+
+    It calls those directly: the encoder of an encoder-decoder, or the model inside an adapter's
+    wrapper. Any other code must find the submodules themselves, which it may compare or keep.
+    """
+
+    def __get__(self, stand_in: "StandIn | None", owner: type) -> Any:
+        method = owner.__bases__[-1].generate  # type: ignore[attr-defined]
+        if stand_in is None:
+            return method
+        if not stand_in._stator_parts.is_deep:
+            stand_in = _part_of(stand_in, "", stand_in._orig_mod)
+        return types.MethodType(method, stand_in)
+
+
+class _Parts(dict[str, "StandIn"]):
+    """The deep stand-ins that were reached from one, by attribute."""
+
+    is_deep = False
+
+
+def _part_of(stand_in: "StandIn", name: str, module: nn.Module) -> "StandIn":
+    part = stand_in._stator_parts.get(name)
+    if part is None or part._orig_mod is not module:
+        part = stand_in._stator_parts[name] = cast(StandIn, create(module, stand_in._stator_wrap))
+        part._stator_parts.is_deep = True
+        if module is stand_in._orig_mod:  # the same traces
+            object.__setattr__(part, "__call__", object.__getattribute__(stand_in, "__call__"))
+    return part
+
+
+def _is_plain_module(item: object) -> bool:
+    return isinstance(item, nn.Module) and not isinstance(item, StandIn | jit.ScriptModule)
+
+
 class StandIn:
     """Comes before the original's class among the bases of a stand-in's class."""
 
@@ -48,6 +85,7 @@ class StandIn:
     _orig_mod: nn.Module
     _stator_wrap: Wrap
     _stator_forward: tuple[Any, Any]
+    _stator_parts: _Parts
 
     forward = _Forward()
 
@@ -65,9 +103,16 @@ class StandIn:
     def __getattr__(self, name: str) -> Any:
         if name == "__signature__":
             return inspect.signature(self._orig_mod)
-        return getattr(self._orig_mod, name)
+        found = getattr(self._orig_mod, name)
+        if not self._stator_parts.is_deep:
+            return found
+        if name == "generate" and _is_plain_module(inner := getattr(found, "__self__", None)):
+            return _part_of(self, name, cast(nn.Module, inner)).generate
+        return _part_of(self, name, found) if _is_plain_module(found) else found
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, StandIn) and value._stator_parts.is_deep:
+            value = value._orig_mod
         setattr(self._orig_mod, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -99,6 +144,8 @@ def _class_for(base: type) -> type:
             name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")
         }
         namespace["__slots__"] = _SLOTS
+        if inspect.isfunction(inspect.getattr_static(base, "generate", None)):
+            namespace["generate"] = _Generate()
         metaclass: Any = type(base)
         made = metaclass.__new__(metaclass, base.__name__, (StandIn, base), namespace)
         _classes[base] = made
@@ -108,7 +155,7 @@ def _class_for(base: type) -> type:
 def create(original: nn.Module, wrap: Wrap) -> nn.Module:
     """Reads none of the original's state, which an unpickler may not have filled in yet."""
     stand_in: nn.Module = object.__new__(_class_for(type(original)))
-    values = (wrap(original), original, wrap, (None, None))
+    values = (wrap(original), original, wrap, (None, None), _Parts())
     for name, value in zip(("__dict__", *_SLOTS), (vars(original), *values), strict=True):
         object.__setattr__(stand_in, name, value)
     return stand_in
