@@ -5,6 +5,7 @@ cd tests && python -m fuzz [--first SEED] [--count N] [--paths PATH ...]
 
 import argparse
 import collections
+import gc
 import sys
 import warnings
 
@@ -42,6 +43,7 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="print each seed before it runs")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    gc.freeze()  # else each full collection walks all of PyTorch
     failures, calls = 0, collections.Counter()
     for seed in range(options.first, options.first + options.count):
         if options.verbose:

@@ -14,7 +14,6 @@ DTYPES = FLOATS * 2 + INTEGERS + [torch.bool] * 2
 # Around the widths of vectors and blocks, and mostly small.
 SIZES = [0] + [1] * 6 + [2, 3, 4, 5] * 7 + [7, 8, 9, 16, 17, 33, 70, 300]
 SPECIAL_VALUES = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5])
-MOST_ELEMENTS = 40_000
 GLOBALS = {"torch": torch, "F": F, "inf": math.inf}
 
 
@@ -118,6 +117,8 @@ class Draft(random.Random):
         self.inputs, self.lines, self.tensors = {}, [], {}
         self.operands = []
         self._pool = []
+        # Large tensors reach tiles and threads, but take most of the evaluator's time.
+        self._most_elements = 50_000 if self.random() < 0.04 else 2_000
         self._usual_dtype = self.choice(DTYPES)
 
     def __getitem__(self, name):
@@ -129,7 +130,7 @@ class Draft(random.Random):
     def shape(self, rank=None):
         rank = self.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 5]) if rank is None else rank
         shape = [self.size() for _ in range(rank)]
-        return shape if math.prod(shape) <= MOST_ELEMENTS else self.shape(rank)
+        return shape if math.prod(shape) <= self._most_elements else self.shape(rank)
 
     def _layout(self, shape):
         if self.random() < 0.5:
@@ -145,7 +146,7 @@ class Draft(random.Random):
         return tuple(strides), self.choice([0, 0, 1, 5])
 
     def input(self, shape, dtype=None, values=None, limit=0):
-        if math.prod(shape) > MOST_ELEMENTS:
+        if math.prod(shape) > self._most_elements:
             raise ValueError("too large")
         dtype = dtype or self.choice([self._usual_dtype] * 60 + DTYPES)
         values = values or self.choice(["normal"] * 3 + ["whole", "whole", "special", "wide"])
@@ -210,8 +211,10 @@ class Draft(random.Random):
             return
         name = f"v{len(self.tensors)}"
         self.tensors[name] = result
+        if result.numel() > 4 * self._most_elements:
+            return
         self.lines.append(Line(name, expression, rounding, tuple(self.operands)))
-        if result.numel() <= MOST_ELEMENTS and result.dim() <= 6:
+        if result.numel() <= self._most_elements and result.dim() <= 6:
             self._pool.append(name)
 
     def finish(self):
