@@ -134,13 +134,7 @@ def enlarge(leaves: Sequence[Leaf], values: dict[Symbol, int]) -> list[Leaf]:
 
     A size of 1 broadcasts and a size of 0 is empty, so such an example says too little about others.
     """
-    sized = {
-        dimension.symbol
-        for leaf in leaves
-        for dimension in leaf.dimensions.values()
-        if isinstance(leaf.value, torch.Tensor)
-    }
-    small = {symbol for symbol in sized if values[symbol] < 2 <= symbol.greatest}
+    small = {symbol for symbol, value in values.items() if value < 2 <= symbol.greatest}
     values.update(dict.fromkeys(small, 2))
     enlarged = []
     for leaf in leaves:
@@ -159,6 +153,18 @@ def enlarge(leaves: Sequence[Leaf], values: dict[Symbol, int]) -> list[Leaf]:
     return enlarged
 
 
+def fix(leaves: Sequence[Leaf], values: Mapping[Symbol, int]) -> list[Leaf]:
+    """The example, static, and cut down to these values of its symbols."""
+    fixed = []
+    for leaf in leaves:
+        value = leaf.value
+        for axis, (symbol, scale, offset) in leaf.dimensions.items():
+            size = scale * values[symbol] + offset
+            value = value.narrow(axis, 0, size) if isinstance(value, torch.Tensor) else size
+        fixed.append(Leaf(leaf.path, value, {}))
+    return fixed
+
+
 def without_small_automatic(leaves: Sequence[Leaf]) -> list[Leaf]:
     """Makes static each Dim.AUTO whose example is 0 or 1, as one that broadcasts has to be."""
     return [
@@ -167,7 +173,8 @@ def without_small_automatic(leaves: Sequence[Leaf]) -> list[Leaf]:
             dimensions={
                 axis: dimension
                 for axis, dimension in leaf.dimensions.items()
-                if dimension.symbol.origin is not Origin.AUTO or leaf.sizes()[axis] > 1
+                if dimension.symbol.origin is not Origin.AUTO
+                or leaf.sizes()[axis] >= 2 * dimension.scale + dimension.offset
             },
         )
         for leaf in leaves

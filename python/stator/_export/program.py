@@ -1,7 +1,6 @@
 """An exported program, and the module that runs it."""
 
 import functools
-import json
 import math
 import os
 import warnings
@@ -13,7 +12,6 @@ from torch import fx, nn
 from torch.export import ExportGraphSignature
 from torch.utils._pytree import tree_unflatten
 
-from stator import _C
 from stator._config import config
 from stator._export import structure
 from stator._export.recording import Recording, record
@@ -44,7 +42,7 @@ class ExportedProgram:
         self._recording = recording
         signature = recording.signature
         cache = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
-        self._model = _C.Model(recording.graph, json.dumps(signature), os.fsencode(cache))
+        self._model = recording.parse(os.fsencode(cache))
         self._weights = tuple(recording.weights)
         self._python = signature.get("python") or _plain_structure(signature)
         self._leaves = {tuple(leaf["path"]): leaf for leaf in self._python["leaves"]}

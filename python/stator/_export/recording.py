@@ -2,20 +2,25 @@
 
 import dataclasses
 import enum
+import itertools
+import json
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import TreeSpec, tree_structure
 
-from stator import exc
+from stator import _C, _frames, exc
 from stator._export import dimensions, structure
 from stator._export.control import as_tensor
-from stator._export.dimensions import Leaf, Origin
+from stator._export.dimensions import Leaf, Origin, Symbol
 from stator._export.refusals import UNBOUNDED, refusal
 from stator._export.tracing import Session
 
 _CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
+# Each set of doubted sizes costs one more recording.
+_MOST_DOUBTED = 3
 
 
 class Weight(NamedTuple):
@@ -38,13 +43,18 @@ class Request:
 
 @dataclasses.dataclass
 class Recording:
-    """All that a program is made of. The last two are not saved."""
+    """All that a program is made of. Only the first three are saved."""
 
     graph: str
     signature: dict[str, Any]
     weights: list[torch.Tensor]
     examples: list[Any] | None = None  # one for each of the signature's leaves
     result_spec: TreeSpec | None = None
+    #: The symbols on whose being 1 or more than that the code decided something.
+    doubted: Sequence[str] = ()
+
+    def parse(self, cache_root: bytes = b"") -> _C.Model:
+        return _C.Model(self.graph, json.dumps(self.signature), cache_root)
 
 
 def _add_input(session: Session, leaf: Leaf, symbols: Mapping[Any, Any]) -> Any:
@@ -123,7 +133,7 @@ def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> 
     signature = {
         "inputs": inputs,
         "outputs": [{"name": name} for name in names + [inputs[at]["name"] for at in written]],
-        "symbols": [_describe_symbol(*each) for each in ranges],
+        "symbols": [_describe_symbol(*each[:3]) for each in ranges],
         "python": {
             "positional": request.positional_names,
             "leaves": described_leaves,
@@ -137,25 +147,78 @@ def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> 
     owned = {id(tensor) for tensor in state}
     weights = [each.detach().clone() if id(each) in owned else each.detach() for each in weights]
     examples = [leaf.value for leaf in leaves]
-    return Recording(graph, signature, weights, examples, tree_structure(result))
+    doubted = [name for name, *_, is_doubted in ranges if is_doubted]
+    return Recording(graph, signature, weights, examples, tree_structure(result), doubted)
+
+
+def _holds_at_one(
+    request: Request, general: Recording, leaves: list[Leaf], values: Mapping[Symbol, int]
+) -> bool:
+    """Whether the call, recorded at these values, is what the general graph does there."""
+    try:
+        special = _record(request, dimensions.fix(leaves, values), {})
+    except Exception:
+        return False
+    by_name = {symbol.name: value for symbol, value in values.items()}
+    symbols = [by_name.get(symbol["name"]) for symbol in general.signature["symbols"]]
+    for ours, theirs in zip(general.weights, special.weights, strict=False):
+        if not ours.is_set_to(theirs) and not torch.equal(ours, theirs):
+            return False
+    return (
+        general.signature["inputs"] == special.signature["inputs"]
+        and general.signature["python"]["result"] == special.signature["python"]["result"]
+        and general.parse().agrees_with(symbols, special.parse())
+    )
+
+
+def _record_for_all_sizes(request: Request, example: list[Leaf]) -> Recording:
+    """A size that the code treats otherwise when it is 1 gets a range that begins at 2."""
+    values = dimensions.solve_symbols(example)
+    leaves = dimensions.enlarge(example, values)
+    recording = _record(request, leaves, values)
+    cleared: list[Symbol] = []
+    for symbol in [each for each in values if each.name in recording.doubted][:_MOST_DOUBTED]:
+        sets = (itertools.combinations(cleared, count) for count in range(len(cleared) + 1))
+        ones = (dict.fromkeys((symbol, *others), 1) for others in itertools.chain(*sets))
+        if all(_holds_at_one(request, recording, leaves, values | each) for each in ones):
+            cleared.append(symbol)
+    for described in recording.signature["symbols"]:
+        if described["name"] in recording.doubted:
+            described["min"] = 1 if any(described["name"] == each.name for each in cleared) else 2
+    return recording
+
+
+def _accepts(recording: Recording, leaves: Sequence[Leaf]) -> bool:
+    varying = (leaf.value for leaf in leaves if leaf.dimensions or torch.is_tensor(leaf.value))
+    return recording.parse().accepts(tuple(map(torch.as_tensor, varying)))
 
 
 def record(request: Request) -> Recording:
+    """An example with a dynamic size of 0 or 1 is enlarged, which the model may not bear."""
     values = dimensions.solve_symbols(request.leaves)
-    small = {
-        symbol.name
-        for symbol, value in values.items()
-        if symbol.origin is Origin.AUTO and value < 2
-    }
+    small = {symbol: value for symbol, value in values.items() if value < 2 <= symbol.greatest}
+    failure: Exception | None = None
     try:
-        recording = _record(request, dimensions.enlarge(request.leaves, values), values)
-        if small <= {
-            symbol["name"] for symbol in recording.signature["symbols"] if symbol.get("min", 0) < 2
-        }:
+        recording = _record_for_all_sizes(request, request.leaves)
+        if not small or _accepts(recording, request.leaves):
             return recording
-    except (RuntimeError, ValueError, IndexError, exc.StatorError):
+    except Exception as caught:
         if not small:
             raise
-    leaves = dimensions.without_small_automatic(request.leaves)
-    values = dimensions.solve_symbols(leaves)
-    return _record(request, dimensions.enlarge(leaves, values), values)
+        failure = caught
+    if any(symbol.origin is Origin.AUTO for symbol in small):
+        leaves = dimensions.without_small_automatic(request.leaves)
+        return record(dataclasses.replace(request, leaves=leaves))
+    if isinstance(failure, exc.StatorError):
+        raise failure
+    _record(
+        request, dimensions.fix(request.leaves, values), {}
+    )  # raises if the example is at fault
+    sizes = " and ".join(f"{symbol.name} = {value}" for symbol, value in small.items())
+    outcome = f"fails at 2: {failure}" if failure else "does something else at greater sizes."
+    advice = "Make that size static, or give a larger example and a Dim with min=2."
+    error = refusal("pinned", f"The example has {sizes}, and the code {outcome}", advice)
+    if failure:
+        frames = traceback.extract_tb(failure.__traceback__)
+        error.real_stack = _frames.summarize([(f.filename, f.lineno or 0, f.name) for f in frames])
+    raise error from failure

@@ -7,6 +7,7 @@
 #include "capture/torch/library.h"
 #include "capture/torch/program.h"
 #include "capture/torch/tensor.h"
+#include "model/agreement.h"
 #include "model/model.h"
 
 typedef struct Exported {
@@ -242,6 +243,19 @@ static PyObject *run_model(Exported *self, PyObject *arguments) {
   return results;
 }
 
+static PyObject *accepts(Exported *self, PyObject *tensors) {
+  const Signature *signature = &self->model.signature;
+  if (!PyTuple_Check(tensors)) return PyErr_Format(PyExc_TypeError, "expected a tuple of tensors");
+  Ndarray *arrays = read_arrays(&signature->inputs, tensors);
+  if (!arrays) return NULL;
+  Binding binding;
+  Error error;
+  Status status = signature_bind(signature, arrays, &binding, &error);
+  binding_release(&binding);
+  memory_free(arrays);
+  return status == STATUS_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == STATUS_OK);
+}
+
 /* ---- Describing ---- */
 
 static PyObject *print_model(Exported *self) {
@@ -322,6 +336,28 @@ static PyObject *describe(Exported *self, PyObject *unused) {
   return Py_BuildValue("NNN", nodes, outputs, assumptions);
 }
 
+/* (a value or None for each symbol, the model that was recorded at those) */
+static PyObject *agrees_with(Exported *self, PyObject *arguments) {
+  PyObject *values, *other;
+  uint32_t count = self->model.graph->sizes->symbol_count;
+  if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &values, Py_TYPE(self), &other))
+    return NULL;
+  int64_t *symbols = memory_allocate(((size_t)count + 1) * sizeof *symbols);
+  if (!symbols) return PyErr_NoMemory();
+  for (uint32_t i = 0; i < count && !PyErr_Occurred(); i++) {
+    PyObject *value = PyList_GetItem(values, i);
+    symbols[i] = !value || value == Py_None ? SIZE_UNKNOWN : PyLong_AsLongLong(value);
+  }
+  bool agrees = false;
+  Error error;
+  if (!PyErr_Occurred() &&
+      graphs_agree(self->model.graph, symbols, ((Exported *)other)->model.graph, &agrees, &error)) {
+    raise_error(&error, PyExc_RuntimeError);
+  }
+  memory_free(symbols);
+  return PyErr_Occurred() ? NULL : PyBool_FromLong(agrees);
+}
+
 /* ---- Files ---- */
 
 static PyObject *save(Exported *self, PyObject *arguments) {
@@ -363,6 +399,8 @@ static PyObject *read_model(PyObject *module, PyObject *path) {
 static PyMethodDef methods[] = {
     {"run", (PyCFunction)run_model, METH_VARARGS, NULL},
     {"save", (PyCFunction)save, METH_VARARGS, NULL},
+    {"agrees_with", (PyCFunction)agrees_with, METH_VARARGS, NULL},
+    {"accepts", (PyCFunction)accepts, METH_O, NULL},
     {"describe", (PyCFunction)describe, METH_NOARGS, NULL},
     {"host_operators", (PyCFunction)list_host_operators, METH_NOARGS, NULL},
     {0},

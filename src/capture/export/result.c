@@ -89,7 +89,30 @@ static void assume(const Copy *copy, SizeAssumption condition) {
   }
 }
 
-/* The signature holds an input's sizes to their ranges, but not a number that is passed in. */
+typedef struct Doubt {
+  int32_t symbol;
+  bool is_found;
+} Doubt;
+
+static void find_doubt(int32_t symbol, void *doubt) {
+  ((Doubt *)doubt)->is_found |= symbol == ((Doubt *)doubt)->symbol;
+}
+
+static bool is_doubted(Tracer *tracer, int32_t symbol) {
+  Doubt doubt = {symbol, false};
+  for (uint32_t i = 0; i < tracer->doubted.count && !doubt.is_found; i++) {
+    SizeAssumption condition = tracer->doubted.items[i];
+    if (facts_decide(&tracer->facts, condition) == VERDICT_TRUE) continue;
+    Size sides[] = {facts_normalize(&tracer->facts, condition.left),
+                    facts_normalize(&tracer->facts, condition.right)};
+    size_visit_symbols(tracer->facts.pool, sides[0], find_doubt, &doubt);
+    size_visit_symbols(tracer->facts.pool, sides[1], find_doubt, &doubt);
+  }
+  return doubt.is_found && tracer->facts.symbols.items[symbol].range.least < 2;
+}
+
+/* Gives each as (name, least, greatest, whether a decision doubts it at 1).
+ * The signature holds an input's sizes to their ranges, but not a number that is passed in. */
 static PyObject *copy_symbols(Copy *copy) {
   Tracer *tracer = copy->tracer;
   PyObject *symbols = PyList_New(0);
@@ -105,8 +128,9 @@ static PyObject *copy_symbols(Copy *copy) {
       if (most.hint < INT64_MAX)
         assume(copy, (SizeAssumption){RELATION_LESS_EQUAL, facts.symbol, most});
     }
-    PyObject *symbol = Py_BuildValue("sLL", tracer->symbol_names.items[i],
-                                     (long long)facts.range.least, (long long)facts.range.greatest);
+    PyObject *symbol = Py_BuildValue("sLLN", tracer->symbol_names.items[i],
+                                     (long long)facts.range.least, (long long)facts.range.greatest,
+                                     PyBool_FromLong(is_doubted(tracer, (int32_t)i)));
     if (!symbol || PyList_Append(symbols, symbol) < 0) Py_CLEAR(symbols);
     Py_XDECREF(symbol);
   }

@@ -170,7 +170,8 @@ static bool refuse_decision(Tracer *tracer, SizeAssumption condition, SymbolOrig
 
 /* ---- Conditions on the sizes of inputs ---- */
 
-static bool holds_above_one(Tracer *tracer, SizeAssumption condition) {
+/* Whether it holds once no size is below `least`, which is 1 or 2. */
+static bool holds_from(Tracer *tracer, SizeAssumption condition, int64_t least) {
   SizeFacts facts = tracer->facts;
   size_t bytes = facts.symbols.count * sizeof(SymbolFacts);
   facts.symbols.items = memory_allocate(bytes + 1);
@@ -178,8 +179,8 @@ static bool holds_above_one(Tracer *tracer, SizeAssumption condition) {
   for (uint32_t i = 0; i < facts.symbols.count; i++) {
     SymbolFacts *symbol = &facts.symbols.items[i];
     *symbol = tracer->facts.symbols.items[i];
-    if (symbol->range.least >= 0 && symbol->range.least < 2 && symbol->symbol.hint >= 2) {
-      symbol->range.least = 2;
+    if (symbol->range.least >= 0 && symbol->range.least < least && symbol->symbol.hint >= least) {
+      symbol->range.least = least;
     }
   }
   Verdict verdict = facts_decide(&facts, condition);
@@ -242,10 +243,14 @@ bool symbols_assume(Tracer *tracer, SizeAssumption condition, Demand demand) {
     return pin_symbols(tracer, a, true) && pin_symbols(tracer, b, true) &&
            symbols_assume(tracer, condition, demand);
   }
-  /* PyTorch takes short cuts at sizes 0 and 1, and its general way is right there too. For anyone
-   * else those sizes are ruled out, without complaint, as they are under `torch.export`. */
-  if (holds_above_one(tracer, condition))
-    return demand == DEMAND_LIBRARY || keep(tracer, condition);
+  /* PyTorch takes short cuts at sizes 0 and 1, and its general way is right there too. That often
+   * goes for a model's own code, but there it has to be shown. */
+  if (holds_from(tracer, condition, 2)) {
+    if (demand == DEMAND_LIBRARY) return true;
+    if (demand == DEMAND_CHECK || holds_from(tracer, condition, 1)) return keep(tracer, condition);
+    check_memory(tracer, ARRAY_PUSH(&tracer->doubted, condition));
+    return tracer_is_sound(tracer);
+  }
   return (origin != ORIGIN_NAMED || violation_rule_out(tracer, condition)) &&
          keep(tracer, condition);
 }

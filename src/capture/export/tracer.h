@@ -70,9 +70,10 @@ struct Tracer {
   SizeFacts facts;
   ARRAY(SymbolRecord) symbols;
   ARRAY(const char *) symbol_names;
-  ARRAY(SizeAssumption) kept; /* on the sizes of inputs, for each run to check */
-  uint32_t settled_count;     /* of the pool's assumptions, which rules add */
-  const char *pinner;         /* the operator for whose lack of a rule sizes are being pinned */
+  ARRAY(SizeAssumption) kept;    /* on the sizes of inputs, for each run to check */
+  ARRAY(SizeAssumption) doubted; /* decisions that may go the other way where a size is 1 */
+  uint32_t settled_count;        /* of the pool's assumptions, which rules add */
+  const char *pinner;            /* the operator for whose lack of a rule sizes are being pinned */
   ARRAY(TracedInput) inputs;
   Map found; /* the positions of the model's tensors among the inputs, by address */
   ARRAY(OpenRegion) regions;
