@@ -31,6 +31,13 @@ foreach(kind shared static)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
+if(STATOR_BUILD_TESTS)
+  foreach(example classify decode)
+    add_executable(example_${example} examples/c/${example}.c)
+    target_link_libraries(example_${example} PRIVATE stator_static)
+  endforeach()
+endif()
+
 if(NOT SKBUILD)
   set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/stator)
   install(TARGETS stator_shared stator_static EXPORT stator-targets)

@@ -50,8 +50,8 @@ class Recording:
     weights: list[torch.Tensor]
     examples: list[Any] | None = None  # one for each of the signature's leaves
     result_spec: TreeSpec | None = None
-    #: The symbols on whose being 1 or more than that the code decided something.
-    doubted: Sequence[str] = ()
+    #: For each symbol at whose 0 or 1 the code might decide otherwise, the greater of those.
+    doubts: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def parse(self, cache_root: bytes = b"") -> _C.Model:
         return _C.Model(self.graph, json.dumps(self.signature), cache_root)
@@ -147,11 +147,11 @@ def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> 
     owned = {id(tensor) for tensor in state}
     weights = [each.detach().clone() if id(each) in owned else each.detach() for each in weights]
     examples = [leaf.value for leaf in leaves]
-    doubted = [name for name, *_, is_doubted in ranges if is_doubted]
-    return Recording(graph, signature, weights, examples, tree_structure(result), doubted)
+    doubts = {name: trusted - 1 for name, least, _, trusted in ranges if trusted > max(least, 0)}
+    return Recording(graph, signature, weights, examples, tree_structure(result), doubts)
 
 
-def _holds_at_one(
+def _holds_at(
     request: Request, general: Recording, leaves: list[Leaf], values: Mapping[Symbol, int]
 ) -> bool:
     """Whether the call, recorded at these values, is what the general graph does there."""
@@ -172,19 +172,25 @@ def _holds_at_one(
 
 
 def _record_for_all_sizes(request: Request, example: list[Leaf]) -> Recording:
-    """A size that the code treats otherwise when it is 1 gets a range that begins at 2."""
+    """A size that the code treats otherwise at 0 or 1 gets a range that begins above that."""
     values = dimensions.solve_symbols(example)
     leaves = dimensions.enlarge(example, values)
     recording = _record(request, leaves, values)
+    corners = {
+        each: recording.doubts[each.name] for each in values if each.name in recording.doubts
+    }
     cleared: list[Symbol] = []
-    for symbol in [each for each in values if each.name in recording.doubted][:_MOST_DOUBTED]:
+    for symbol in list(corners)[:_MOST_DOUBTED]:
         sets = (itertools.combinations(cleared, count) for count in range(len(cleared) + 1))
-        ones = (dict.fromkeys((symbol, *others), 1) for others in itertools.chain(*sets))
-        if all(_holds_at_one(request, recording, leaves, values | each) for each in ones):
+        trials = (
+            {each: corners[each] for each in (symbol, *rest)} for rest in itertools.chain(*sets)
+        )
+        if all(_holds_at(request, recording, leaves, values | trial) for trial in trials):
             cleared.append(symbol)
+    least = {symbol.name: corner + (symbol not in cleared) for symbol, corner in corners.items()}
     for described in recording.signature["symbols"]:
-        if described["name"] in recording.doubted:
-            described["min"] = 1 if any(described["name"] == each.name for each in cleared) else 2
+        if described["name"] in least:
+            described["min"] = least[described["name"]]
     return recording
 
 

@@ -14,6 +14,7 @@ typedef struct Copy {
   bool *is_live, *is_used, *is_mentioned; /* by node, by value and by symbol */
   ValueId *values;
   Size *symbols;
+  int64_t *trusted; /* by symbol */
 } Copy;
 
 /* ---- What is live ---- */
@@ -89,29 +90,30 @@ static void assume(const Copy *copy, SizeAssumption condition) {
   }
 }
 
-typedef struct Doubt {
-  int32_t symbol;
-  bool is_found;
-} Doubt;
+typedef struct Doubting {
+  int64_t *trusted; /* by symbol */
+  int64_t least;
+} Doubting;
 
-static void find_doubt(int32_t symbol, void *doubt) {
-  ((Doubt *)doubt)->is_found |= symbol == ((Doubt *)doubt)->symbol;
+static void doubt_symbol(int32_t symbol, void *context) {
+  const Doubting *doubting = context;
+  if (doubting->trusted[symbol] < doubting->least) doubting->trusted[symbol] = doubting->least;
 }
 
-static bool is_doubted(Tracer *tracer, int32_t symbol) {
-  Doubt doubt = {symbol, false};
-  for (uint32_t i = 0; i < tracer->doubted.count && !doubt.is_found; i++) {
-    SizeAssumption condition = tracer->doubted.items[i];
-    if (facts_decide(&tracer->facts, condition) == VERDICT_TRUE) continue;
-    Size sides[] = {facts_normalize(&tracer->facts, condition.left),
-                    facts_normalize(&tracer->facts, condition.right)};
-    size_visit_symbols(tracer->facts.pool, sides[0], find_doubt, &doubt);
-    size_visit_symbols(tracer->facts.pool, sides[1], find_doubt, &doubt);
+static void find_trusted_sizes(const Copy *copy) {
+  SizeFacts *facts = &copy->tracer->facts;
+  for (uint32_t i = 0; i < copy->tracer->doubts.count; i++) {
+    Doubt doubt = copy->tracer->doubts.items[i];
+    if (facts_decide(facts, doubt.condition) == VERDICT_TRUE) continue;
+    Doubting doubting = {copy->trusted, doubt.least};
+    size_visit_symbols(facts->pool, facts_normalize(facts, doubt.condition.left), doubt_symbol,
+                       &doubting);
+    size_visit_symbols(facts->pool, facts_normalize(facts, doubt.condition.right), doubt_symbol,
+                       &doubting);
   }
-  return doubt.is_found && tracer->facts.symbols.items[symbol].range.least < 2;
 }
 
-/* Gives each as (name, least, greatest, whether a decision doubts it at 1).
+/* Gives each as (name, least, greatest, the least at which no decision is in doubt).
  * The signature holds an input's sizes to their ranges, but not a number that is passed in. */
 static PyObject *copy_symbols(Copy *copy) {
   Tracer *tracer = copy->tracer;
@@ -128,9 +130,9 @@ static PyObject *copy_symbols(Copy *copy) {
       if (most.hint < INT64_MAX)
         assume(copy, (SizeAssumption){RELATION_LESS_EQUAL, facts.symbol, most});
     }
-    PyObject *symbol = Py_BuildValue("sLLN", tracer->symbol_names.items[i],
-                                     (long long)facts.range.least, (long long)facts.range.greatest,
-                                     PyBool_FromLong(is_doubted(tracer, (int32_t)i)));
+    PyObject *symbol =
+        Py_BuildValue("sLLL", tracer->symbol_names.items[i], (long long)facts.range.least,
+                      (long long)facts.range.greatest, (long long)copy->trusted[i]);
     if (!symbol || PyList_Append(symbols, symbol) < 0) Py_CLEAR(symbols);
     Py_XDECREF(symbol);
   }
@@ -195,9 +197,11 @@ static PyObject *make_result(Copy *copy) {
       (copy->is_live = ARENA_NEW(arena, bool, graph->nodes.count + 1)) &&
       (copy->is_used = ARENA_NEW(arena, bool, graph->values.count + 1)) &&
       (copy->is_mentioned = ARENA_NEW(arena, bool, graph->sizes->symbol_count + 1)) &&
+      (copy->trusted = ARENA_NEW(arena, int64_t, graph->sizes->symbol_count + 1)) &&
       (copy->symbols = ARENA_NEW(arena, Size, graph->sizes->symbol_count + 1));
   if (!is_allocated) return PyErr_NoMemory();
   find_live_nodes(copy);
+  find_trusted_sizes(copy);
   PyObject *symbols = copy_symbols(copy);
   copy_nodes(copy, true);
   copy_nodes(copy, false);

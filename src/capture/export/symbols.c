@@ -247,8 +247,9 @@ bool symbols_assume(Tracer *tracer, SizeAssumption condition, Demand demand) {
    * goes for a model's own code, but there it has to be shown. */
   if (holds_from(tracer, condition, 2)) {
     if (demand == DEMAND_LIBRARY) return true;
-    if (demand == DEMAND_CHECK || holds_from(tracer, condition, 1)) return keep(tracer, condition);
-    check_memory(tracer, ARRAY_PUSH(&tracer->doubted, condition));
+    if (demand == DEMAND_CHECK) return keep(tracer, condition);
+    Doubt doubt = {condition, holds_from(tracer, condition, 1) ? 1 : 2};
+    check_memory(tracer, ARRAY_PUSH(&tracer->doubts, doubt));
     return tracer_is_sound(tracer);
   }
   return (origin != ORIGIN_NAMED || violation_rule_out(tracer, condition)) &&

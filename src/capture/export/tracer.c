@@ -100,7 +100,7 @@ static PyObject *close_tracer(Tracer *tracer, PyObject *unused) {
   ARRAY_RELEASE(&tracer->symbols);
   ARRAY_RELEASE(&tracer->symbol_names);
   ARRAY_RELEASE(&tracer->kept);
-  ARRAY_RELEASE(&tracer->doubted);
+  ARRAY_RELEASE(&tracer->doubts);
   ARRAY_RELEASE(&tracer->regions);
   map_release(&tracer->found);
   map_release(&tracer->strings);

@@ -64,16 +64,22 @@ typedef struct OpenRegion {
   Bounds *ranges; /* of the symbols at its start; in the graph's arena */
 } OpenRegion;
 
+/* A decision of the model's that may go the other way where a size is below `least`, 1 or 2. */
+typedef struct Doubt {
+  SizeAssumption condition;
+  int64_t least;
+} Doubt;
+
 struct Tracer {
   PyObject_HEAD
   Graph *graph; /* NULL once it is closed */
   SizeFacts facts;
   ARRAY(SymbolRecord) symbols;
   ARRAY(const char *) symbol_names;
-  ARRAY(SizeAssumption) kept;    /* on the sizes of inputs, for each run to check */
-  ARRAY(SizeAssumption) doubted; /* decisions that may go the other way where a size is 1 */
-  uint32_t settled_count;        /* of the pool's assumptions, which rules add */
-  const char *pinner;            /* the operator for whose lack of a rule sizes are being pinned */
+  ARRAY(SizeAssumption) kept; /* on the sizes of inputs, for each run to check */
+  ARRAY(Doubt) doubts;
+  uint32_t settled_count; /* of the pool's assumptions, which rules add */
+  const char *pinner;     /* the operator for whose lack of a rule sizes are being pinned */
   ARRAY(TracedInput) inputs;
   Map found; /* the positions of the model's tensors among the inputs, by address */
   ARRAY(OpenRegion) regions;
