@@ -98,7 +98,7 @@ static void print_dot(const Signature *signature, Text *dot) {
 
 static Status print_plan(const Model *model, Text *text, Error *error) {
   Executable *executable = NULL;
-  TRY(executable_create(model->graph, NULL, &executable, error));
+  TRY(model_compile(model, NULL, &executable, error));
   executable_print(executable, text);
   executable_destroy(executable);
   return STATUS_OK;

@@ -153,7 +153,12 @@ ValueId pullback_borrow(Pullback *p, ValueId (*rule)(Builder *), int variant,
   ValueId result = NO_VALUE;
   if (node != NO_NODE) {
     ValueId last = (ValueId)stage->values.count - 1;
-    Builder b = {p->b->graph, false, stage, &stage->nodes.items[node], variant, lowered, used};
+    Builder b = {.graph = p->b->graph,
+                 .captured = stage,
+                 .node = &stage->nodes.items[node],
+                 .variant = variant,
+                 .lowered = lowered,
+                 .used = used};
     used[last] = true;
     lowered[last] = NO_VALUE;
     result_give(&b, 0, rule(&b));

@@ -79,7 +79,9 @@ static inline void result_give_reshaped(Builder *b, int index, ValueId x) {
 }
 /* For an operator that eager accumulates in the result's own dtype: whether the roundings on the
  * way add up to more than a decomposition may differ by. */
-static inline bool result_drifts_in_eager(const Builder *b) { return is_half(result_dtype(b)); }
+static inline bool result_drifts_in_eager(const Builder *b) {
+  return is_half(result_dtype(b)) && !b->stands_alone;
+}
 /* Rounds as storing a result would, between two steps of an operator that eager runs apart. */
 static inline ValueId result_round(Builder *b, ValueId x) {
   return build_convert(b, x, result_dtype(b));

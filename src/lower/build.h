@@ -14,6 +14,7 @@
 typedef struct Builder {
   Graph *graph;
   bool declined;
+  bool stands_alone; /* see `lower_graph_alone` */
   /* The node being lowered. */
   const Graph *captured;
   const Node *node;
@@ -124,6 +125,11 @@ Argument build_list(Shape list, Argument *items);
 ValueId build_fill(Builder *b, DType dtype, Shape shape, Argument number);
 ValueId build_iota(Builder *b, Shape shape, int axis);
 void build_require(Builder *b, ValueId condition, const char *message);
+/* Where the condition fails, eager's answer is an accident, and is left to eager if there is one.
+ */
+static inline void build_defer_unless(Builder *b, ValueId condition, const char *message) {
+  if (!b->stands_alone) build_require(b, condition, message);
+}
 Argument build_lowest(DType dtype); /* an infinity, if the dtype has them */
 Argument build_highest(DType dtype);
 double build_largest_finite(DType dtype); /* of a floating dtype */

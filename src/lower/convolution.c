@@ -75,8 +75,8 @@ static ValueId convolve_transposed(Builder *b, ValueId x, ValueId weight, const 
   ValueId spread = spread_kernel(b, weight, how);
   bool has_zero_taps = !same(b, count_of(b, spread), count_of(b, weight));
   if (has_zero_taps && is_floating(b, x))
-    build_require(b, less(b, absolute(b, x), like(b, x, INFINITY)),
-                  "a value that is not finite would meet a tap that does not exist");
+    build_defer_unless(b, less(b, absolute(b, x), like(b, x, INFINITY)),
+                       "a value that is not finite would meet a tap that does not exist");
   weight = kernel_by_phase(b, spread, how);
   Shape ones = shape_filled(how->stride.rank, fixed(1));
   Convolution full = {ones, ones, ones, how->groups};

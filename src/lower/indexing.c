@@ -313,7 +313,7 @@ ValueId lower_embedding_bag(Builder *b) {
   write.index = build_place(b, bags, shape_of(b, rows), 0);
   write.source = choose(b, build_unsqueeze(b, is_counted, 1), rows, number_like(b, rows, identity));
   if (mode == BAG_MAXIMUM) /* Eager's answer for NaN depends on where in the bag it is. */
-    build_require(b, equal(b, write.source, write.source), "NaN in the maximum of a bag");
+    build_defer_unless(b, equal(b, write.source, write.source), "NaN in the maximum of a bag");
   ValueId total = combine(b, write, mode == BAG_MAXIMUM ? "maximum" : "add");
   if (mode == BAG_SUM) return total;
   ValueId counts = build_scatter(b, zeros(b, dtype_of(b, rows), SHAPE(shape.sizes[0])), &bags,

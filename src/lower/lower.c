@@ -174,8 +174,9 @@ Status lower_nodes(Builder *b, Arena *scratch, bool *used, void (*after_node)(Bu
   return graph_status(b->graph, error);
 }
 
-Status lower_graph(const Graph *captured, Graph **lowered, Error *error) {
-  Builder builder = {.graph = graph_create_derived(captured), .captured = captured};
+static Status lower_whole(const Graph *captured, bool stands_alone, Graph **lowered, Error *error) {
+  Builder builder = {
+      .graph = graph_create_derived(captured), .captured = captured, .stands_alone = stands_alone};
   *lowered = NULL;
   if (!builder.graph) return error_no_memory(error);
   Arena scratch = {0};
@@ -188,4 +189,12 @@ Status lower_graph(const Graph *captured, Graph **lowered, Error *error) {
   }
   *lowered = builder.graph;
   return STATUS_OK;
+}
+
+Status lower_graph(const Graph *captured, Graph **lowered, Error *error) {
+  return lower_whole(captured, false, lowered, error);
+}
+
+Status lower_graph_alone(const Graph *captured, Graph **lowered, Error *error) {
+  return lower_whole(captured, true, lowered, error);
 }

@@ -70,7 +70,7 @@ static ValueId per_channel(Builder *b, int position, ValueId x) {
 static void give_statistics(Builder *b, Moments taken) {
   /* Which infinities survive eager's running mean depends on their order. */
   if (result_is_used(b, 1))
-    build_require(b, invert(b, is_infinite(b, taken.mean)), "an infinite mean");
+    build_defer_unless(b, invert(b, is_infinite(b, taken.mean)), "an infinite mean");
   result_give_reshaped(b, 1, taken.mean);
   result_give_reshaped(b, 2, taken.gain);
 }

@@ -49,7 +49,8 @@ enum { MOST_COMPARISONS_WITHOUT_TIES = 1 << 18 };
  * on is left to eager: by a host node where ties are to be expected, else when one occurs. */
 static ValueId untied_order(Builder *b, ValueId x, int axis, bool descending, Size count,
                             Size first_seen) {
-  if (!result_is_used(b, 1)) return build_sort_order(b, x, axis, descending, count);
+  if (!result_is_used(b, 1) || b->stands_alone)
+    return build_sort_order(b, x, axis, descending, count);
   Size looked_at = least(b, plus(b, count, fixed(1)), size_of(b, x, axis));
   Size start = greatest(b, minus(b, first_seen, fixed(1)), fixed(0));
   Size pairs = minus(b, minus(b, looked_at, start), fixed(1));
@@ -84,7 +85,7 @@ ValueId lower_top(Builder *b) {
   ValueId x = at_least_1d(b, argument_tensor(b, 0));
   int axis = argument_axis(b, 2, rank_of(b, x));
   Size count = result_shape(b, 0).sizes[axis];
-  if (!argument_flag(b, 4) && !is_one(b, count)) return decline(b);
+  if (!argument_flag(b, 4) && !is_one(b, count) && !b->stands_alone) return decline(b);
   return pick(b, x, axis, untied_order(b, x, axis, argument_flag(b, 3), count, fixed(0)));
 }
 
@@ -108,7 +109,7 @@ ValueId lower_median(Builder *b) {
   if (!b->variant)
     middle = choose(b, less(b, numbers, size_like(b, numbers, length)), numbers, middle);
   else if (result_is_used(b, 1))
-    build_require(b, is_positive(b, numbers), "the place of the median of NaN alone");
+    build_defer_unless(b, is_positive(b, numbers), "the place of the median of NaN alone");
   ValueId order = build_sort_order(b, x, axis, false, length);
   return pick(b, x, axis, build_gather_along(b, order, axis, middle));
 }

@@ -42,7 +42,7 @@ static ValueId add_to_input(Builder *b, ValueId y) {
 static ValueId weighted_product(Builder *b) {
   if (argument_is_number(b, 4, 0)) return decline(b);
   if (!argument_is_constant_number(b, 4))
-    build_require(b, truth(b, argument_tensor(b, 4)), "a product weighted by zero");
+    build_defer_unless(b, truth(b, argument_tensor(b, 4)), "a product weighted by zero");
   return product(b, argument_tensor(b, 1), argument_tensor(b, 2));
 }
 

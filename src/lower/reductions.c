@@ -85,7 +85,8 @@ ValueId lower_spread(Builder *b) {
   if (b->variant & SPREAD_ROOT) spread = unary(b, OP_SQRT, spread);
   if (b->variant & SPREAD_WITH_MEAN) {
     /* Which infinities survive eager's running mean depends on their order. */
-    if (result_is_used(b, 1)) build_require(b, invert(b, is_infinite(b, mean)), "an infinite mean");
+    if (result_is_used(b, 1))
+      build_defer_unless(b, invert(b, is_infinite(b, mean)), "an infinite mean");
     result_give_reshaped(b, 1, result_round(b, mean));
   }
   return result_reshape(b, 0, result_round(b, spread));

@@ -68,7 +68,7 @@ static Status hash_outputs(const Graph *graph, uint64_t *hash, Error *error) {
 static Status hash_simplified(const Graph *graph, bool is_one_plan, uint64_t *hash, Error *error) {
   if (!is_one_plan) return hash_outputs(graph, hash, error);
   Graph *lowered = NULL, *simplified = NULL;
-  Status status = lower_graph(graph, &lowered, error);
+  Status status = lower_graph_alone(graph, &lowered, error);
   if (status == STATUS_OK) status = simplify_graph(lowered, &simplified, error);
   if (status == STATUS_OK) status = hash_outputs(simplified, hash, error);
   graph_destroy(simplified);

@@ -33,7 +33,7 @@ static Status stage_weights(Instance *instance, Error *error) {
 }
 
 static Status compile(Instance *instance, const CompileOptions *options, Error *error) {
-  TRY(executable_create(instance->file.model.graph, options, &instance->executable, error));
+  TRY(model_compile(&instance->file.model, options, &instance->executable, error));
   Text names = {0};
   executable_list_host_operators(instance->executable, &names);
   Status status = names.failed ? error_no_memory(error) : STATUS_OK;

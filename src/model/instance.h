@@ -7,7 +7,6 @@
 
 #include "ir/strided.h"
 #include "model/model.h"
-#include "runtime/executable.h"
 
 enum { INSTANCE_MAX_THREADS = 1024 };
 

@@ -8,7 +8,6 @@
 
 #include "ir/format.h"
 #include "ir/verify.h"
-#include "runtime/executable.h"
 
 static const char VERSION_KEY[] = "stator.version", GRAPH_KEY[] = "stator.graph",
                   SIGNATURE_KEY[] = "stator.signature", CHECKSUM_KEY[] = "stator.checksum";
@@ -32,14 +31,30 @@ void model_release(Model *model) {
   *model = (Model){0};
 }
 
+static void print_legend(const Graph *graph, Op opener, const char *legend, Text *text) {
+  uint32_t id = 0;
+  while (id < graph->nodes.count && graph->nodes.items[id].op != opener) id++;
+  if (id < graph->nodes.count) text_append(text, "# %s\n", legend);
+}
+
 void model_print(const Model *model, Text *text) {
   signature_print(&model->signature, text);
+  print_legend(model->graph, OP_IF, "if ... else ... end_if is a cond", text);
+  print_legend(model->graph, OP_WHILE, "while ... do ... end_while is a while_loop", text);
+  print_legend(model->graph, OP_FOR, "for ... end_for is a scan or a map", text);
   graph_print(model->graph, text);
+}
+
+Status model_compile(const Model *model, const CompileOptions *options, Executable **executable,
+                     Error *error) {
+  CompileOptions own = options ? *options : (CompileOptions){0};
+  own.stands_alone = true;
+  return executable_create(model->graph, &own, executable, error);
 }
 
 Status model_find_host_operators(const Model *model, Text *names, Error *error) {
   Executable *executable = NULL;
-  TRY(executable_create(model->graph, NULL, &executable, error));
+  TRY(model_compile(model, NULL, &executable, error));
   executable_list_host_operators(executable, names);
   executable_destroy(executable);
   return names->failed ? error_no_memory(error) : STATUS_OK;

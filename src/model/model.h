@@ -5,6 +5,7 @@
 #include "model/disk.h"
 #include "model/safetensors.h"
 #include "model/signature.h"
+#include "runtime/executable.h"
 
 enum { MODEL_FORMAT_VERSION = 1 };
 
@@ -24,6 +25,9 @@ Status model_parse(ModelTexts texts, Model *model, Error *error);
 void model_release(Model *model);
 void model_print(const Model *model, Text *text); /* the signature, then the graph */
 
+/* `options` may be NULL. */
+Status model_compile(const Model *model, const CompileOptions *options, Executable **executable,
+                     Error *error);
 /* Appends the name of each operator that only PyTorch can run, once, with commas between. */
 Status model_find_host_operators(const Model *model, Text *names, Error *error);
 

@@ -167,7 +167,8 @@ static Status compile(const Graph *captured, const CompileOptions *options, Exec
                       Error *error) {
   if (graph_verify(captured, error)) return error_note(error, "verify");
   Graph *lowered = NULL;
-  if (lower_graph(captured, &lowered, error)) return error_note(error, "lower");
+  if ((options->stands_alone ? lower_graph_alone : lower_graph)(captured, &lowered, error))
+    return error_note(error, "lower");
   TRY(simplify(lowered, executable, error));
   if (!options->use_evaluator) {
     Graph *rewritten = NULL;

@@ -57,7 +57,8 @@ typedef struct CompileOptions {
   /* NULL, or one per input: its tensor if every run will be given that, unchanged; else zeroed.
    * What depends only on those is computed now. It has no effect on a graph that runs in parts. */
   const HostTensor *frozen;
-  bool tunes; /* time the variants of the dense kernels; see tune.h */
+  bool tunes;        /* time the variants of the dense kernels; see tune.h */
+  bool stands_alone; /* nobody runs it another way if it fails: see `lower_graph_alone` */
   NativeMode native;
   const char *cache_root; /* copied; where native code and tuning are kept, or NULL */
   /* Native code that was linked in beforehand, found by its source; or NULL. */

@@ -104,12 +104,17 @@ def _describe_inputs(request: Request, found: Sequence[Any], leaves: Any) -> lis
     ]
 
 
+def _span(tensor: torch.Tensor) -> range:
+    steps = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    length = (steps + 1) * tensor.element_size() if tensor.numel() else 0
+    return range(tensor.data_ptr(), tensor.data_ptr() + length)
+
+
 def _check_overlaps(weights: Sequence[torch.Tensor], written: Sequence[torch.Tensor]) -> None:
+    spans = {id(tensor): _span(tensor) for tensor in weights} if written else {}
     for tensor in written:
-        memory = tensor.untyped_storage().data_ptr()
-        if any(
-            each is not tensor and each.untyped_storage().data_ptr() == memory for each in weights
-        ):
+        own = spans.pop(id(tensor))
+        if any(max(own.start, each.start) < min(own.stop, each.stop) for each in spans.values()):
             raise refusal("operator", "The model writes a tensor that shares memory with another.")
 
 

@@ -58,6 +58,17 @@ def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest:
     return tuple(results)
 
 
+def _legit_batch_norm(*args: Any) -> Any:
+    if args[5]:
+        return _batch_norm(*args)
+    return aten._native_batch_norm_legit_no_training.default(*args[:5], *args[6:])
+
+
+def _pinned_sizes(session: Any, tensor: torch.Tensor) -> list[int]:
+    """Asked by C++ that was written for fixed sizes."""
+    return [session.pin(size, session.opened) for size in tensor.shape]
+
+
 def _reshape_in_place(view: Any, session: Any, tensor: torch.Tensor, *args: Any) -> torch.Tensor:
     session.rebind(tensor, session.inside(view, tensor, *args))
     return tensor
@@ -86,7 +97,8 @@ _REWRITES: dict[Any, Any] = {
     aten.is_same_size.default: lambda a, b: a.shape == b.shape,
     aten.index.Tensor: _index,
     aten.native_batch_norm.default: _batch_norm,
-    aten._native_batch_norm_legit.default: _batch_norm,
+    aten._native_batch_norm_legit.default: _legit_batch_norm,
+    aten.size.default: WithSession(_pinned_sizes),
     aten.resize_.default: WithSession(_resize),
 }
 

@@ -93,6 +93,7 @@ class Session(_C.Tracer):
         folders = (os.path.dirname(each.__file__ or "") + os.sep for each in (exc, torch))
         super().__init__(Traced, rewrites.Table(decompositions), *folders)
         self.is_recording = False
+        self.opened = "PyTorch"  # the composite whose operators are being recorded
         self._failure: exc.StatorError | None = None
         self._rewriting: set[Any] = set()
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -185,7 +186,14 @@ class Session(_C.Tracer):
             self._rewriting.remove(operator)
 
     def open(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
-        """Records the operators that a composite is made of. Some were written for fixed sizes."""
+        """Records the operators that a composite is made of."""
+        outer, self.opened = self.opened, str(operator)
+        try:
+            return self._open(operator, key, args, kwargs)
+        finally:
+            self.opened = outer
+
+    def _open(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
         try:
             if key in operator.py_kernels and _has_symbols((args, kwargs)):
                 return self.inside(operator.py_kernels[key], *args, **kwargs)
@@ -193,15 +201,15 @@ class Session(_C.Tracer):
         except RuntimeError as error:
             if isinstance(error, exc.StatorError) or "symbolic" not in str(error).lower():
                 raise
-        args, kwargs = tree_map(lambda value: self._pinned(value, str(operator)), (args, kwargs))
+        args, kwargs = tree_map(self._pinned, (args, kwargs))
         return self.inside(operator._op_dk, key, *args, **kwargs)
 
-    def _pinned(self, value: Any, operator: str) -> Any:
+    def _pinned(self, value: Any) -> Any:
         if isinstance(value, Traced):
             for size in value.shape:
-                self.pin(size, operator)
+                self.pin(size, self.opened)
             return self.follow(value)
-        return self.pin(value, operator) if isinstance(value, torch.SymInt) else value
+        return self.pin(value, self.opened) if isinstance(value, torch.SymInt) else value
 
     def meta_sizes(self, operator: Any, arguments: Any) -> list[torch.Size] | None:
         """The sizes of an operator's results according to its meta kernel, if that can tell."""

@@ -66,7 +66,7 @@ static bool compile(Exported *self) {
   Executable *executable = NULL;
   HostTable host = {0};
   Error error;
-  if (executable_create(self->model.graph, &self->options, &executable, &error)) {
+  if (model_compile(&self->model, &self->options, &executable, &error)) {
     return raise_error(&error, PyExc_RuntimeError);
   }
   bool is_filled = host_table_fill_for(&host, executable) == 0;
