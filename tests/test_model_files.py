@@ -206,7 +206,7 @@ def test_command_line(tied):
     report = command(
         "bench", "m.stator", "ids.npy", "scale.npy", "--profile", "--seconds=0.01"
     ).stdout
-    assert "ms median" in report and "matmul float32[10, 6]" in report
+    assert "ms median" in report and "dense matmul float32[2, 5, 6]" in report
     assert "made up" in command("bench", "m.stator", "--seconds", "0.01").stdout
 
 
@@ -231,7 +231,8 @@ def test_emitted_c_runs_and_keeps_names_as_text(tmp_path, monkeypatch):
     assert r'label="*/ \"odd\" \\\\x0a#error &amp;lt;\nfloat32[4, 4]"' in dot
     for _ in range(2):
         assert command("emit-c", "m.stator", "-o", "c").returncode == 0
-    assert "other files" in command("emit-c", "m.stator", "-o", ".").stderr
+    os.mkdir("build")
+    assert "already has a `build`" in command("emit-c", "m.stator", "-o", ".").stderr
     subprocess.run(["make", "-C", "c", "CFLAGS=-O0", "OPENMP="], check=True, capture_output=True)
     for rows in 3, 7:
         x = torch.randn(rows, 4)

@@ -18,8 +18,9 @@ enum { NAME_BYTES = 64, OPEN_TO_ALL = 0777 };
 
 static const char MAKEFILE[] = "cli/standalone.mk";
 
-/* What an earlier run may have left, and this one replaces. */
-static const char *const OWN_FOLDERS[] = {"build", "kernels", "runtime"};
+/* All that the folder gets, or that `make` adds. */
+static const char *const OWN_NAMES[] = {
+    "Makefile", "model.c", STANDALONE_MODEL, "kernels", "runtime", "build", "run"};
 
 static Status fail(const char *path, Error *error) {
   return error_set(error, STATUS_SYSTEM, "%s: cannot write it: %s", path, strerror(errno));
@@ -134,41 +135,41 @@ static bool exists(const char *folder, const char *name) {
   return path_join(&path, folder, name) && access(path.text, F_OK) == 0;
 }
 
-static bool move(const char *from, const char *to, const char *name) {
-  Path source, target;
-  return path_join(&source, from, name) && path_join(&target, to, name) &&
-         (!exists(from, name) || rename(source.text, target.text) == 0);
+/* Only what an earlier run wrote is ever replaced. */
+static Status check_folder(const char *folder, Error *error) {
+  if (exists(folder, "runtime/cli/standalone.c")) return STATUS_OK;
+  for (size_t i = 0; i < COUNT_OF(OWN_NAMES); i++) {
+    if (!exists(folder, OWN_NAMES[i])) continue;
+    return error_set(error, STATUS_INVALID, "%s already has a `%s`; name a new folder", folder,
+                     OWN_NAMES[i]);
+  }
+  return STATUS_OK;
 }
 
-/* The folder is new, empty, or an earlier run's. In the last, only our own files are replaced. */
 static Status publish(const char *draft, const char *folder, Error *error) {
-  if (rename(draft, folder) == 0) return STATUS_OK;
-  if (errno != ENOTEMPTY && errno != EEXIST) return fail(folder, error);
-  if (!exists(folder, "runtime/cli/standalone.c")) {
-    return error_set(error, STATUS_INVALID, "%s: it holds other files; name a new folder", folder);
+  for (size_t i = 0; i < COUNT_OF(OWN_NAMES); i++) {
+    Path from, to;
+    if (!path_join(&from, draft, OWN_NAMES[i]) || !path_join(&to, folder, OWN_NAMES[i]))
+      return fail(folder, error);
+    file_remove_tree(to.text);
+    if (exists(draft, OWN_NAMES[i]) && rename(from.text, to.text) != 0) return fail(to.text, error);
   }
-  bool is_moved = move(draft, folder, "Makefile") && move(draft, folder, "model.c") &&
-                  move(draft, folder, STANDALONE_MODEL);
-  for (size_t i = 0; is_moved && i < COUNT_OF(OWN_FOLDERS); i++) {
-    Path old;
-    if (path_join(&old, folder, OWN_FOLDERS[i])) file_remove_tree(old.text);
-    is_moved = move(draft, folder, OWN_FOLDERS[i]);
-  }
-  return is_moved ? STATUS_OK : fail(folder, error);
+  return STATUS_OK;
 }
 
 static Status emit(const Instance *instance, const char *folder, Error *error) {
-  int length = (int)strlen(folder);
-  while (length > 1 && folder[length - 1] == '/') length--;
+  if (!folder[0]) return error_set(error, STATUS_INVALID, "the folder has no name");
+  TRY(check_folder(folder, error));
+  bool is_new = !exists(folder, ".");
+  char name[NAME_BYTES];
+  snprintf(name, sizeof name, ".stator-%ld.partial/", (long)getpid());
   Path draft;
-  int needed =
-      snprintf(draft.text, sizeof draft.text, "%.*s.%ld.partial/", length, folder, (long)getpid());
-  errno = ENAMETOOLONG;
-  if ((size_t)needed >= sizeof draft.text || !make_parents(&draft)) return fail(folder, error);
+  if (!path_join(&draft, folder, name) || !make_parents(&draft)) return fail(folder, error);
   Status status = put_runtime(draft.text, error);
   if (status == STATUS_OK) status = put_model(draft.text, instance, error);
   if (status == STATUS_OK) status = publish(draft.text, folder, error);
   file_remove_tree(draft.text);
+  if (status != STATUS_OK && is_new) (void)rmdir(folder);
   return status;
 }
 

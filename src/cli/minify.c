@@ -16,6 +16,7 @@
 #include "ir/format.h"
 #include "ir/verify.h"
 #include "minify/buffers.h"
+#include "model/agreement.h"
 #include "model/instance.h"
 
 extern char **environ;
@@ -23,6 +24,7 @@ extern char **environ;
 typedef struct Job {
   ModelFile file; /* of a text, only the graph is set */
   bool is_model;
+  Graph *fixed; /* a model's graph at the sizes of its inputs */
   Inputs given;
   ARRAY(Ndarray) copies; /* one per input of the graph, with its strides */
   Text script, best, candidate;
@@ -132,31 +134,40 @@ static Status open_subject(Job *job, const Options *options, Error *error) {
   return error_set(error, STATUS_INVALID, "only a model takes input files, and %s is text", path);
 }
 
-static Status copy_ports(Job *job, const Ports *ports, const Ndarray *arrays, Error *error) {
+static void copy_ports(Job *job, const Ports *ports, const Ndarray *arrays) {
   for (uint32_t i = 0; i < ports->count; i++) {
-    const Ndarray *copy = &job->copies.items[ports->items[i].position];
-    if (copy->dtype != arrays[i].dtype || !ndarray_same_sizes(copy, &arrays[i])) {
-      return error_set(error, STATUS_INVALID, "input `%s` must have the example's dtype and sizes",
-                       ports->items[i].name);
-    }
-    ndarray_copy(copy, &arrays[i]);
+    ndarray_copy(&job->copies.items[ports->items[i].position], &arrays[i]);
   }
-  return STATUS_OK;
+}
+
+static Status fix_sizes(Job *job, const Options *options, Error *error) {
+  const Signature *signature = &job->file.model.signature;
+  TRY(options->input_count ? inputs_read(signature, options, &job->given, error)
+                           : inputs_invent(signature, &job->given, error));
+  Binding binding;
+  Status status = signature_bind(signature, job->given.arrays, &binding, error);
+  if (status == STATUS_OK)
+    status = graph_fix_sizes(signature->graph, binding.symbols, &job->fixed, error);
+  binding_release(&binding);
+  return status == STATUS_OK ? graph_verify(job->fixed, error) : status;
+}
+
+static const Graph *graph_of(const Job *job) {
+  return job->fixed ? job->fixed : job->file.model.graph;
 }
 
 static Status fill_inputs(Job *job, const Options *options, Error *error) {
-  const Graph *graph = job->file.model.graph;
-  const Signature *signature = &job->file.model.signature;
+  if (job->is_model) TRY(fix_sizes(job, options, error));
+  const Graph *graph = graph_of(job);
   if (!ARRAY_RESERVE(&job->copies, graph->inputs.count + 1)) return error_no_memory(error);
   for (uint32_t i = 0; i < graph->inputs.count; i++, job->copies.count++) {
     if (!array_invent(graph_type(graph, graph->inputs.items[i]), i, &job->copies.items[i])) {
       return error_no_memory(error);
     }
   }
-  TRY(copy_ports(job, &signature->weights, job->file.weights, error));
-  if (options->input_count == 0) return STATUS_OK;
-  TRY(inputs_read(signature, options, &job->given, error));
-  return copy_ports(job, &signature->inputs, job->given.arrays, error);
+  copy_ports(job, &job->file.model.signature.weights, job->file.weights);
+  copy_ports(job, &job->file.model.signature.inputs, job->given.arrays);
+  return STATUS_OK;
 }
 
 static Status shrink(Job *job, const Options *options, Error *error) {
@@ -171,7 +182,7 @@ static Status shrink(Job *job, const Options *options, Error *error) {
     memory_free(inputs);
     return error_no_memory(error);
   }
-  const Graph *graph = job->file.model.graph;
+  const Graph *graph = graph_of(job);
   for (uint32_t i = 0; i < job->copies.count; i++) {
     inputs[i] = strided_eager(graph_type(graph, graph->inputs.items[i]), job->copies.items[i].data);
   }
@@ -199,6 +210,7 @@ Status command_minify(const Options *options, Error *error) {
   text_release(&job.script);
   text_release(&job.best);
   text_release(&job.candidate);
+  graph_destroy(job.fixed);
   model_file_close(&job.file);
   return status;
 }

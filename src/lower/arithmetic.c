@@ -269,6 +269,8 @@ ValueId lower_fraction(Builder *b) {
 }
 
 ValueId lower_assert(Builder *b) {
-  build_require(b, argument_tensor_as(b, 0, DTYPE_BOOL), "an assertion failed");
+  const Argument *message = argument_at(b, 1);
+  build_require(b, argument_tensor_as(b, 0, DTYPE_BOOL),
+                message->kind == ARGUMENT_STRING ? message->string : "an assertion failed");
   return NO_VALUE;
 }

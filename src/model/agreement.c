@@ -81,7 +81,7 @@ static void substitute(Size *size, void *values) {
   if (value != SIZE_UNKNOWN) *size = size_constant(value);
 }
 
-static Status fix_sizes(const Graph *general, const int64_t *symbols, Graph **fixed, Error *error) {
+Status graph_fix_sizes(const Graph *general, const int64_t *symbols, Graph **fixed, Error *error) {
   Graph *copy = *fixed = graph_create_derived(general);
   ValueId *map = graph_create_value_map(general);
   int64_t *values =
@@ -112,7 +112,7 @@ Status graphs_agree(const Graph *general, const int64_t *symbols, const Graph *s
   }
   uint64_t hashes[2] = {0, 1};
   Graph *fixed = NULL;
-  Status status = fix_sizes(general, symbols, &fixed, error);
+  Status status = graph_fix_sizes(general, symbols, &fixed, error);
   if (status == STATUS_OK) status = graph_verify(fixed, error);
   if (status == STATUS_OK) status = hash_simplified(fixed, is_one_plan, &hashes[0], error);
   if (status == STATUS_OK) status = hash_simplified(special, is_one_plan, &hashes[1], error);

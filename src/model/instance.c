@@ -243,7 +243,8 @@ Status instance_run(Instance *instance, const Ndarray *inputs, Ndarray *outputs,
 Status instance_evaluate(const Graph *graph, const Strided *inputs, const Strided *outputs,
                          Error *error) {
   Executable *executable;
-  TRY(executable_create(graph, &(CompileOptions){.use_evaluator = true}, &executable, error));
+  TRY(executable_create(graph, &(CompileOptions){.use_evaluator = true, .stands_alone = true},
+                        &executable, error));
   HostState state = {.graph = executable_graph(executable)};
   Host host = host_over(&state);
   uint32_t count = graph->inputs.count;

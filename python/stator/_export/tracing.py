@@ -222,7 +222,8 @@ class Session(_C.Tracer):
         failure = self._failure
         try:
             args, kwargs = tree_map(to_meta, arguments)
-            results = tree_leaves(operator(*args, **kwargs))
+            with torch._C._EnablePythonDispatcher():
+                results = tree_leaves(operator(*args, **kwargs))
         except Exception:
             self._failure = failure
             return None

@@ -223,9 +223,10 @@ static bool keep(Tracer *tracer, SizeAssumption condition) {
     if (tracer->symbols.items[i].origin != ORIGIN_DYNAMIC) continue;
     Bounds range = facts_bounds(&tracer->facts, facts_normalize(&tracer->facts, symbol));
     if (range.least < range.greatest) continue;
-    return tracer_refuse(tracer, "pinned", "%s was declared dynamic, but %s%s fixes it at %lld.",
-                         tracer->symbol_names.items[i], tracer->pinner ? tracer->pinner : "the code",
-                         tracer->pinner ? " has no rule for sizes that vary, and" : "", (long long)symbol.hint);
+    return tracer_refuse(
+        tracer, "pinned", "%s was declared dynamic, but %s%s fixes it at %lld.",
+        tracer->symbol_names.items[i], tracer->pinner ? tracer->pinner : "the code",
+        tracer->pinner ? " has no rule for sizes that vary, and" : "", (long long)symbol.hint);
   }
   return tracer_is_sound(tracer);
 }

@@ -74,11 +74,59 @@ static Dimensions group_norm(Inference *in) {
 
 static Dimensions batch_norm(Inference *in) {
   Dimensions x = operand_at(in, 0);
-  infer_pin(in, x.sizes[1]);
-  return in->index == 0 ? x : in->real[in->index];
+  for (int i = 1; i <= 4; i++) {
+    if (given_at(in, i)->kind != ARGUMENT_VALUE) continue;
+    infer_equal(in, x.sizes[1], dimensions_count(in, operand_at(in, i)));
+  }
+  const Dimensions *real = &in->real[in->index];
+  bool is_left_empty = real->rank == 1 && real->sizes[0].hint == 0;
+  return in->index == 0 ? x : is_left_empty ? *real : dimensions_of(x.sizes[1]);
+}
+
+/* One number, or one for each element of the target. */
+static Dimensions loss(Inference *in) {
+  Dimensions x = operand_at(in, 0), target = operand_at(in, 1);
+  bool has_classes = in->variant && x.rank > 1;
+  if (has_classes) x = dimensions_splice(in, x, 1, 2, (Dimensions){0});
+  Dimensions each = in->variant && !has_classes ? target : dimensions_broadcast(in, x, target);
+  return real_rank(in) == 0 ? (Dimensions){0} : each;
+}
+
+/* One row for each bag. Only gradients read the other results, whose sizes depend on the mode. */
+static Dimensions embedding_bag(Inference *in) {
+  Size bags = difference_of(in, operand_at(in, 2).sizes[0], size_constant(flag_at(in, 7)));
+  if (in->index == 0) return (Dimensions){2, {bags, operand_at(in, 0).sizes[1]}};
+  Dimensions result = in->real[in->index];
+  Size rows = in->index == 1 ? operand_at(in, 1).sizes[0] : bags;
+  if (result.rank > 0 && result.sizes[0].hint == rows.hint) result.sizes[0] = rows;
+  return result;
 }
 
 /* ---- Products ---- */
+
+static Dimensions distances(Inference *in) {
+  Dimensions a = operand_at(in, 0), b = operand_at(in, 1);
+  infer_equal(in, dimensions_from_end(in, a, 1), dimensions_from_end(in, b, 1));
+  Dimensions batch = dimensions_broadcast(in, dimensions_part(in, a, 0, a.rank - 2),
+                                          dimensions_part(in, b, 0, b.rank - 2));
+  return dimensions_join(
+      in, batch, (Dimensions){2, {dimensions_from_end(in, a, 2), dimensions_from_end(in, b, 2)}});
+}
+
+/* The results are the sequence, then each state. A packed sequence has its states later. */
+static Dimensions recurrent(Inference *in) {
+  const Argument *states = given_at(in, 1);
+  if (given_at(in, 2)->kind != ARGUMENT_LIST || given_at(in, 3)->kind != ARGUMENT_BOOLEAN) {
+    return infer_decline(in);
+  }
+  int state = in->index > 0 ? in->index - 1 : 0;
+  Dimensions x = operand_at(in, 0);
+  Dimensions hidden =
+      given_tensor(in, states->kind == ARGUMENT_LIST ? &states->items[state] : states);
+  infer_equal(in, x.sizes[flag_at(in, 8) ? 0 : 1], hidden.sizes[1]);
+  x.sizes[2] = product_of(in, hidden.sizes[2], size_constant(1 + flag_at(in, 7)));
+  return in->index == 0 ? x : hidden;
+}
 
 /* The variant is the position of the first factor. */
 static Dimensions matmul(Inference *in) {
@@ -181,6 +229,25 @@ static Dimensions pool(Inference *in) {
   return x;
 }
 
+static Dimensions image_to_columns(Inference *in) {
+  Dimensions x = operand_at(in, 0);
+  Size rows = dimensions_from_end(in, x, 3), columns = ONE;
+  for (int d = 0; d < 2; d++) {
+    Window window = {spatial(in, 1, d, ONE), spatial(in, 4, d, ONE), spatial(in, 3, d, ONE),
+                     spatial(in, 2, d, ONE)};
+    rows = product_of(in, rows, window.length);
+    columns = product_of(in, columns,
+                         count_windows(in, dimensions_from_end(in, x, 2 - d), window, false));
+  }
+  return dimensions_splice(in, x, x.rank - 3, x.rank, (Dimensions){2, {rows, columns}});
+}
+
+static Dimensions grid_sample(Inference *in) {
+  Dimensions x = operand_at(in, 0), grid = operand_at(in, 1);
+  infer_equal(in, x.sizes[0], grid.sizes[0]);
+  return dimensions_splice(in, x, 2, x.rank, dimensions_part(in, grid, 1, grid.rank - 1));
+}
+
 static Size scale_size(Inference *in, Size size, const Argument *factor) {
   enum { DENOMINATOR = 64 }; /* a power of two, so that eager's product is exact too */
   double numerator = factor->kind == ARGUMENT_FLOAT ? factor->real * DENOMINATOR : NAN;
@@ -231,6 +298,15 @@ const SizeRule ARITHMETIC_SIZE_RULES[] = {
      batch_norm, 0},
     {"matmul mm bmm mv dot vdot", matmul, 0},
     {"addmm addmv baddbmm _addmm_activation", matmul, 1},
+    {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
+     "soft_margin_loss",
+     loss, 0},
+    {"nll_loss_forward nll_loss2d_forward", loss, 1},
+    {"_embedding_bag _embedding_bag_forward_only", embedding_bag, 0},
+    {"_cdist_forward _euclidean_dist", distances, 0},
+    {"lstm gru rnn_tanh rnn_relu", recurrent, 0},
+    {"im2col", image_to_columns, 0},
+    {"grid_sampler_2d grid_sampler_3d", grid_sample, 0},
     {"linear", linear, 0},
     {"scaled_dot_product_attention", attention, 3},
     {"_scaled_dot_product_flash_attention_for_cpu", attention, 5},
