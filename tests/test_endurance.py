@@ -75,7 +75,8 @@ def test_data_loader_workers_call_a_warm_function(tmp_path):
             return (torch.stack(rows) @ weight).tanh()
         fast, rows = stator.compile(embed), list(torch.randn(256, 256))
         fast(rows[:64]), fast(rows[:64])
-        loader = DataLoader(rows, 64, num_workers=2, collate_fn=fast, multiprocessing_context="fork")
+        loader = DataLoader(rows, 64, num_workers=2, collate_fn=fast,
+                            multiprocessing_context="fork")
         torch.testing.assert_close(torch.cat(list(loader)), embed(rows), atol=1e-3, rtol=0)
     """
     done = run_python(tmp_path, code)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import corner_programs
 import effect_programs
 import guard_programs
 import language_programs
@@ -16,7 +17,7 @@ from oracle import assert_same
 
 CASES = {
     name.removeprefix("case_"): case
-    for module in (guard_programs, effect_programs, language_programs)
+    for module in (guard_programs, effect_programs, language_programs, corner_programs)
     for name, case in vars(module).items()
     if name.startswith("case_")
 }

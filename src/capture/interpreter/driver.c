@@ -47,6 +47,8 @@ static void check_limits(Machine *machine) {
                  instruction->argument <= frame->position;
   if (is_loop && (recorder->steps.count > MAX_STEPS || recorder->tensors.count > MAX_TAPE))
     recorder_stop(machine, STOP_QUIET, "a long loop");
+  if (machine->recording && instruction_ends_a_life(machine))
+    recorder_stop(machine, STOP_QUIET, "an object dies");
   if (instruction->may_be_avoided && map_find(&machine->cache->avoided, frames_location(frame)))
     recorder_stop(machine, STOP_QUIET, "an exception or a generator that outlives the segment");
 }
@@ -69,6 +71,7 @@ static void record(Driver *driver, uint64_t key, int variant_count) {
     }
   }
   recorder_destroy(machine);
+  frames_show_locals(machine, false);
   /* An error of the program's own is no fault of this site. */
   Site *site = driver->has_raised ? site_find(machine->cache, key) : NULL;
   if (site && site->wasted_count) site->wasted_count--;

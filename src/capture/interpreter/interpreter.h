@@ -25,6 +25,9 @@ Flow interpreter_advance(Machine *machine, int base);
  * the pending exception. The frame is the caller's again afterwards. */
 Flow interpreter_run(Machine *machine, Frame *frame, bool is_throwing);
 
+/* Whether the instruction about to be recorded frees an object from before, visibly. */
+bool instruction_ends_a_life(const Machine *machine);
+
 /* Lets signal handlers and other threads run now and then. */
 int interpreter_breathe(Machine *machine);
 
