@@ -1,5 +1,6 @@
 """What the scheduler makes of whole programs: their kernels, their memory, and frozen weights."""
 
+import copy
 import logging
 import math
 import re
@@ -170,6 +171,40 @@ class TestFusion:
 
         plan = check(step, lambda: [torch.randn(256, 64), torch.randn(1, 64), torch.tensor([9])])
         assert plan.arena_bytes < 256 * 64
+
+
+class Decoder(nn.Module):
+    """Keeps one cache for all layers, and is told the position as a number."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(16, 16) for _ in range(6))
+        self.words = nn.Embedding(5, 16)
+        self.register_buffer("cache", torch.zeros(6, 64, 16))
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, x, position, word):
+        self.count += 1
+        for cache, layer in zip(self.cache, self.layers):
+            cache[position : position + 1] = x
+            x = cache[: position + 1].mean(0, keepdim=True)
+            for _ in range(4):
+                x = x + layer(x).tanh()
+        return x + self.words(word)
+
+
+def test_a_cache_at_a_changing_position():
+    model = Decoder()
+    eager, fast = copy.deepcopy(model), stator.compile(model)
+    for position in range(12):
+        inputs = torch.randn(1, 16), position, torch.tensor(2)
+        assert_near(natively(fast, *inputs) if position > 4 else fast(*inputs), eager(*inputs))
+    inputs = torch.randn(1, 16), 12, torch.tensor(5)
+    for function in (fast, eager):
+        with pytest.raises(IndexError):
+            function(*inputs)
+    assert_near(model.cache, eager.cache)
+    assert model.count == eager.count == 13
 
 
 class TestFreezing:

@@ -71,8 +71,8 @@ Status executable_create(const Graph *captured, const CompileOptions *options,
 void executable_destroy(Executable *executable);
 
 /* Runs on borrowed inputs. On success each output that is a new tensor is the caller's, and shares
- * storage with no other tensor; the entry of one that overwrites an input is zeroed. Inputs are
- * overwritten only after the last step that can fail, so a failed run has changed nothing. An
+ * storage with no other tensor; the entry of one that overwrites an input is zeroed. A run
+ * that fails has changed nothing. An
  * input that is overwritten overlaps no other. Many threads may run one executable at once. */
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                       const Host *host, int threads, Error *error);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "ir/strided.h"
 #include "runtime/staged.h"
 #include "runtime/task.h"
 #include "runtime/workspace.h"
@@ -184,22 +185,35 @@ static void fill_table(const TaskMemory *memory, const HostTensor *inputs) {
   }
 }
 
-Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
-                       const Host *host, int threads, double *step_seconds, Error *error) {
-  if (executable->staged)
-    return staged_run(executable->staged, NULL, inputs, outputs, host, threads, error);
+static bool keep_what_is_written_back(const Executable *executable, const HostTensor *inputs,
+                                      Journal *journal) {
+  const Graph *graph = executable->graph;
+  for (uint32_t i = 0; i < graph->outputs.count; i++) {
+    int32_t input = graph->outputs.items[i].into_input;
+    if (input < 0 || !executable->plan.buffers.items[input].is_written_back) continue;
+    const Type *type = graph_type(graph, graph->inputs.items[input]);
+    Strided layout = strided_eager(type, NULL);
+    journal_keep(journal, inputs[input].data, strided_span_bytes(type, &layout));
+  }
+  return !journal->failed;
+}
+
+Status executable_run_fixed(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
+                            const Host *host, int threads, RunNotes notes, Error *error) {
+  if (notes.journal && !keep_what_is_written_back(executable, inputs, notes.journal))
+    return error_no_memory(error);
   if (threads < 1 || !executable->wants_threads) threads = 1;
   char *workspace =
       workspace_acquire(executable->workers_offset + executable->worker_bytes * (size_t)threads);
   if (!workspace) return error_no_memory(error);
-  Run run = {
-      .memory = {executable, (HostTensor *)workspace, workspace, native_enter(&executable->native)},
-      .host = host,
-      .threads = threads,
-      .stretch = executable->stretches.items,
-      .failed_step = NO_FAILURE,
-      .error = error};
-  run.seconds = step_seconds;
+  Run run = {.memory = {executable, (HostTensor *)workspace, workspace,
+                        native_enter(&executable->native), notes.journal},
+             .host = host,
+             .threads = threads,
+             .stretch = executable->stretches.items,
+             .failed_step = NO_FAILURE,
+             .seconds = notes.step_seconds,
+             .error = error};
   fill_table(&run.memory, inputs);
   const Stretch *end = run.stretch + executable->stretches.count;
   while (run.stretch < end && run_stretch(&run)) run.stretch++;
@@ -213,6 +227,15 @@ Status executable_time(Executable *executable, const HostTensor *inputs, HostTen
   }
   workspace_release(workspace);
   return status;
+}
+
+Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
+                       const Host *host, int threads, double *step_seconds, Error *error) {
+  if (executable->staged)
+    return staged_run(executable->staged, NULL, inputs, outputs, host, threads, error);
+  RunNotes notes = {0};
+  notes.step_seconds = step_seconds;
+  return executable_run_fixed(executable, inputs, outputs, host, threads, notes, error);
 }
 
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,

@@ -33,7 +33,8 @@ static void move(char *saved, char *original, size_t bytes, bool restores) {
   memcpy(restores ? original : saved, restores ? saved : original, bytes);
 }
 
-void save_move(const Graph *graph, const Step *step, const Strided *places, bool restores) {
+void save_move(const Graph *graph, const Step *step, const Strided *places, bool restores,
+               Journal *journal) {
   const Node *node = &graph->nodes.items[step->node];
   const Type *part = graph_type(graph, step->value);
   Overwritten target = {graph_type(graph, node->first_result), places, step->place_count - 2};
@@ -54,6 +55,7 @@ void save_move(const Graph *graph, const Step *step, const Strided *places, bool
     for (int64_t column = 0; column < width; column += run, saved += run * bytes) {
       int64_t offset = column * step_in_update;
       if (!is_update && !find_element(&target, indices, last, column, &offset)) continue;
+      if (journal) journal_keep(journal, first + offset * bytes, (size_t)(run * bytes));
       if (run * bytes == sizeof(float)) {
         move(saved, first + offset * bytes, sizeof(float), restores); /* inlined */
       } else {

@@ -3,9 +3,12 @@
 #define STATOR_RUNTIME_SAVE_H
 
 #include "ir/strided.h"
+#include "runtime/journal.h"
 #include "schedule/plan.h"
 
-/* `places` are the step's. With `restores`, it puts back what it kept. */
-void save_move(const Graph *graph, const Step *step, const Strided *places, bool restores);
+/* `places` are the step's. With `restores`, it puts back what it kept. Otherwise it also tells the
+ * journal, unless that is NULL. */
+void save_move(const Graph *graph, const Step *step, const Strided *places, bool restores,
+               Journal *journal);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "runtime/task.h"
+
 /* ---- Creating ---- */
 
 static uint32_t parameter_count(const Outline *outline, const Stage *stage) {
@@ -70,6 +72,7 @@ typedef struct Run {
   const Host *host;
   int threads;
   Error *error;
+  Journal *journal;
   HostTensor *slots, *operands;
   Variant **held;  /* per part */
   int64_t *passes; /* per stage */
@@ -211,8 +214,13 @@ static Status run_part(const Run *run, const Stage *stage) {
   if (status == STATUS_OK) {
     double *seconds =
         host->step_seconds ? host->step_seconds(host->context, variant->executable) : NULL;
-    status = executable_time(variant->executable, run->operands, outputs, host, run->threads,
-                             seconds, run->error);
+    /* The last stage of all undoes its own writes. */
+    const Outline *outline = run->outline;
+    bool is_journaled = !outline->parts.items[stage->part].may_spoil_inputs &&
+                        stage != &outline->stages.items[outline->stages.count - 1];
+    RunNotes notes = {seconds, is_journaled ? run->journal : NULL};
+    status = executable_run_fixed(variant->executable, run->operands, outputs, host, run->threads,
+                                  notes, run->error);
   }
   if (variant->has_host_nodes) release_rows(run, stage);
   for (int32_t i = 0; status == STATUS_OK && i < stage->outputs.count; i++) {
@@ -309,7 +317,8 @@ Status staged_run(Staged *staged, int64_t *symbols, const HostTensor *inputs, Ho
   if (!host->select)
     return error_set(error, STATUS_UNSUPPORTED,
                      "this host runs only graphs of fixed sizes, without regions");
-  Run run = {staged, &staged->outline, host, threads, error, .slots = NULL};
+  Journal journal = {0};
+  Run run = {staged, &staged->outline, host, threads, error, .journal = &journal};
   if (!open_run(&run)) return error_no_memory(error);
   for (uint32_t i = 0; i < graph->inputs.count; i++) run.slots[SLOT_FIRST_INPUT + i] = inputs[i];
   memcpy(run.symbols, symbols ? symbols : staged->recorded_symbols, symbol_bytes);
@@ -322,6 +331,8 @@ Status staged_run(Staged *staged, int64_t *symbols, const HostTensor *inputs, Ho
     if (slot != NO_SLOT) run.slots[slot] = (HostTensor){0};
   }
   if (status == STATUS_OK && symbols) memcpy(symbols, run.symbols, symbol_bytes);
+  if (status != STATUS_OK) journal_restore(&journal);
+  journal_release(&journal);
   close_run(&run);
   return status;
 }

@@ -287,7 +287,7 @@ static void move_saved(const Step *step, const TaskMemory *memory, bool restores
     find_strided(memory, &step->places[i], i == 0 || i == last ? part->dtype : DTYPE_INT64,
                  &places[i]);
   }
-  save_move(graph, step, places, restores);
+  save_move(graph, step, places, restores, restores ? NULL : memory->journal);
 }
 
 void task_restore(const Task *task, const TaskMemory *memory) {
@@ -303,7 +303,10 @@ Status task_run(const Task *task, const TaskMemory *memory, const Worker *worker
   case STEP_CHECK: return run_check(task->step, memory, error);
   case STEP_DENSE: run_dense(task, memory, worker); break;
   case STEP_COPY: run_copy(task->step, memory); break;
-  case STEP_SAVE: move_saved(task->step, memory, false); break;
+  case STEP_SAVE:
+    move_saved(task->step, memory, false);
+    if (memory->journal && memory->journal->failed) return error_no_memory(error);
+    break;
   case STEP_HOST: break;
   }
   return STATUS_OK;

@@ -6,6 +6,7 @@
 #include "kernels/dense.h"
 #include "runtime/block_program.h"
 #include "runtime/frozen.h"
+#include "runtime/journal.h"
 
 /* A dense operand's first element. */
 typedef struct Address {
@@ -60,12 +61,22 @@ Status executable_create_fixed(const Graph *captured, const CompileOptions *opti
 Status executable_create_simplified(Graph *graph, const CompileOptions *options,
                                     Executable **executable, Error *error);
 
+/* What a run of a fixed executable notes on its way. Either may be NULL. */
+typedef struct RunNotes {
+  double *step_seconds;
+  Journal *journal; /* of all that it overwrites in its inputs */
+} RunNotes;
+
+Status executable_run_fixed(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
+                            const Host *host, int threads, RunNotes notes, Error *error);
+
 /* What a task needs of the run that it is part of. */
 typedef struct TaskMemory {
   const Executable *executable;
   HostTensor *tensors;
   char *workspace;
   const NativeStep *native; /* per step, or NULL */
+  Journal *journal;         /* or NULL */
 } TaskMemory;
 
 /* Lets each dense task prefetch for the one after it. */

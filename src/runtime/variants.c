@@ -36,14 +36,20 @@ static void note_needs(Variant *variant) {
 static Status compile(Variants *variants, const int64_t *parameters, Variant **result,
                       Error *error) {
   Variant *variant = memory_allocate(sizeof *variant + key_bytes(variants));
-  if (!variant) return error_no_memory(error);
+  if (!variant) {
+    error_no_memory(error);
+    return STATUS_NO_MEMORY;
+  }
   memcpy(variant->parameters, parameters, key_bytes(variants));
   variant->references = 1;
   variants->compile_count++;
-  if (outline_specialize(variants->part, parameters, &variant->graph, error) ||
-      executable_create_fixed(variant->graph, &variants->options, &variant->executable, error)) {
+  Status status = outline_specialize(variants->part, parameters, &variant->graph, error);
+  if (status == STATUS_OK)
+    status =
+        executable_create_fixed(variant->graph, &variants->options, &variant->executable, error);
+  if (status != STATUS_OK) {
     drop_reference(variant);
-    return error->status;
+    return status;
   }
   note_needs(variant);
   *result = variant;

@@ -252,15 +252,14 @@ static bool join_dense_step(Attempt *attempt, ValueId dense) {
   Fusion *fusion = &attempt->fusion;
   const Visit *visit = last_visit(fusion, dense);
   const Nest *nest = &fusion->pieces.items[0].nest;
-  if (!visit || visit->previous != NO_VISIT || nest->reduced) {
-    ValueId terms = find_terms(fusion, dense);
-    if (terms != NO_VALUE) {
-      fusion_request(fusion, REQUEST_STORED, terms);
-      return false;
-    }
-  } else if (!is_needed_outside(fusion, dense) &&
-             dense_step_finish_with(fusion->planner, nest, visit->expression, &visit->position)) {
+  if (visit && visit->previous == NO_VISIT && !nest->reduced && !is_needed_outside(fusion, dense) &&
+      dense_step_finish_with(fusion->planner, nest, visit->expression, &visit->position)) {
     return true;
+  }
+  ValueId terms = find_terms(fusion, dense);
+  if (terms != NO_VALUE) {
+    fusion_request(fusion, REQUEST_STORED, terms);
+    return false;
   }
   dense_step_finish(fusion->planner);
   return false;

@@ -1,8 +1,7 @@
 /* Walks a graph in order, and turns its brackets into stages around the parts between them.
  *
  * A loop's carries are copied once, into slots that the last part of its body overwrites, so an
- * update of a carry happens in place. The graph's own inputs are overwritten by the last part of
- * all, so a run that fails has changed nothing. */
+ * update of a carry happens in place. So does one of the graph's own inputs: see versions.c. */
 #include "schedule/outline.h"
 
 #include "lower/lower.h"
@@ -62,18 +61,10 @@ static void find_last_users(Cutter *cutter) {
   }
 }
 
-static bool overwrites_inputs(const Graph *graph) {
-  for (uint32_t i = 0; i < graph->outputs.count; i++) {
-    if (graph->outputs.items[i].into_input >= 0) return true;
-  }
-  return false;
-}
-
-/* Nothing is cut where that would turn an update in place into a copy: in a region, or in a graph
- * that writes to its inputs. */
+/* Nothing is cut where that would turn an update in place into a copy, as in a region. */
 static void match_brackets(Walk *walk) {
   const Graph *graph = walk->cutter.graph;
-  bool may_cut = graph->sizes->symbol_count > 0 && !overwrites_inputs(graph);
+  bool may_cut = versions_find_homes(&walk->cutter) && graph->sizes->symbol_count > 0;
   NodeId begin = 0;
   for (NodeId id = 0; id <= (NodeId)graph->nodes.count; id++) {
     if (id < (NodeId)graph->nodes.count && !is_control(&graph->nodes.items[id])) continue;
@@ -96,6 +87,7 @@ static bool prepare(Walk *walk) {
   bool is_allocated = (cutter->is_view = ARENA_NEW(arena, bool, nodes)) &&
                       (cutter->last_users = ARENA_NEW(arena, NodeId, values)) &&
                       (cutter->slots = ARENA_NEW(arena, SlotId, values)) &&
+                      (cutter->homes = ARENA_NEW(arena, SlotId, values)) &&
 
                       (cutter->part.values = ARENA_NEW(arena, ValueId, values)) &&
                       (walk->ends = ARENA_NEW(arena, NodeId, nodes)) &&
@@ -103,7 +95,7 @@ static bool prepare(Walk *walk) {
                       (walk->regions = ARENA_NEW(arena, Region, nodes));
   if (!cutter_check(cutter, is_allocated) || !sizes_begin(cutter)) return false;
   for (uint32_t value = 0; value < graph->values.count; value++) {
-    cutter->slots[value] = NO_SLOT;
+    cutter->slots[value] = cutter->homes[value] = NO_SLOT;
     cutter->part.values[value] = NO_VALUE;
   }
   cutter_add_slot(cutter, (Type){.dtype = DTYPE_BOOL}, NO_SLOT);

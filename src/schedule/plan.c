@@ -511,7 +511,11 @@ static void plan_write_backs(Planner *planner) {
   if (!planner_check(planner, waiting != NULL)) return;
   size_t count = 0;
   for (uint32_t i = 0; i < graph->outputs.count; i++) {
-    if (graph->outputs.items[i].into_input != NO_INPUT) waiting[count++] = graph->outputs.items[i];
+    Output output = graph->outputs.items[i];
+    if (output.into_input == NO_INPUT || planner->occupants[output.into_input] == output.value)
+      continue;
+    planner->plan->buffers.items[output.into_input].is_written_back = true;
+    waiting[count++] = output;
   }
   qsort(waiting, count, sizeof *waiting, compare_latest_first);
   dense_step_finish(planner);

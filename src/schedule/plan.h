@@ -24,7 +24,8 @@ typedef struct Buffer {
   int64_t bytes; /* of an arena buffer */
   int32_t first_step, last_step; /* NO_STEP if unused; the step count means the end of the run */
   bool is_output;
-  int32_t tensor; /* it begins `offset` bytes into this entry of the table */
+  bool is_written_back; /* an input that is overwritten at the end, without a `save` */
+  int32_t tensor;       /* it begins `offset` bytes into this entry of the table */
   int64_t offset;
 } Buffer;
 

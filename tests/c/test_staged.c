@@ -49,6 +49,11 @@ static Status run_beside(const char *name, Executable *executable, const Graph *
     bool matches = graph_data_match(&expected, &actual, TOLERANCES, &difference);
     EXPECT_THAT(matches, "%s: %s", name, text_string(&difference));
   }
+  for (uint32_t i = 0; status != STATUS_OK && i < plain->inputs.count; i++) {
+    size_t bytes = strided_span_bytes(graph_type(plain, plain->inputs.items[i]), &actual.inputs[i]);
+    EXPECT_THAT(memcmp(actual.inputs[i].data, expected.inputs[i].data, bytes) == 0,
+                "%s: a failed run changed an input", name);
+  }
   text_release(&difference);
   executable_destroy(reference);
   graph_data_release(&expected);

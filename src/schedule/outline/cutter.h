@@ -21,6 +21,7 @@ typedef struct Cutter {
   bool *is_view;      /* per node: it is repeated in each part that reads it, and never stored */
   NodeId *last_users; /* per value, through views; the node count for an output */
   SlotId *slots;      /* per value, or NO_SLOT */
+  SlotId *homes;      /* per value: the input of which it is a version, or NO_SLOT */
   bool *is_known;     /* per expression: some node so far has mentioned it */
   uint32_t expression_count;
   OpenPart part;
@@ -32,7 +33,7 @@ typedef struct Cutter {
 /* Evaluates to whether all is well, and records a failure as a lack of memory. */
 static inline bool cutter_check(Cutter *cutter, bool succeeded) {
   if (!succeeded && cutter->status == STATUS_OK) cutter->status = error_no_memory(cutter->error);
-  return cutter->status == STATUS_OK;
+  return succeeded && cutter->status == STATUS_OK;
 }
 
 static inline bool cutter_is_work(const Cutter *cutter, NodeId id) {
@@ -63,10 +64,15 @@ bool sizes_begin(Cutter *cutter); /* knows those of the inputs */
 void sizes_mention(Cutter *cutter, NodeId node);
 bool sizes_are_known(const Cutter *cutter, Size size);
 /* Appends to the outline's list the symbols that the node's results are the first to mention. */
-int32_t sizes_list_measured(Cutter *cutter, NodeId node);
+int32_t sizes_list_measured(Cutter *cutter, NodeId id);
 /* Marks the nodes of [begin, end) before which a part should end, so that those which depend on a
  * symbol lie apart from those which do not. */
 void sizes_mark_cuts(Cutter *cutter, NodeId begin, NodeId end, bool *is_cut);
+
+/* ---- versions.c ---- */
+
+/* Fills `homes`. False if a cut might have a large input that is overwritten copied. */
+bool versions_find_homes(Cutter *cutter);
 
 /* ---- layers.c ---- */
 

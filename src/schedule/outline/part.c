@@ -208,8 +208,14 @@ static void give_what_is_read_later(Cutter *cutter, NodeId next) {
     ValueId value = part->mapped.items[i];
     if (cutter->slots[value] != NO_SLOT || cutter->last_users[value] < next) continue;
     if (cutter->is_view[cutter->graph->values.items[value].producer]) continue;
-    cutter->slots[value] = cutter_add_slot(cutter, *graph_type(cutter->graph, value), NO_SLOT);
-    part_give(cutter, value, cutter->slots[value]);
+    SlotId slot = cutter->homes[value];
+    if (slot == NO_SLOT) {
+      slot = cutter_add_slot(cutter, *graph_type(cutter->graph, value), NO_SLOT);
+      part_give(cutter, value, slot);
+    } else {
+      part_overwrite(cutter, value, slot);
+    }
+    cutter->slots[value] = slot;
   }
 }
 

@@ -99,7 +99,7 @@ static ValueId gather_before_subtraction(Simplifier *simplifier, const Candidate
   if (!difference || type_element_count(&candidate->type) > type_element_count(&whole) / FEW)
     return NO_VALUE;
   const Argument *broadcast = simplifier_match(simplifier, difference[1].value, OP_REINDEX);
-  Argument indices[MAX_RANK];
+  Argument indices[MAX_RANK] = {0};
   memcpy(indices, arguments[1].items, arguments[1].count * sizeof *indices);
   if (!broadcast || !index_broadcast(simplifier, broadcast, whole, indices)) return NO_VALUE;
   Type type = candidate->type;
