@@ -86,6 +86,14 @@ class Output(typing.NamedTuple):
     count: int = 1
 
 
+class Evens(collections.abc.Sequence):
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return range(0, 6, 2)[index]
+
+
 T = typing.TypeVar("T")
 
 
@@ -134,6 +142,7 @@ IDIOMS = {
     "chain_map": lambda x: x * collections.ChainMap({"a": 1}, {"b": 2})["b"],
     "user_dict": lambda x: collections.UserDict(a=x)["a"] + 1,
     "deque": lambda x: collections.deque([x, x + 1], maxlen=2).pop() * 2,
+    "sequence_mixin": lambda x: [x * a for a, _ in zip((1, 2), Evens(), strict=False)],
     "shallow_copy": lambda x: x * copy.copy(SQUARE).side,
     "deep_copy": lambda x: x * copy.deepcopy({"a": [SQUARE]})["a"][0].side,
     "signature": lambda x: x * len(inspect.signature(Square.of).parameters),
@@ -244,8 +253,8 @@ def queue(x):
 @pytest.mark.parametrize("name", IDIOMS)
 def test_idiom_is_captured_whole(name):
     fast = stator.compile(IDIOMS[name])
-    for _ in range(3):
-        fast(torch.randn(4, 8))
+    fast(torch.randn(4, 8))
     assert not stator.counters["graph_break"] and not stator.counters["unimplemented"]
     x = torch.randn(4, 8)
     assert_same(natively(fast, x), IDIOMS[name](x))
+    assert [record["graph_count"] for record in stator.metrics()] == [1]

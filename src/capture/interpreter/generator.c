@@ -37,12 +37,46 @@ static GeneratorState state_after(const Frame *frame, Flow flow) {
   return instruction[-1].opcode == DO_SEND ? GENERATOR_DELEGATING : GENERATOR_SUSPENDED;
 }
 
+static bool names_other_exception(const Frame *frame, PyObject *name) {
+  const PyFunctionObject *function = (PyFunctionObject *)frame->slots[FRAME_FUNCTION].object;
+  PyObject *class = PyDict_GetItem(function->func_globals, name);
+  if (!class) class = PyDict_GetItem(function->func_builtins, name);
+  return class && PyExceptionClass_Check(class) &&
+         !PyErr_GivenExceptionMatches(PyExc_GeneratorExit, class);
+}
+
+/* Follows a GeneratorExit from this instruction, past `except` clauses that name something else. */
+static bool runs_code_when_closed(const Frame *frame, const Instruction *instruction) {
+  const Instruction *instructions = frame->code->instructions;
+  for (int position = instruction->handler; position >= 0;) {
+    instruction = &instructions[position++];
+    switch (instruction->opcode) {
+    case DO_LOAD_GLOBAL:
+      if (!names_other_exception(frame, instruction->object)) return true;
+      break;
+    case DO_JUMP_IF_FALSE:
+      if (instruction[-1].opcode != DO_MATCH_EXCEPTION) return true;
+      position = instruction->argument;
+      break;
+    case DO_RERAISE: position = instruction->handler; break;
+    case DO_ENTER_HANDLER:
+    case DO_LEAVE_HANDLER:
+    case DO_MATCH_EXCEPTION:
+    case DO_BUILD_TUPLE:
+    case DO_COPY: break;
+    default: return true;
+    }
+  }
+  return false;
+}
+
 /* Takes the frame, whose two leading slots it reuses for the operands of `native_park`. */
 static int park(Machine *machine, Slot generator, Parked *parked, Frame *frame, Flow flow) {
   _Static_assert((int)FRAME_LOCALS == (int)PARK_OPERANDS, "the slots are passed where they lie");
   PyObject *pending = exception_take();
   const Instruction *instruction = &frame->code->instructions[frame->position];
   parked->state = state_after(frame, flow);
+  bool cleans_up = flow == FLOW_YIELD && runs_code_when_closed(frame, instruction);
   if (parked->state == GENERATOR_FINISHED) frame_truncate(frame, FRAME_LOCALS);
   parked->position = frame->position;
   parked->slot_count = frame->slot_count;
@@ -56,9 +90,7 @@ static int park(Machine *machine, Slot generator, Parked *parked, Frame *frame, 
     done = record_store(machine, generator, native_park, frame->slots, frame->slot_count, 0);
   if (done.object && machine->recording) {
     machine->recorder->steps.items[done.ref].supersedes = true;
-    if (parked->state != GENERATOR_FINISHED &&
-        (instruction->handler >= 0 || parked->state == GENERATOR_DELEGATING))
-      fact_of(machine, done.ref)->flags |= FACT_CLEANS_UP;
+    if (cleans_up) fact_of(machine, done.ref)->flags |= FACT_CLEANS_UP;
   }
   frame_destroy(frame);
   if (pending) exception_restore(pending);
