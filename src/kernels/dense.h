@@ -88,6 +88,7 @@ typedef struct DenseCall {
   void *packed;                 /* `dense_packed_bytes`, on a cache line */
   DenseEpilogue epilogue;       /* or NULL */
   void *context;
+  const struct DenseCall *feeder; /* for `dense_prepare_fed`; only its data are used */
 
   /* Optional: a plan that the team will run soon, and the data of its `dense_streamed_slot`
    * (packed, if that slot is). Each worker ends its run by prefetching what it will need first
@@ -107,6 +108,13 @@ typedef struct DenseCall {
  * Row-major and channels-last tensors are never refused. */
 Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
                      Error *error);
+
+/* Whether the problem should compute its first operand, which is the feeder's result, by itself:
+ * that is so for a large pointwise convolution into a depthwise one, both channels-last. The plan
+ * of `dense_prepare_fed` then does the work of both, and never touches the tensor between them. */
+bool dense_can_feed(const DenseProblem *feeder, const DenseProblem *problem);
+Status dense_prepare_fed(const DenseProblem *feeder, const DenseProblem *problem, int threads,
+                         Arena *arena, const DensePlan **plan, Error *error);
 
 int dense_variant_count(const DenseProblem *problem);
 

@@ -110,4 +110,10 @@ static int preferred_dimension(const Graph *graph, const Step *step, int place) 
   return dense_preferred_dimension(&problem, (DenseSlot)place);
 }
 
-const Target TUNED_TARGET = {fuses, accepts, preferred_dimension};
+static bool feeds(const Graph *graph, const Step *feeder, const Step *step) {
+  DenseProblem first, second;
+  return target_describe(graph, feeder, &first) && target_describe(graph, step, &second) &&
+         dense_can_feed(&first, &second);
+}
+
+const Target TUNED_TARGET = {fuses, accepts, preferred_dimension, feeds};

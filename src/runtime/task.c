@@ -38,10 +38,23 @@ static double dense_nanoseconds(const DenseProblem *problem) {
              STREAMED_ELEMENTS_PER_NANOSECOND;
 }
 
+/* A feeder gets no plan of its own. */
+static Status prepare_dense(const Plan *plan, const DenseProblem *problem, int threads,
+                            Arena *arena, Task *task, Error *error) {
+  const Step *step = task->step;
+  if (step->is_feeder) return STATUS_OK;
+  task->nanoseconds += dense_nanoseconds(problem);
+  if (!step->feeder_distance) return dense_prepare(problem, threads, arena, &task->dense, error);
+  DenseProblem feeder;
+  target_describe(plan->graph, step - step->feeder_distance, &feeder);
+  task->nanoseconds += dense_nanoseconds(&feeder);
+  return dense_prepare_fed(&feeder, problem, threads, arena, &task->dense, error);
+}
+
 static Status bind_dense(const Plan *plan, int threads, Arena *arena, Task *task, Error *error) {
   DenseProblem problem;
   target_describe(plan->graph, task->step, &problem);
-  TRY(dense_prepare(&problem, threads, arena, &task->dense, error));
+  TRY(prepare_dense(plan, &problem, threads, arena, task, error));
   task->addresses = ARENA_NEW(arena, Address, DENSE_SLOT_COUNT);
   if (!task->addresses) return error_no_memory(error);
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
@@ -52,8 +65,7 @@ static Status bind_dense(const Plan *plan, int threads, Arena *arena, Task *task
     int64_t bytes = (int64_t)dtype_bytes(problem.tensors[slot].dtype);
     task->addresses[slot] = (Address){buffer->tensor, buffer->offset + place->at.offset * bytes};
   }
-  task->nanoseconds += dense_nanoseconds(&problem);
-  task->is_parallel = dense_worker_count(task->dense) > 1;
+  task->is_parallel = task->dense && dense_worker_count(task->dense) > 1;
   return STATUS_OK;
 }
 
@@ -199,13 +211,21 @@ static const void *streamed_data(const Task *task, const TaskMemory *memory) {
   return data ? data + task->addresses[slot].offset : NULL;
 }
 
-static void run_dense(const Task *task, const TaskMemory *memory, const Worker *worker) {
-  EpilogueCall epilogue = {task->programs, memory, find_native(task, memory, 0)};
-  DenseCall call;
+static void find_data(const Task *task, const TaskMemory *memory, DenseCall *call) {
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
     const Address *at = &task->addresses[slot];
-    call.data[slot] = at->tensor < 0 ? NULL : (char *)memory->tensors[at->tensor].data + at->offset;
+    call->data[slot] =
+        at->tensor < 0 ? NULL : (char *)memory->tensors[at->tensor].data + at->offset;
   }
+}
+
+static void run_dense(const Task *task, const TaskMemory *memory, const Worker *worker) {
+  if (!task->dense) return;
+  EpilogueCall epilogue = {task->programs, memory, find_native(task, memory, 0)};
+  DenseCall call, feeder;
+  find_data(task, memory, &call);
+  if (task->step->feeder_distance) find_data(task - task->step->feeder_distance, memory, &feeder);
+  call.feeder = &feeder;
   call.scratch = memory->workspace + memory->executable->dense_offset;
   call.epilogue = task->programs ? run_epilogue : NULL;
   call.packed = task->packed;

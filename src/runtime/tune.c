@@ -202,8 +202,8 @@ static uint8_t choose(Tuner *tuner, const Step *step, const DenseProblem *proble
 
 static bool describe_tunable(const Plan *plan, const Step *step, DenseProblem *problem) {
   memset(problem, 0, sizeof *problem);
-  return step->kind == STEP_DENSE && target_describe(plan->graph, step, problem) &&
-         dense_variant_count(problem) > 1;
+  return step->kind == STEP_DENSE && !step->is_feeder &&
+         target_describe(plan->graph, step, problem) && dense_variant_count(problem) > 1;
 }
 
 void tune_plan(Plan *plan, const char *cache_root) {

@@ -542,7 +542,7 @@ Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *e
   if (planner_check(&planner, prepare(&planner))) order_walk(&planner);
   if (!planner.failed) plan_new_outputs(&planner);
   if (!planner.failed) plan_write_backs(&planner);
-  bool succeeded = !planner.failed && storage_assign(plan);
+  bool succeeded = !planner.failed && storage_assign(plan, options.target);
   ARRAY_RELEASE(&planner.open);
   ARRAY_RELEASE(&planner.requirements);
   arena_release(&planner.arena);
@@ -557,5 +557,6 @@ void plan_release(Plan *plan) {
 }
 
 bool step_is_kernel(const Step *step) {
+  if (step->is_feeder) return false;
   return step->kind != STEP_CHECK && step->kind != STEP_SAVE && step->kind != STEP_HOST;
 }

@@ -62,6 +62,9 @@ typedef struct Step {
   const Argument *folded_padding; /* the `before` of a pad that a convolution took over, or NULL */
   float lowest, highest;          /* of a dense step's clamp; infinite if there is none */
   int variant;                    /* of a dense step's kernel; 0 unless tuning has chosen another */
+  /* A dense feeder does nothing. The step so far after it computes its result on the way. */
+  bool is_feeder;
+  int32_t feeder_distance; /* or 0 */
 } Step;
 
 typedef struct Plan {
@@ -86,6 +89,8 @@ typedef struct Target {
   /* The dimension of one of a dense step's places that should have stride 1, or ANY_DIMENSION.
    * The step need have no placements yet. */
   int (*preferred_dimension)(const Graph *graph, const Step *dense_step, int place);
+  /* Whether a dense step should take over the one that makes its first operand. */
+  bool (*feeds)(const Graph *graph, const Step *feeder, const Step *dense_step);
 } Target;
 
 typedef struct PlanOptions {

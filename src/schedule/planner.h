@@ -165,6 +165,11 @@ Affine layout_following(const Extents *shape, const Extents *loops, const Affine
 /* ---- storage.c ---- */
 
 /* Gives every buffer its lifetime and its address. False when memory runs out. */
-bool storage_assign(Plan *plan);
+bool storage_assign(Plan *plan, const Target *target);
+
+/* ---- feed.c ---- */
+
+/* Needs the buffers' lifetimes, and changes them. */
+void feed_link(Plan *plan, const Target *target);
 
 #endif

@@ -92,6 +92,7 @@ void plan_print_step(const Plan *plan, const Step *step, Text *text) {
               node->op == OP_HOST ? node->target : op_info(node->op)->name);
   if (step->kind == STEP_DENSE) {
     print_dense(plan, step, text);
+    if (step->is_feeder) text_append(text, ", inside the next dense step");
   } else if (node->result_count > 0) {
     text_append(text, " %%%" PRId32 ": ", node->first_result);
     graph_print_type(plan->graph, graph_type(plan->graph, node->first_result), text);

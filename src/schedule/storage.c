@@ -138,8 +138,9 @@ static bool replay(Plan *plan, const Calendar *calendar) {
   return succeeded;
 }
 
-bool storage_assign(Plan *plan) {
+bool storage_assign(Plan *plan, const Target *target) {
   find_lifetimes(plan);
+  if (target) feed_link(plan, target);
   assign_tensors(plan);
   size_t steps = (size_t)plan->steps.count + 1;
   size_t buffers = plan->buffers.count;

@@ -1,6 +1,17 @@
 /* The loops that cover a block with micro-kernels. */
 #include "kernels/dense/blocks.h"
 
+Panel panel_among(const MicroKernels *micro, const float *block, int64_t depth, int64_t columns,
+                  int index) {
+  Span vectors =
+      span_part((Span){0, divide_up(columns, micro->lanes)}, index, count_panels(micro, columns));
+  Span own = span_scaled(vectors, micro->lanes, columns);
+  Panel panel = panel_of(micro, block + own.begin * depth, span_length(vectors) * micro->lanes,
+                         span_length(own));
+  panel.column = own.begin;
+  return panel;
+}
+
 void destination_move(Destination *destination, int64_t row, int64_t column) {
   destination->data += row * destination->row_stride + column * destination->column_stride;
   for (int i = 0; i < TERM_COUNT; i++) {

@@ -49,6 +49,14 @@ static inline Panel panel_of(const MicroKernels *micro, const float *data, int64
                  .vectors = (int)divide_up(columns, micro->lanes)};
 }
 
+static inline int count_panels(const MicroKernels *micro, int64_t columns) {
+  return (int)divide_up(columns, (int64_t)micro->tile_vectors * micro->lanes);
+}
+
+/* One of the nearly equal panels of a block that is packed at `block`. */
+Panel panel_among(const MicroKernels *micro, const float *block, int64_t depth, int64_t columns,
+                  int index);
+
 void destination_move(Destination *destination, int64_t row, int64_t column);
 void destination_transpose(Destination *destination);
 bool destination_is_direct(const Destination *destination);

@@ -59,21 +59,14 @@ static void compute_band(const Channelwise *plan, const Assignment *assignment, 
   Destination result = image_destination(&plan->base, assignment->call, &plan->placed, &tile);
   float *buffer = assignment->scratch + plan->buffer_offset;
   WindowLine *lines = (WindowLine *)(void *)(assignment->scratch + plan->lines_offset);
-  WindowRow row = {
-      .lines = lines,
-      .pixel_stride = patch->strides[AXIS_WIDTH],
-      .tap_stride = plan->chunk_channels,
-      .inside = patch->inputs[AXIS_WIDTH],
-      .start = axis_position(across, xs.begin, 0),
-      .window = across->window,
-      .stride = across->stride,
-      .dilation = across->dilation,
-      .pixels = span_length(xs),
-      .channels = span_length(channels),
-      .destination = plan->is_direct ? result : destination_plain(buffer, plan->chunk_channels),
-      .lines_ahead = plan->prefetches ? plan->image.axes[AXIS_HEIGHT].stride : 0,
-      .line_stride = patch->strides[AXIS_HEIGHT],
-  };
+  WindowRow row = window_row(across, xs, patch->inputs[AXIS_WIDTH]);
+  row.lines = lines;
+  row.pixel_stride = patch->strides[AXIS_WIDTH];
+  row.line_stride = patch->strides[AXIS_HEIGHT];
+  row.lines_ahead = plan->prefetches ? plan->image.axes[AXIS_HEIGHT].stride : 0;
+  row.tap_stride = plan->chunk_channels;
+  row.channels = span_length(channels);
+  row.destination = plan->is_direct ? result : destination_plain(buffer, plan->chunk_channels);
   for (int64_t y = ys.begin; y < ys.end; y++) {
     row.line_count = list_lines(plan, patch, y, assignment->scratch + plan->weights_offset, lines);
     plan->kernel(&row);

@@ -11,16 +11,6 @@ bool convolution_is_channelwise(const DenseProblem *problem) {
          weight->sizes[0] == problem->groups && problem->groups >= LEAST_CHANNELWISE;
 }
 
-/* Whether unfolding would change nothing. */
-static bool is_pointwise(const Image *image) {
-  for (int i = 0; i < AXIS_COUNT; i++) {
-    const Axis *axis = &image->axes[i];
-    if (axis->window != 1 || axis->stride != 1 || axis->padding != 0) return false;
-    if (axis->input_size != axis->output_size) return false;
-  }
-  return true;
-}
-
 /* The image is unfolded in the order in which the weight lies. */
 static Status place_weight(const Planning *planning, Product *product) {
   const int64_t *strides = planning->problem->tensors[DENSE_SECOND].strides;
@@ -73,7 +63,7 @@ Status convolution_plan(const Planning *planning) {
   TRY(place_weight(planning, &product));
   Placement *input = &product.placements[DENSE_FIRST];
   input->row_stride = image.channel_stride;
-  product.unfolds = !is_pointwise(&image) ||
+  product.unfolds = !image_is_pointwise(&image) ||
                     !tensor_flat_stride(&problem->tensors[DENSE_FIRST], 2, &input->column_stride);
   describe_batch(problem, &product);
   return product_plan(planning, &product);

@@ -40,22 +40,19 @@ static Span taps_from(const Correlation *plan, int64_t at, int64_t end) {
 static void pack_weights(Task *task, Span depth) {
   const Correlation *plan = task->plan;
   const MicroKernels *micro = plan->base.micro;
-  Span vectors = {0, divide_up(span_length(task->outputs), micro->lanes)};
-  task->panel_count = (int)divide_up(vectors.end, micro->tile_vectors);
+  task->panel_count = count_panels(micro, span_length(task->outputs));
   for (int i = 0; i < task->panel_count; i++) {
-    Span columns = span_scaled(span_part(vectors, i, task->panel_count), micro->lanes,
-                               span_length(task->outputs));
-    int64_t width = round_up(span_length(columns), micro->lanes);
-    float *target = task->scratch + plan->panels_offset + columns.begin * span_length(depth);
-    task->panels[i] = panel_of(micro, target, width, span_length(columns));
-    task->panels[i].column = columns.begin;
+    Panel *panel = &task->panels[i];
+    *panel = panel_among(micro, task->scratch + plan->panels_offset, span_length(depth),
+                         span_length(task->outputs), i);
+    float *target = (float *)panel->data;
+    int64_t width = panel->row_stride;
     for (int64_t at = depth.begin; at < depth.end;) {
       Span taps = taps_from(plan, at, depth.end);
       Matrix channel = {task->weight + at / plan->image.taps * plan->channel_stride,
                         plan->tap_stride, plan->output_stride};
       micro->pack(target + (at - depth.begin) * width, width,
-                  matrix_at(channel, taps.begin, columns.begin), span_length(taps),
-                  span_length(columns));
+                  matrix_at(channel, taps.begin, panel->column), span_length(taps), panel->columns);
       at += span_length(taps);
     }
   }

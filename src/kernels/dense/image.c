@@ -29,6 +29,24 @@ Image image_describe(const DenseProblem *problem) {
   return image;
 }
 
+bool image_is_pointwise(const Image *image) {
+  for (int i = 0; i < AXIS_COUNT; i++) {
+    const Axis *axis = &image->axes[i];
+    if (axis->window != 1 || axis->stride != 1 || axis->padding != 0) return false;
+    if (axis->input_size != axis->output_size) return false;
+  }
+  return true;
+}
+
+WindowRow window_row(const Axis *across, Span outputs, Span inside) {
+  return (WindowRow){.inside = inside,
+                     .start = axis_position(across, outputs.begin, 0),
+                     .window = across->window,
+                     .stride = across->stride,
+                     .dilation = across->dilation,
+                     .pixels = span_length(outputs)};
+}
+
 Status image_place_result(const Planning *planning, Placement *placements) {
   for (int slot = DENSE_SCALE; slot <= DENSE_RESULT; slot++) {
     const DenseTensor *tensor = &planning->problem->tensors[slot];

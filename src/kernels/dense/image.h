@@ -23,11 +23,21 @@ static inline int64_t axis_position(const Axis *axis, int64_t output, int64_t ta
   return output * axis->stride - axis->padding + tap * axis->dilation;
 }
 
+/* The positions that so many windows in a row cover. */
+static inline int64_t axis_reach(const Axis *axis, int64_t windows) {
+  return (windows - 1) * axis->stride + (axis->window - 1) * axis->dilation + 1;
+}
+
 static inline bool axis_holds(const Axis *axis, int64_t position) {
   return position >= 0 && position < axis->input_size;
 }
 
 Image image_describe(const DenseProblem *problem);
+
+bool image_is_pointwise(const Image *image); /* so that unfolding would change nothing */
+
+/* The geometry of a row of windows over the positions `inside`. */
+WindowRow window_row(const Axis *across, Span outputs, Span inside);
 
 /* Places the result and its terms as [channel, pixel], or refuses their layout. */
 Status image_place_result(const Planning *planning, Placement *placements);

@@ -36,9 +36,8 @@ static bool is_empty(const DenseTensor *tensor) {
   return false;
 }
 
-Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
-                     Error *error) {
-  TRY(check_dtypes(problem, error));
+static Planning begin_planning(const DenseProblem *problem, int threads, Arena *arena,
+                               const DensePlan **plan, Error *error) {
   Planning planning = {.problem = problem, .arena = arena, .error = error, .plan = plan};
   planning.base = (DensePlan){
       .micro = INSTRUCTION_SET_CHOOSE(dense_micro_kernels, instruction_set_current()),
@@ -51,6 +50,22 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
   for (int slot = 0; slot < DENSE_SLOT_COUNT; slot++) {
     planning.base.has_slot[slot] = problem->tensors[slot].rank > 0;
   }
+  return planning;
+}
+
+Status dense_prepare_fed(const DenseProblem *feeder, const DenseProblem *problem, int threads,
+                         Arena *arena, const DensePlan **plan, Error *error) {
+  if (!dense_can_feed(feeder, problem))
+    return error_set(error, STATUS_UNSUPPORTED, "these dense problems do not run as one");
+  Planning feeding = begin_planning(feeder, threads, arena, plan, error);
+  Planning planning = begin_planning(problem, threads, arena, plan, error);
+  return fed_plan(&feeding, &planning);
+}
+
+Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
+                     Error *error) {
+  TRY(check_dtypes(problem, error));
+  Planning planning = begin_planning(problem, threads, arena, plan, error);
   if (is_empty(&problem->tensors[DENSE_RESULT])) {
     return plan_finish(&planning, &planning.base, sizeof planning.base);
   }

@@ -59,6 +59,7 @@ Status winograd_plan(const Planning *planning);
 Status pool_plan(const Planning *planning);
 Status correlation_plan(const Planning *planning);
 Status shallow_plan(const Planning *planning);
+Status fed_plan(const Planning *feeding, const Planning *planning);
 Status attention_plan(const Planning *planning);
 
 bool convolution_is_channelwise(const DenseProblem *problem);

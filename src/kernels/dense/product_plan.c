@@ -59,9 +59,10 @@ static void merge_batch(Product *product) {
 }
 
 static double pack_cycles(const Product *product) {
+  enum { FEW_ROWS = 64 };
   Placement right = product->placements[product->right];
   /* Its panels come from memory in bursts, which few rows cannot hide. */
-  if (product->right_is_packed) return product->rows < BUFFER_ROWS ? COPY_CYCLES : 0;
+  if (product->right_is_packed) return product->rows < FEW_ROWS ? TRANSPOSE_CYCLES : 0;
   if (product->unfolds) return TRANSPOSE_CYCLES;
   if (right.column_stride == 1) return COPY_CYCLES;
   return right.row_stride == 1 ? TRANSPOSE_CYCLES : ELEMENTWISE_CYCLES;
@@ -202,6 +203,7 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   product->block_depth = even_block(depth, lesser(limit, MAX_BLOCK_DEPTH), unit);
   int64_t panels = divide_up(budget, product->block_depth * panel);
   panels = lesser(panels, divide_up(product->vectors, micro->tile_vectors));
+
   product->block_panels = greater(lesser(panels, MAX_BLOCK_PANELS), 1);
 }
 

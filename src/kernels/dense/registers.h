@@ -104,11 +104,27 @@ VECTOR_INLINE void tile_apply_elements(Vector *tile, TileShape shape, Matrix ter
   }
 }
 
+VECTOR_INLINE void tile_apply_columns(Vector *tile, TileShape shape, const float *source,
+                                      bool multiplies) {
+  VECTOR_UNROLL
+  for (int vector = 0; vector < shape.vectors; vector++) {
+    Vector value =
+        vector_load_partial(source + (int64_t)vector * VECTOR_LANES, tile_lanes(shape, vector));
+    VECTOR_UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+      Vector *sum = &tile[row * shape.vectors + vector];
+      *sum = tile_combine(*sum, value, multiplies);
+    }
+  }
+}
+
 VECTOR_INLINE void tile_apply_term(Vector *tile, TileShape shape, const Matrix *term, int64_t row,
                                    int64_t column, bool multiplies) {
   if (!term->data) return;
   if (term->column_stride == 0) {
     tile_apply_rows(tile, shape, matrix_at(*term, row, 0), multiplies);
+  } else if (term->row_stride == 0) {
+    tile_apply_columns(tile, shape, term->data + column, multiplies);
   } else {
     tile_apply_elements(tile, shape, matrix_at(*term, row, column), multiplies);
   }

@@ -21,19 +21,9 @@ typedef struct Shallow {
   int64_t weights_offset, offsets_offset, copy_offset;
 } Shallow;
 
-/* The positions that so many windows in a row cover. */
-static int64_t axis_reach(const Axis *axis, int64_t windows) {
-  return (windows - 1) * axis->stride + (axis->window - 1) * axis->dilation + 1;
-}
-
 static Panel find_panel(const Shallow *plan, const float *scratch, int64_t index) {
-  const MicroKernels *micro = plan->base.micro;
-  Span vectors = span_part((Span){0, divide_up(plan->outputs, micro->lanes)}, index, plan->panels);
-  Span outputs = span_scaled(vectors, micro->lanes, plan->outputs);
-  Panel panel = panel_of(micro, scratch + plan->weights_offset + outputs.begin * plan->depth,
-                         span_length(vectors) * micro->lanes, span_length(outputs));
-  panel.column = outputs.begin;
-  return panel;
+  return panel_among(plan->base.micro, scratch + plan->weights_offset, plan->depth, plan->outputs,
+                     (int)index);
 }
 
 static const int32_t *prepare_worker(const Shallow *plan, const Assignment *assignment) {
@@ -159,7 +149,7 @@ Status shallow_plan(const Planning *planning) {
   plan.depth = plan.image.channels * plan.image.taps;
   int64_t vectors = divide_up(plan.outputs, base->micro->lanes);
   int64_t images = planning->problem->tensors[DENSE_RESULT].sizes[0];
-  plan.panels = divide_up(vectors, base->micro->tile_vectors);
+  plan.panels = count_panels(base->micro, plan.outputs);
   plan_limit_workers(base,
                      (double)(images * plan.image.pixels) * (double)(plan.depth * vectors) / 2);
   choose_bands(&plan, images);
