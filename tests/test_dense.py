@@ -53,7 +53,9 @@ class Bottleneck(nn.Module):
     def __init__(self, keeps_expanded):
         super().__init__()
         self.keeps_expanded = keeps_expanded
-        self.expand = nn.Sequential(nn.Conv2d(16, 96, 1), nn.BatchNorm2d(96), nn.ReLU6())
+        self.expand = nn.Sequential(
+            nn.Conv2d(16, 96, 1, bias=False), nn.BatchNorm2d(96), nn.ReLU6()
+        )
         self.filter = nn.Sequential(
             nn.Conv2d(96, 96, 3, padding=1, groups=96), nn.BatchNorm2d(96), nn.SiLU()
         )
