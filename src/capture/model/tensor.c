@@ -356,6 +356,7 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   Slot value = id == TAPE_NONE ? NO_SLOT : read_memory(tensor, role);
   if (!value.object) return call_residual(machine, call, STOP_QUIET, "a tensor's data is read");
   Recorder *recorder = machine->recorder;
+  if (role == TORCH_ITEM && tape_is_new_counter(recorder->tape, id)) return value;
   bool counts = (role == TORCH_ITEM || role == TORCH_FLOAT) && tape_is_counter(recorder->tape, id);
   if (counts || tape_is_pristine_input(recorder->tape, id)) {
     Native native = counts ? native_read_successor : native_read;

@@ -71,17 +71,25 @@ static bool is_one(const Argument *number) {
          (number->kind == ARGUMENT_FLOAT && number->real == 1);
 }
 
+/* The value to which 1 was added to give the tensor's elements, or NO_VALUE. */
+static ValueId predecessor(const Tape *tape, TapeId id) {
+  const Node *node = graph_producer(tape->graph, tape_storage(tape, id)->contents);
+  bool adds_one = (node->op == OP_ATEN_ADD_TENSOR || node->op == OP_ATEN_ADD_SCALAR) &&
+                  node->arguments[0].kind == ARGUMENT_VALUE && is_one(&node->arguments[1]) &&
+                  is_one(&node->arguments[2]);
+  return adds_one && tape_storage(tape, id)->root == id ? node->arguments[0].value : NO_VALUE;
+}
+
 bool tape_is_counter(const Tape *tape, TapeId id) {
-  const Storage *storage = tape_storage(tape, id);
-  const Node *node = graph_producer(tape->graph, storage->contents);
-  const Geometry *geometry = &tape_tensor(tape, id)->geometry;
-  DType dtype = geometry->dtype;
-  return storage->input >= 0 && storage->root == id && geometry_count(geometry) == 1 &&
-         (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64 || dtype == DTYPE_INT64) &&
-         (node->op == OP_ATEN_ADD_TENSOR || node->op == OP_ATEN_ADD_SCALAR) &&
-         node->arguments[0].kind == ARGUMENT_VALUE &&
-         node->arguments[0].value == tape->graph->inputs.items[storage->input] &&
-         is_one(&node->arguments[1]) && is_one(&node->arguments[2]);
+  int32_t input = tape_storage(tape, id)->input;
+  DType dtype = tape_tensor(tape, id)->geometry.dtype;
+  return input >= 0 && predecessor(tape, id) == tape->graph->inputs.items[input] &&
+         (dtype == DTYPE_FLOAT32 || dtype == DTYPE_FLOAT64 || dtype == DTYPE_INT64);
+}
+
+bool tape_is_new_counter(const Tape *tape, TapeId id) {
+  ValueId first = predecessor(tape, id);
+  return first != NO_VALUE && graph_producer(tape->graph, first)->op == OP_CONSTANT;
 }
 
 /* NULL if memory runs out, which a Source allows. */

@@ -88,6 +88,8 @@ bool tape_is_pristine_input(const Tape *tape, TapeId id);
 /* Whether a tensor is a counter: an input of one element, to which the segment has only added 1, as
  * an optimizer does to its `step`. `bridge_read_successor` of the input then gives its value. */
 bool tape_is_counter(const Tape *tape, TapeId id);
+/* The same for one that the segment made from a number, so that its value is constant. */
+bool tape_is_new_counter(const Tape *tape, TapeId id);
 
 /* Adds a side exit: the one-element tensor must have this truth value. */
 int tape_check_truth(Tape *tape, TapeId id, bool expected, Source source);
