@@ -5,8 +5,8 @@
 #   make test-aarch64         the C tests of the kernels, cross-compiled and run under qemu-user
 #   make fuzz [ARGS=...]      compare random programs with eager; also fuzz-sanitized
 #   make lint, make format    what CI checks; what can be mended by machine
-#   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory
-#                             and bench-guards
+#   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory,
+#                             bench-guards and bench-train
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
 #
 # PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
@@ -25,7 +25,7 @@ C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: fuzz fuzz-sanitized
-.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards sweep build build-tests clean
+.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-train sweep build build-tests clean
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -75,7 +75,7 @@ format: $(VENV)/has-lint
 bench: build $(VENV)/has-bench
 	"$(BIN)/python" benchmarks/race.py $(or $(ARGS),--write)
 
-bench-memory bench-guards: bench-%: build $(VENV)/has-models
+bench-memory bench-guards bench-train: bench-%: build $(VENV)/has-models
 	"$(BIN)/python" benchmarks/$*.py $(ARGS)
 
 sweep: build $(VENV)/has-models

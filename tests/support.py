@@ -41,17 +41,20 @@ def small_net():
     return nn.Sequential(*layers).eval().requires_grad_(False)
 
 
+def child_environment(**added):
+    # The parent may have found Stator through a relative path.
+    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | added
+
+
 def run_python(folder, code, **environment):
     """Runs a script in a process of its own, in `folder`."""
     script = pathlib.Path(folder, "script.py")
     script.write_text(textwrap.dedent(code))
-    # The parent may have found Stator through a relative path.
-    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment
     return subprocess.run(
         [sys.executable, script],
         cwd=folder,
-        env=environment,
+        env=child_environment(**environment),
         capture_output=True,
         text=True,
         timeout=240,

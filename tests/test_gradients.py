@@ -61,6 +61,7 @@ NATIVE = {
     "linear": (F.linear, (2, 3, 6), ROWS, (4,)),
     "products": (lambda x, y, v: (x @ y) @ v, (3, 1, 2, 4), (2, 4, 6), (6,)),
     "convolution": (lambda x, w, b: F.conv2d(x, w, b, 2, 1, 1, 2), IMAGE, (6, 2, 3, 3), (6,)),
+    "wide_convolution": (lambda x, w: F.conv2d(x, w, padding=(1, 3)), (2, 16, 5, 4), (3, 16, 3, 2)),
     "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), IMAGE, (4, 3, 3, 2)),
     "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1), IMAGE),
     "average_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), IMAGE),

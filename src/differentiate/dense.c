@@ -55,6 +55,46 @@ void pull_attention(Builder *b, const Node *node, ValueId gradient, ValueId *gra
   gradients[3] = build_reshape(b, by_scores, scored);
 }
 
+/* [n, c, h, w] as [n * rows * columns, c], with each image at `corner` of a grid of zeros. */
+static ValueId as_pixels(Builder *b, ValueId x, Shape grid, Shape corner) {
+  x = build_permute(b, x, (const int[]){0, 2, 3, 1}, 4);
+  x = build_pad(b, x, SHAPE(fixed(0), corner.sizes[0], corner.sizes[1], fixed(0)),
+                shape_join(b, grid, SHAPE(size_of(b, x, 3))), argument_integer(0));
+  return as_matrix(b, x);
+}
+
+/* The gradient of the weight of a plain convolution. Once the pixels of x and g lie in one grid,
+ * whose rows and images share their padding, a tap is a constant offset between the two. So each
+ * row of taps is one product, on views. */
+static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, Shape padding) {
+  Size channels = weight.sizes[1];
+  Shape grid = SHAPE(size_of(b, x, 0), fixed(0), fixed(0));
+  for (int d = 0; d < 2; d++) {
+    Size padded = plus(b, size_of(b, x, 2 + d), padding.sizes[d]);
+    grid.sizes[1 + d] = greatest(b, padded, size_of(b, g, 2 + d));
+  }
+  Size pixels = shape_count(b, grid);
+  g = as_pixels(b, g, grid, SHAPE(fixed(0), fixed(0)));
+  /* The last taps read beyond the last image, into one more. */
+  x = flatten(b, as_pixels(b, x, shape_with(b, grid, 0, plus(b, grid.sizes[0], fixed(1))), padding));
+  View taps = {.shape = SHAPE(weight.sizes[2], pixels, times(b, weight.sizes[3], channels)),
+               .steps = {{times(b, grid.sizes[2], channels), channels, fixed(1)}}};
+  ValueId sums = build_matmul(b, transposed(b, g), build_view(b, x, &taps));
+  sums = unflatten(b, sums, 2, SHAPE(weight.sizes[3], channels));
+  return build_permute(b, sums, (const int[]){1, 3, 0, 2}, 4);
+}
+
+static bool suits_pixels(Builder *b, ValueId x, ValueId weight) {
+  enum { LEAST_CHANNELS = 16 };
+  if (rank_of(b, weight) != 4 || !argument_is_number(b, b->variant, 1)) return false;
+  Shape ones = shape_filled(2, fixed(1));
+  return shape_equal(b, argument_spatial(b, 3, 2), ones) &&
+         shape_equal(b, argument_spatial(b, 5, 2), ones) &&
+         !below(b, size_of(b, x, 1), fixed(LEAST_CHANNELS)) &&
+         !below(b, size_of(b, x, 2), size_of(b, weight, 2)) &&
+         !below(b, size_of(b, x, 3), size_of(b, weight, 3));
+}
+
 void pull_convolution(Pullback *p) {
   Builder *b = p->b;
   ValueId operands[] = {widen(b, argument_tensor(b, 0)), widen(b, argument_tensor(b, 1))};
@@ -66,6 +106,10 @@ void pull_convolution(Pullback *p) {
   bool is_transposed = b->variant > 6 && argument_flag(b, 6);
   for (int position = 0; position < 2; position++) {
     if (!pullback_wants(p, position)) continue;
+    if (position == 1 && !is_transposed && suits_pixels(b, operands[0], operands[1])) {
+      pullback_give(p, 1, correlate_pixels(b, operands[0], g, shape_of(b, operands[1]), argument_spatial(b, 4, 2)));
+      continue;
+    }
     Argument mask[] = {argument_boolean(position == 0), argument_boolean(position == 1),
                        argument_boolean(false)};
     Argument arguments[] = {argument_value(g),           argument_value(operands[0]),

@@ -20,29 +20,6 @@ bool value_carries_gradient(const Graph *graph, ValueId value, const bool *carri
   return flow.found;
 }
 
-Type type_laid_out_like(Builder *b, const Type *x, const Type *model, Size *strides) {
-  const Size *order = model ? model->strides : NULL;
-  for (int d = 0; order && d < x->rank; d++) {
-    if (order[d].hint == 0 && x->sizes[d].hint > 1) order = NULL;
-  }
-  Size next = fixed(1);
-  for (Axes placed = 0; placed != axes_between(0, x->rank);) {
-    int inner = -1;
-    for (int d = x->rank - 1; d >= 0; d--) {
-      if (placed & axis_bit(d)) continue;
-      bool is_before =
-          inner < 0 || (order && (order[d].hint < order[inner].hint ||
-                                  (order[d].hint == order[inner].hint && x->sizes[d].hint == 1 &&
-                                   x->sizes[inner].hint != 1)));
-      if (is_before) inner = d;
-    }
-    strides[inner] = next;
-    next = times(b, next, greatest(b, x->sizes[inner], fixed(1)));
-    placed |= axis_bit(inner);
-  }
-  return (Type){.dtype = x->dtype, .rank = x->rank, .sizes = x->sizes, .strides = strides};
-}
-
 /* A decomposition may give an operand, or one value twice. Later ones look through a `fill`. */
 static void separate_results(Builder *b) {
   Joint *joint = (Joint *)b;
@@ -93,6 +70,7 @@ static Status build_joint(Joint *joint, Error *error) {
   TRY(lower_nodes(b, &joint->scratch, used, separate_results, error));
   joint->forward_nodes = b->graph->nodes.count;
   joint->forward_values = b->graph->values.count;
+  TRY(joint_find_images(joint, error));
   TRY(joint_sweep(joint, error));
   return joint_partition(joint, error);
 }

@@ -18,6 +18,7 @@ typedef struct Joint {
   Arena scratch;
   bool *carries;       /* by captured value: gradients can flow into it */
   NodeId *first_nodes; /* by captured node, and one more: where its lowered nodes begin */
+  bool *is_image;      /* by lowered value of the forward pass */
   uint32_t forward_nodes, forward_values;
   ARRAY(PieceEnds) ends; /* by piece */
 } Joint;
@@ -29,7 +30,13 @@ Status joint_sweep(Joint *joint, Error *error);
 /* partition.c: chooses what to save, and makes the forward graph and those of the pieces. */
 Status joint_partition(Joint *joint, Error *error);
 
-/* `x` with strides that fill its memory: in the order of `model`'s, if that has any. */
+/* layout.c. The types fill their memory, and borrow `strides`, of MAX_RANK entries. */
+
+Status joint_find_images(Joint *joint, Error *error);
+/* `x` with strides in the order of `model`'s, if there is one. */
 Type type_laid_out_like(Builder *b, const Type *x, const Type *model, Size *strides);
+/* For saving a lowered value. `eager` may be NULL. */
+Type joint_hidden_type(Joint *joint, ValueId value, const Type *eager, Size *strides);
+Type joint_gradient_type(Joint *joint, Crossing crossing, Size *strides);
 
 #endif

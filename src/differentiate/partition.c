@@ -183,7 +183,7 @@ static Saved save(Partition *cut, ValueId value) {
   Size strides[MAX_RANK];
   const Type *eager =
       plan->captured == NO_VALUE ? NULL : graph_type(cut->b->captured, plan->captured);
-  Type type = type_laid_out_like(cut->b, graph_type(cut->b->graph, value), eager, strides);
+  Type type = joint_hidden_type(cut->joint, value, eager, strides);
   plan->saved = (Saved){false, (int32_t)forward->outputs.count};
   forward->origin = graph_producer(cut->b->graph, value)->origin;
   graph_add_output(forward, with_type(forward, cut->forward_map[value], type), -1);
@@ -235,8 +235,7 @@ static Status build_piece(Partition *cut, uint32_t index, Error *error) {
   for (uint32_t i = 0; i < ends->gradients.count; i++) {
     Size strides[MAX_RANK];
     ValueId gradient = ends->gradients.items[i];
-    const Type *entry = graph_type(cut->b->captured, piece->entries.items[i].value);
-    Type type = type_laid_out_like(cut->b, entry, entry, strides);
+    Type type = joint_gradient_type(cut->joint, piece->entries.items[i], strides);
     graph->origin = graph_producer(joint, gradient)->origin;
     graph_add_output(graph, with_type(graph, cut->map[gradient], type), -1);
   }

@@ -134,8 +134,7 @@ static ValueId total_gradient(Sweep *sweep, ValueId value, int32_t piece) {
   ValueId own = collect_partials(sweep, crossing, piece, &crosses);
   if (!crosses) return own;
   Size strides[MAX_RANK];
-  const Type *type = graph_type(b->captured, value);
-  ValueId seed = graph_add_input(b->graph, type_laid_out_like(b, type, type, strides));
+  ValueId seed = graph_add_input(b->graph, joint_gradient_type(joint, crossing, strides));
   joint->derivative->link_count++;
   PUSH(sweep, &joint->derivative->pieces.items[piece].exits, crossing);
   PUSH(sweep, &joint->ends.items[piece].seeds, seed);

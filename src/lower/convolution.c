@@ -83,9 +83,13 @@ static ValueId convolve_transposed(Builder *b, ValueId x, ValueId weight, const 
   Shape phases = shape_with(b, shape_of(b, x), 1, size_of(b, weight, 0));
   Shape before = shape_filled(shape.rank, fixed(0));
   for (int d = 2; d < shape.rank; d++) {
-    full.padding.sizes[d - 2] = minus(b, size_of(b, weight, d), fixed(1));
-    phases.sizes[d] = plus(b, phases.sizes[d], full.padding.sizes[d - 2]);
-    before.sizes[d] = minus(b, fixed(0), how->padding.sizes[d - 2]);
+    /* Places that the padding would cut off again are not computed. */
+    Size stride = how->stride.sizes[d - 2], reach = minus(b, size_of(b, weight, d), fixed(1));
+    Size skipped = least(b, over(b, how->padding.sizes[d - 2], stride), reach);
+    full.padding.sizes[d - 2] = minus(b, reach, skipped);
+    before.sizes[d] = minus(b, times(b, skipped, stride), how->padding.sizes[d - 2]);
+    phases.sizes[d] = least(b, plus(b, phases.sizes[d], full.padding.sizes[d - 2]),
+                            over_rounded_up(b, minus(b, shape.sizes[d], before.sizes[d]), stride));
   }
   ValueId y = interleave_phases(b, convolve(b, x, weight, &full, phases), how->stride);
   return build_pad(b, y, before, shape, argument_integer(0));

@@ -94,9 +94,20 @@ static bool has_sparse_gradient(const Node *node) {
   return position >= 0 && node->arguments[position].boolean;
 }
 
+/* A graph would give zeros where autograd gives None. */
+static bool has_no_gradient(const Graph *graph, const Node *node) {
+  if (node->op == OP_HOST) return type_element_count(graph_type(graph, node->first_result)) == 0;
+  const char *name = op_info(node->op)->name;
+  if (!is_listed("aten.norm.* aten.linalg_vector_norm.* aten.linalg__powsum.*", name)) return false;
+  const Argument *order = &node->arguments[1];
+  return (order->kind == ARGUMENT_INTEGER && order->integer.hint == 0) ||
+         (order->kind == ARGUMENT_FLOAT && order->real == 0);
+}
+
 /* The gradient of an operator without a rule is found by running it again. */
 static bool admit_node(Tape *tape, const Node *node) {
   if (has_sparse_gradient(node)) return refuse(tape, "its gradient is sparse");
+  if (has_no_gradient(tape->graph, node)) return refuse(tape, "its gradient may be None");
   const Overload *overload = node->op == OP_HOST ? overload_named(node->target) : NULL;
   return node->op != OP_HOST || (overload && overload->is_aten && !overload->is_seeded) ||
          refuse(tape, "it is a random or custom operator that needs gradients");

@@ -1,0 +1,126 @@
+"""Whole steps, optimizers, several processes, and other people's training loops."""
+
+import copy
+import functools
+import pathlib
+import runpy
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import stator
+from observe import aten_arithmetic
+from support import child_environment
+
+EXAMPLES = pathlib.Path(__file__).parent.parent / "examples"
+OPTIMIZERS = {
+    "sgd": functools.partial(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1),
+    "adam": functools.partial(torch.optim.Adam, amsgrad=True, weight_decay=0.1),
+    "adamw": torch.optim.AdamW,
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_whole_step_is_compiled_once_for_every_learning_rate(name):
+    def train(model, compile):
+        torch.manual_seed(1)
+        optimizer = OPTIMIZERS[name](model.parameters(), lr=0.01)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+        @compile
+        def step(x):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            optimizer.step()
+
+        for _ in range(10):
+            _, operators = aten_arithmetic(functools.partial(step, torch.randn(5, 4)))
+            schedule.step()
+        return (model.state_dict(), optimizer.state_dict()["state"]), operators
+
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+    want, _ = train(copy.deepcopy(model), lambda step: step)
+    got, operators = train(model, stator.compile)
+    assert_close(got, want, rtol=1e-4, atol=1e-6)
+    assert set(operators) <= {"aten::fill_"}  # the 1 that `backward()` starts from
+    assert stator.counters["calls"]["compiled"] >= 7
+
+
+def test_the_example_follows_eager():
+    example = runpy.run_path(str(EXAMPLES / "train_gpt.py"))
+    text = torch.tensor(list((EXAMPLES / "train_gpt.py").read_bytes()))
+    want, _ = example["train"](text, 6, lambda step: step)
+    got, _ = example["train"](text, 6, stator.compile)
+    assert got == pytest.approx(want, rel=1e-4) and got[-1] < got[0]
+    assert stator.counters["calls"]["compiled"] >= 3
+
+
+def test_fine_tuning_under_the_trainer_follows_eager(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
+    rows = [{"input_ids": torch.randint(50, (12,)), "labels": at % 2} for at in range(32)]
+
+    def losses(compile):
+        torch.manual_seed(0)
+        sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
+        config = transformers.BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)
+        model = compile(transformers.BertForSequenceClassification(config))
+        settings = {"logging_steps": 1, "save_strategy": "no", "disable_tqdm": True}
+        arguments = transformers.TrainingArguments(
+            tmp_path, num_train_epochs=2, learning_rate=0.01, use_cpu=True, **settings
+        )
+        trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+        trainer.train()
+        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+    assert losses(stator.compile) == pytest.approx(losses(lambda model: model), rel=1e-3)
+    assert stator.counters["calls"]["compiled"] >= 5
+
+
+RANK = """
+    import copy, os, torch, stator
+    from torch import distributed, nn
+    from torch.nn.parallel import DistributedDataParallel as Parallel
+
+    distributed.init_process_group("gloo")
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Tanh(), nn.Linear(8, 2))
+
+    def train(wrap):
+        own = copy.deepcopy(model)
+        parallel, optimizer = wrap(own), torch.optim.SGD(own.parameters(), 0.1)
+        torch.manual_seed(distributed.get_rank())
+        stator.reset()
+        for _ in range(8):
+            optimizer.zero_grad()
+            parallel(torch.randn(6, 4)).square().mean().backward()
+            optimizer.step()
+        return own.state_dict()
+
+    want = train(Parallel)
+    for wrap in lambda m: Parallel(stator.compile(m)), lambda m: stator.compile(Parallel(m)):
+        torch.testing.assert_close(train(wrap), want)
+        assert stator.counters["calls"]["compiled"] >= 4, stator.counters
+        assert any(record["graph_op_count"] for record in stator.metrics())
+    distributed.destroy_process_group()
+"""
+
+
+def test_inside_and_around_distributed_data_parallel(tmp_path):
+    script = tmp_path / "rank.py"
+    script.write_text(textwrap.dedent(RANK))
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    environment = child_environment(
+        GLOO_SOCKET_IFNAME="lo", STATOR_TRACE=str(tmp_path / "logs"), STATOR_CACHE_DIR=str(tmp_path)
+    )
+    command = [sys.executable, *launcher, *rendezvous, script]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    assert len(list((tmp_path / "logs").iterdir())) == 2
