@@ -7,7 +7,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -41,9 +41,9 @@ def train_both(model, batch, steps=4, **tolerances):
         for _ in range(steps):
             optimizer.zero_grad()
             x = batch()
-            y, forward = aten_arithmetic(lambda: runner(x))  # noqa: B023
+            y, forward = aten_arithmetic(lambda: runner(x))
             seed = torch.randn(y.shape).to(y.dtype)
-            _, backward = aten_arithmetic(lambda: y.backward(seed))  # noqa: B023
+            _, backward = aten_arithmetic(lambda: y.backward(seed))
             optimizer.step()
     assert_close(twin.state_dict(), model.state_dict(), **{"rtol": 1e-3, "atol": 1e-4} | tolerances)
     return set(forward + backward)
@@ -254,6 +254,120 @@ def test_checkpoint_around_compiled_code(use_reentrant):
         x = leaf(4)
         checkpoint(fast, x, use_reentrant=use_reentrant).sum().backward()
         assert_close(x.grad, torch.autograd.grad(function(x).sum(), x)[0])
+
+
+class Reverse(torch.autograd.Function):
+    gain = 1.0
+
+    @staticmethod
+    def forward(ctx, x, power):
+        ctx.save_for_backward(x)
+        ctx.power = power
+        return x**power
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (x,) = ctx.saved_tensors
+        return -Reverse.gain * gradient * x ** (ctx.power - 1) if ctx.needs_input_grad[
+            0
+        ] else None, None
+
+
+def test_both_halves_of_a_custom_function_are_compiled(monkeypatch):
+    fast = stator.compile(lambda x: Reverse.apply(x.sin(), 3).exp(), fullgraph=True)
+    for gain in range(5):
+        x, seed = leaf(4), torch.randn(4)
+        y, forward = aten_arithmetic(lambda: fast(x))
+        monkeypatch.setattr(Reverse, "gain", float(gain))
+        _, backward = aten_arithmetic(lambda: y.backward(seed))
+        assert_close(x.grad, -gain * seed * y * x.sin() ** 2 * x.cos())
+    assert not forward + backward and not stator.counters["graph_break"]
+
+
+def test_a_custom_function_with_a_separate_context_and_defaults():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(x, factor=3):
+            return x * factor, x.argmax()
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.factor = inputs[1]
+            ctx.mark_non_differentiable(output[1])
+
+        @staticmethod
+        def backward(ctx, gradient, _):
+            return gradient / ctx.factor, None
+
+    def scenario(function):
+        x = leaf(4)
+        y, place = function(x)
+        assert y.grad_fn.name() == "ScaleBackward"
+        y.sum().backward()
+        return y, place, x.grad
+
+    same_as_eager(scenario, lambda x: Scale.apply(x.cos()))
+
+
+def test_a_print_in_backward_is_a_graph_break(capsys):
+    class Loud(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x
+
+        @staticmethod
+        def backward(ctx, gradient):
+            print("back")
+            return gradient * 2
+
+    fast = stator.compile(lambda x: Loud.apply(x).sum())
+    for _ in range(3):
+        x = leaf(2)
+        fast(x).backward()
+        assert x.grad.tolist() == [2, 2] and capsys.readouterr().out == "back\n"
+    total = stator.compile(fast, fullgraph=True)(leaf(2))
+    with pytest.raises(stator.exc.Unsupported, match="print"):
+        total.backward()
+    assert "Traceback" in "".join(stator.metrics()[-1]["exception_stack_trace"])
+    assert not capsys.readouterr().out
+
+
+def test_checkpoint_inside_compiled_code_runs_its_function_twice():
+    calls = []
+
+    def inner(x):
+        calls.append(1)
+        return F.dropout(x.sin(), 0.5).exp()
+
+    def scenario(function):
+        x = leaf(8)
+        calls.clear()
+        function(x).backward()
+        return x.grad, len(calls)
+
+    same_as_eager(scenario, lambda x: checkpoint(inner, x * 2, use_reentrant=False).square().sum())
+
+
+def test_another_backend_gets_the_forward_graph_and_autograd_follows_it():
+    graphs = []
+
+    def backend(graph_module, _):
+        graphs.append(graph_module)
+        return graph_module
+
+    def function(x):
+        with torch.no_grad():
+            quiet = x.exp()
+        return (x.sin() * quiet).t(), quiet, x.clone()
+
+    def scenario(function):
+        x = leaf(2, 3)
+        results = function(x)
+        (results[0].sum() + results[2].square().sum()).backward()
+        return results, x.grad, [result.requires_grad for result in results]
+
+    same_as_eager(scenario, function, backend=backend)
+    assert len(graphs) == 1
 
 
 def test_a_node_outlives_its_program_and_then_frees_its_inputs():

@@ -48,7 +48,7 @@ def test_a_whole_step_is_compiled_once_for_every_learning_rate(name):
     want, _ = train(copy.deepcopy(model), lambda step: step)
     got, operators = train(model, stator.compile)
     assert_close(got, want, rtol=1e-4, atol=1e-6)
-    assert set(operators) <= {"aten::fill_"}  # the 1 that `backward()` starts from
+    assert set(operators) <= {"aten::fill_", "aten::ones_like"}  # where `backward()` starts
     assert stator.counters["calls"]["compiled"] >= 7
 
 

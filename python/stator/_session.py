@@ -7,6 +7,7 @@ several threads may record at once, so each thread has an attempt of its own.
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -40,6 +41,7 @@ _SEGMENT_TOPICS = {"guards": "guards", "graph": "graph", "output_code": "plan"}
 _SHOWN_GUARD_FAILURES = 8
 
 _frame_ids = itertools.count()
+sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
 
 
 class Session:
@@ -58,7 +60,10 @@ class Session:
         self.dynamic = settings.dynamic if self.backend is None else False
         origin = Origin.of(target)
         self.origin = origin._replace(name=settings.name or origin.name)
-        self._frame_id = next(_frame_ids)
+        self.number = next(_frame_ids)
+        sessions[self.number] = self
+        #: What `_custom_functions` applies in place of each `autograd.Function`.
+        self.twins: dict[Any, type] = {}
         self._compile_ids = itertools.count()
         self._attempts: dict[int, Attempt] = {}
         # A suppressed failure leaves its graph as a side exit does, and the thread then asks
@@ -199,7 +204,7 @@ class Session:
                 raise
         failure.advice = ""
         message = f"WON'T CONVERT {self.origin}\ndue to {type(failure).__name__}: {failure}"
-        _logs.warn_once("suppressed_error", message, self._frame_id)
+        _logs.warn_once("suppressed_error", message, self.number)
 
     def compiler_error(self, record: dict[str, Any]) -> Exception:
         """The exception to raise for a failure in the C code."""
@@ -241,7 +246,7 @@ class Session:
                 _builds.finish_started()
 
     def report(self, attempt: Attempt) -> None:
-        compile_id = f"{self._frame_id}/{next(self._compile_ids)}"
+        compile_id = f"{self.number}/{next(self._compile_ids)}"
         record = attempt.record(compile_id, self.origin, self.backend_name)
         _metrics.records.append(record)
         if config.trace:

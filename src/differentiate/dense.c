@@ -76,7 +76,8 @@ static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, 
   Size pixels = shape_count(b, grid);
   g = as_pixels(b, g, grid, SHAPE(fixed(0), fixed(0)));
   /* The last taps read beyond the last image, into one more. */
-  x = flatten(b, as_pixels(b, x, shape_with(b, grid, 0, plus(b, grid.sizes[0], fixed(1))), padding));
+  x = flatten(b,
+              as_pixels(b, x, shape_with(b, grid, 0, plus(b, grid.sizes[0], fixed(1))), padding));
   View taps = {.shape = SHAPE(weight.sizes[2], pixels, times(b, weight.sizes[3], channels)),
                .steps = {{times(b, grid.sizes[2], channels), channels, fixed(1)}}};
   ValueId sums = build_matmul(b, transposed(b, g), build_view(b, x, &taps));
@@ -107,16 +108,23 @@ void pull_convolution(Pullback *p) {
   for (int position = 0; position < 2; position++) {
     if (!pullback_wants(p, position)) continue;
     if (position == 1 && !is_transposed && suits_pixels(b, operands[0], operands[1])) {
-      pullback_give(p, 1, correlate_pixels(b, operands[0], g, shape_of(b, operands[1]), argument_spatial(b, 4, 2)));
+      pullback_give(
+          p, 1,
+          correlate_pixels(b, operands[0], g, shape_of(b, operands[1]), argument_spatial(b, 4, 2)));
       continue;
     }
     Argument mask[] = {argument_boolean(position == 0), argument_boolean(position == 1),
                        argument_boolean(false)};
-    Argument arguments[] = {argument_value(g),           argument_value(operands[0]),
-                            argument_value(operands[1]), argument_none(),
-                            *argument_at(b, 3),          *argument_at(b, 4),
-                            *argument_at(b, 5),          argument_boolean(is_transposed),
-                            argument_none(),             *argument_at(b, b->variant),
+    Argument arguments[] = {argument_value(g),
+                            argument_value(operands[0]),
+                            argument_value(operands[1]),
+                            argument_none(),
+                            *argument_at(b, 3),
+                            *argument_at(b, 4),
+                            *argument_at(b, 5),
+                            argument_boolean(is_transposed),
+                            argument_none(),
+                            *argument_at(b, b->variant),
                             argument_list(mask, 3)};
     Type type = *build_type(b, operands[position]);
     pullback_give_reshaped(p, position,

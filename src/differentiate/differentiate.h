@@ -18,8 +18,6 @@ typedef struct DerivativeRequest {
   const bool *inputs, *outputs; /* which require gradients */
   /* By value, or NULL: the node that overwrote it in eager, else 0. */
   const NodeId *overwriters;
-  /* By node, or NULL: whether its results are to be computed again rather than saved. */
-  const bool *checkpointed;
 } DerivativeRequest;
 
 enum { NO_POSITION = -1 };

@@ -3,7 +3,7 @@
  * The backward pass reads views, and a view's base is what eager would save. Such a base is
  * computed again instead if that takes a few pointwise steps from one other saved tensor and some
  * small ones, because the steps fuse into their reader and cost less than a trip through memory.
- * What a checkpoint holds is always computed again, unless the host computed it. */
+ */
 #include <stdlib.h>
 
 #include "differentiate/joint.h"
@@ -122,7 +122,8 @@ static void share_with_eager(Partition *cut) {
   }
   for (uint32_t i = 0; i < captured->outputs.count; i++) {
     Output output = captured->outputs.items[i];
-    ValueId value = output.into_input < 0 ? output.value : captured->inputs.items[output.into_input];
+    ValueId value =
+        output.into_input < 0 ? output.value : captured->inputs.items[output.into_input];
     Plan *plan = &cut->plans[cut->b->lowered[value]];
     if (output.into_input >= 0) {
       plan->saved.position = NO_POSITION;
@@ -149,20 +150,16 @@ static void add_ingredient(ValueId operand, void *context) {
 static void plan_value(Partition *cut, ValueId value) {
   const Node *node = cut->node = graph_producer(cut->b->graph, value);
   const OpInfo *info = op_info(node->op);
-  const bool *checkpointed = cut->joint->request->checkpointed;
   Plan *plan = cut->plan = &cut->plans[value];
-  bool is_opaque = node->op == OP_INPUT || node->op == OP_HOST;
   plan->source = NO_VALUE;
   if (info->class == CLASS_POINTWISE || info->class == CLASS_VIEW) {
     if (info->class == CLASS_POINTWISE) plan->steps = info->flags & OP_COSTLY ? COSTLY_STEPS : 1;
     node_visit_operands(node, add_ingredient, cut);
-  } else if (info->class != CLASS_SOURCE || is_opaque) {
+  } else if (info->class != CLASS_SOURCE || node->op == OP_INPUT) {
     plan->steps = IMPOSSIBLE;
   }
   if (plan->steps > MOST_STEPS) plan->steps = IMPOSSIBLE;
-  bool is_asked_for = !is_opaque && checkpointed && checkpointed[node->origin];
-  plan->is_recomputed =
-      plan->saved.position == NO_POSITION && (plan->steps != IMPOSSIBLE || is_asked_for);
+  plan->is_recomputed = plan->saved.position == NO_POSITION && plan->steps != IMPOSSIBLE;
   if (!plan->is_recomputed && plan->is_read) {
     plan->source = value;
     plan->steps = 0;

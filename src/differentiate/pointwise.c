@@ -44,7 +44,9 @@ ValueId gradient_of_function(Builder *b, Op op, ValueId g, ValueId x, ValueId y)
 
 /* Some are decomposed into approximations, whose own derivatives are less exact. */
 void pull_unary(Pullback *p) {
-  pullback_give(p, 0, gradient_of_function(p->b, p->b->variant, pullback_seed(p), input(p), pullback_result(p, 0)));
+  pullback_give(
+      p, 0,
+      gradient_of_function(p->b, p->b->variant, pullback_seed(p), input(p), pullback_result(p, 0)));
 }
 
 void pull_binary(Pullback *p) {

@@ -56,7 +56,8 @@ static void pull_pointwise(Pullback *p, const Node *node, ValueId g) {
     PASS(1, share_of_larger(b, g, is_maximum ? y : x, is_maximum ? x : y));
     break;
   }
-  default: PASS(0, gradient_of_function(b, node->op, g, x, node->first_result));
+  default:
+    PASS(0, gradient_of_function(b, node->op, g, x, node->first_result));
     if (y != NO_VALUE) decline(b);
   }
 }
@@ -113,7 +114,8 @@ static void pull_scan(Pullback *p, const Node *node, ValueId g) {
   Builder *b = p->b;
   int axis = (int)node->arguments[1].integer.hint;
   if (strcmp(node->arguments[2].string, "add") != 0) decline(b);
-  PASS(0, build_flip(b, build_scan(b, build_flip(b, g, axis_bit(axis)), axis, "add"), axis_bit(axis)));
+  PASS(0,
+       build_flip(b, build_scan(b, build_flip(b, g, axis_bit(axis)), axis, "add"), axis_bit(axis)));
 }
 
 static void pull_primitive(Pullback *p, const Node *node, ValueId g) {

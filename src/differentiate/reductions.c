@@ -53,8 +53,8 @@ void pull_extreme_and_place(Pullback *p) {
 void pull_spread(Pullback *p) {
   Builder *b = p->b;
   Reduced r = reduced_along(p, 1);
-  double freedom = (double)pinned(b, shape_count_along(b, shape_of(b, r.x), r.axes)) -
-                   argument_real_or(b, 2, 1);
+  double freedom =
+      (double)pinned(b, shape_count_along(b, shape_of(b, r.x), r.axes)) - argument_real_or(b, 2, 1);
   if (freedom <= 0) decline(b);
   if (b->variant & SPREAD_ROOT)
     r.g = zero_where(b, equals(b, r.y, 0), divide(b, r.g, scale(b, r.y, 2)));

@@ -6,7 +6,8 @@ View view_of_node(const Builder *b, const Node *node, Shape shape) {
   View view = {.shape = shape};
   for (int d = 0; d < rank_of(b, node->arguments[0].value); d++) {
     view.starts[d] = starts->items[d].integer;
-    for (int k = 0; k < shape.rank; k++) view.steps[d][k] = steps->items[d * shape.rank + k].integer;
+    for (int k = 0; k < shape.rank; k++)
+      view.steps[d][k] = steps->items[d * shape.rank + k].integer;
   }
   return view;
 }
@@ -65,7 +66,8 @@ static void join_results(Pullback *p, int position, bool are_slices) {
   int axis = argument_axis(b, position, argument_eager_type(b, 0)->rank);
   ValueId *parts = build_values(b, count);
   for (int i = 0; parts && i < count; i++) {
-    parts[i] = p->seeds[i] != NO_VALUE ? p->seeds[i] : zeros(b, result_dtype(b), result_shape(b, i));
+    parts[i] =
+        p->seeds[i] != NO_VALUE ? p->seeds[i] : zeros(b, result_dtype(b), result_shape(b, i));
     if (are_slices) parts[i] = build_unsqueeze(b, parts[i], axis);
   }
   if (parts) pullback_give(p, 0, build_concatenate(b, parts, count, axis));

@@ -86,11 +86,17 @@ static Slot read_natively(Slot descriptor, Slot instance, PyTypeObject *type) {
                            ->tp_descr_get(descriptor.object, instance.object, (PyObject *)type));
 }
 
+/* The `ctx` of an `autograd.Function` only carries tensors from one segment to another. */
+static Stop stop_for(Slot descriptor, Stop otherwise) {
+  const char *owner = PyDescr_TYPE(descriptor.object)->tp_name;
+  return strcmp(owner, "torch._C._FunctionBase") == 0 ? STOP_QUIET : otherwise;
+}
+
 static Slot refuse_read(Machine *machine, Slot descriptor, Slot instance, PyTypeObject *type) {
   PyTypeObject *kind = Py_TYPE(descriptor.object);
   if (kind == &PyGetSetDescr_Type || kind == &PyMemberDescr_Type) {
-    recorder_stop(machine, STOP_OBJECT, "%U of a %s is read", PyDescr_NAME(descriptor.object),
-                  type->tp_name);
+    recorder_stop(machine, stop_for(descriptor, STOP_OBJECT), "%U of a %s is read",
+                  PyDescr_NAME(descriptor.object), type->tp_name);
   } else {
     recorder_stop(machine, STOP_OBJECT, "a %s of a %s is read", kind->tp_name, type->tp_name);
   }
@@ -316,7 +322,7 @@ int descriptor_store(Machine *machine, Slot descriptor, Slot instance, Slot valu
         PyUnicode_READ_CHAR(PyDescr_NAME(descriptor.object), 0) == '_') {
       record_opaque(machine, instance.ref);
     } else {
-      recorder_stop(machine, STOP_MUTATION, "%U of a %s is changed",
+      recorder_stop(machine, stop_for(descriptor, STOP_MUTATION), "%U of a %s is changed",
                     PyDescr_NAME(descriptor.object), Py_TYPE(instance.object)->tp_name);
     }
   } else if (kind->tp_descr_set == PyProperty_Type.tp_descr_set) {

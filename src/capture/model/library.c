@@ -61,6 +61,21 @@ static Slot rule_profiled_range(Machine *machine, const Call *call) {
   return call_residual(machine, call, STOP_QUIET, "a range of the profiler begins or ends");
 }
 
+/* The function's two halves are compiled apart, so nothing is left to eager here. */
+static Slot rule_custom_function(Machine *machine, const Call *call) {
+  PyObject *enter = names_resolve("stator._custom_functions", "enter");
+  PyObject *number = enter ? PyObject_GetAttrString(machine->session, "number") : NULL;
+  Slot result = number ? call_forward(machine, call, slot_constant(enter), slot_constant(number), 0)
+                       : NO_SLOT;
+  Py_XDECREF(enter);
+  Py_XDECREF(number);
+  return result;
+}
+
+static Slot rule_twin(Machine *machine, const Call *call) {
+  return call_residual(machine, call, STOP_QUIET, "an autograd.Function is applied");
+}
+
 /* `stator._encoder.encode` takes the original first, and calls it wherever that serves. */
 static Slot rule_encoder(Machine *machine, const Call *call) {
   PyObject *encode = names_resolve("stator._encoder", "encode");
@@ -92,7 +107,8 @@ static const Rule rules[] = {
   {"logging", "Logger._log", rule_residual},
   {"re", "_compile", rule_primed},
   {"functools", "singledispatch.<locals>.dispatch", rule_primed},
-  {"torch.autograd.function", "Function.apply", rule_residual},
+  {"torch.autograd.function", "Function.apply", rule_custom_function},
+  {"stator._custom_functions", "leave", rule_twin},
   {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
   {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
   {"torch.autograd", "backward grad", rule_residual},

@@ -152,8 +152,9 @@ static bool occupy(Call *call, ValueId value, const void *data) {
 /* An operator that writes a leaf is given a clone of it. */
 static PyObject *take_leaf(Call *call, ValueId value) {
   HostTensor operand = *call->next_operand++;
-  PyObject *leaf =
-      occupy(call, value, operand.data) ? PyObject_CallOneArg(library.detach, operand.handle) : NULL;
+  PyObject *leaf = occupy(call, value, operand.data)
+                       ? PyObject_CallOneArg(library.detach, operand.handle)
+                       : NULL;
   if (leaf && (PyObject_SetAttrString(leaf, "requires_grad", Py_True) < 0 ||
                PyList_Append(call->leaves, leaf) < 0))
     Py_CLEAR(leaf);

@@ -177,7 +177,10 @@ static bool adopt_outputs(const Run *run, PyObject *results) {
     ValueId value = graph->outputs.items[adopted].value;
     HostTensor *output = &run->outputs[adopted];
     PyObject *result = PyTuple_GetItem(results, adopted);
-    if (!result || !host_adopt(&run->program->host, value, result, occupied, count, output)) break;
+    if (!result || !(run->program->runs_under_autograd
+                         ? training_adopt(run->program, adopted, result, occupied, count, output)
+                         : host_adopt(&run->program->host, value, result, occupied, count, output)))
+      break;
     Geometry geometry = geometry_of_type(graph_type(graph, value));
     occupied[count++] = (Occupied){output->data, geometry_span_bytes(&geometry)};
   }
@@ -225,11 +228,11 @@ static ProgramOutcome run_with_operators(const Run *run, PyObject *const *object
     random_state = PyObject_CallNoArgs(library.get_generator_state);
     if (!random_state) return PROGRAM_FAILED;
   }
-  bool had_grad = ambient_set_grad(false);
+  bool had_grad = ambient_set_grad(program->runs_under_autograd);
   bool had_autocast = ambient_autocasts() && ambient_set_autocast(false);
   ProgramOutcome outcome = program->runner ? run_runner(run, objects) : run_executable(run);
   if (had_autocast) ambient_set_autocast(true);
-  if (had_grad) ambient_set_grad(true);
+  if (had_grad != program->runs_under_autograd) ambient_set_grad(had_grad);
   if (random_state && outcome != PROGRAM_DONE) {
     HeldError held = hold_error();
     drop_result(PyObject_CallOneArg(library.set_generator_state, random_state));
@@ -316,9 +319,10 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
   if (outcome != PROGRAM_DONE) Py_XDECREF(state);
   if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects, run->symbols);
   if (outcome != PROGRAM_DONE) return outcome;
-  bool is_done = (!program->restricts_inputs || bump_versions(run)) &&
-                 (!program->training || training_attach(program, run->inputs, run->outputs, state)) &&
-                 deliver_all(run, tensors);
+  bool is_done =
+      (!program->restricts_inputs || bump_versions(run)) &&
+      (!program->training || training_attach(program, run->inputs, run->outputs, state)) &&
+      deliver_all(run, tensors);
   Py_XDECREF(state);
   release_outputs(run, program_running_graph(program)->outputs.count);
   return is_done ? PROGRAM_DONE : PROGRAM_FAILED;

@@ -31,7 +31,7 @@ typedef struct ProgramInput {
 
 struct Program {
   Ambient ambient;
-  Graph *graph; /* NULL if the program only guards */
+  Graph *graph;              /* NULL if the program only guards */
   struct Training *training; /* if an output has a history; it owns both graphs */
   const Graph *forward;
   PyObject *refusal;
@@ -46,7 +46,8 @@ struct Program {
   ARRAY(Delivery) deliveries;
   bool restricts_inputs; /* some input is written or has its offset pinned */
   bool has_check;
-  bool is_abandoned; /* a run failed, and that was suppressed */
+  bool runs_under_autograd; /* its runner must leave the outputs a history */
+  bool is_abandoned;        /* a run failed, and that was suppressed */
   double backend_seconds;
 };
 

@@ -213,9 +213,8 @@ static bool admit_tensor(Tape *tape, const TapeCall *call, PyObject *object) {
   tensor->was_seen = true;
   if (tensor->is_operand) return requires_grad == tensor->requires_grad || needs_grad(tape);
   /* Under no_grad, a view of an input that requires grad says so too, and is rebuilt as it was. */
-  if (requires_grad &&
-      (!root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
-       geometry.dtype != root->geometry.dtype)) {
+  if (requires_grad && (!root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
+                        geometry.dtype != root->geometry.dtype)) {
     return needs_grad(tape);
   }
   tensor->requires_grad = requires_grad;
@@ -260,8 +259,8 @@ static void admit_operands(Tape *tape, const TapeCall *call) {
   }
 }
 
-/* Under any dispatch mode, `matrix_rank` forgets to write its `out`, and autocast does not reach the
- * products that the others' kernels make. */
+/* Under any dispatch mode, `matrix_rank` forgets to write its `out`, and autocast does not reach
+ * the products that the others' kernels make. */
 static bool is_broken_by_modes(const Tape *tape, const TapeCall *call) {
   const char *name = classify_name(call->callable);
   if (tape->autocasts && is_listed("bilinear linalg_pinv affine_grid_generator", name)) return true;

@@ -58,7 +58,8 @@ static int adopt_derivative(Program *program, const Derivative *derivative) {
   training->pieces = memory_allocate(derivative->pieces.count * sizeof(CompiledPiece));
   if (!training->pieces) PyErr_NoMemory();
   for (uint32_t i = 0; !PyErr_Occurred() && i < derivative->pieces.count; i++)
-    training->pieces[i].placeholders = describe_placeholders(training, &derivative->pieces.items[i]);
+    training->pieces[i].placeholders =
+        describe_placeholders(training, &derivative->pieces.items[i]);
   return PyErr_Occurred() ? -1 : 0;
 }
 
@@ -79,7 +80,7 @@ static Status differentiate_tape(const Program *program, const Tape *tape, Deriv
     }
     for (uint32_t i = 0; i < tape->writes.count; i++)
       overwriters[tape->writes.items[i].replaced] = tape->writes.items[i].writer;
-    DerivativeRequest request = {inputs, outputs, overwriters, NULL};
+    DerivativeRequest request = {inputs, outputs, overwriters};
     status = differentiate(graph, &request, derivative, error);
   }
   arena_release(&arena);
@@ -89,6 +90,14 @@ static Status differentiate_tape(const Program *program, const Tape *tape, Deriv
 static int refuse(Program *program, const char *reason) {
   program->refusal = PyUnicode_FromFormat("it needs gradients, and %s", reason);
   return program->refusal ? 0 : -1;
+}
+
+/* Whether the graph has a write that its FX form spells with `copy` or `as_strided_scatter`. */
+static bool has_writes(const Program *program, const Tape *tape) {
+  bool found = tape->writes.count > 0;
+  for (uint32_t i = 0; i < program->graph->nodes.count; i++)
+    found |= program->graph->nodes.items[i].op == OP_ATEN_COPY;
+  return found;
 }
 
 int training_prepare(Program *program, const Tape *tape) {
@@ -103,16 +112,46 @@ int training_prepare(Program *program, const Tape *tape) {
       return refuse(program, "gives a view of a tensor whose elements overlap");
   }
   if (!has_history) return 0;
-  if (is_true_result(PyObject_GetAttrString(program->session, "has_custom_backend")))
-    return refuse(program, "the backend is not Stator's own");
+  bool is_foreign = is_true_result(PyObject_GetAttrString(program->session, "has_custom_backend"));
+  if (is_foreign && has_writes(program, tape))
+    return refuse(program, "writes to a tensor, which autograd cannot follow in another backend");
   Derivative derivative = {0};
   Error error;
   Status status = differentiate_tape(program, tape, &derivative, &error);
+  program->runs_under_autograd = is_foreign;
+  if (status == STATUS_OK && is_foreign) {
+    derivative_release(&derivative);
+    return 0;
+  }
   if (status == STATUS_OK && adopt_derivative(program, &derivative) == 0) return 0;
   if (!program->training) derivative_release(&derivative);
   if (status == STATUS_UNSUPPORTED) return refuse(program, error.message);
   if (status != STATUS_OK) report_error(program->session, program->graph, &error);
   return -1;
+}
+
+bool training_adopt(const Program *program, uint32_t output, PyObject *tensor,
+                    const Occupied *occupied, size_t occupied_count, HostTensor *adopted) {
+  ValueId value = program->graph->outputs.items[output].value;
+  bool has_history = false;
+  for (uint32_t i = 0; i < program->deliveries.count; i++) {
+    const Delivery *delivery = &program->deliveries.items[i];
+    has_history |=
+        !delivery->is_from_input && (uint32_t)delivery->source == output && delivery->has_history;
+  }
+  PyObject *bare = PyObject_CallOneArg(library.detach, tensor);
+  bool is_adopted =
+      bare && host_adopt(&program->host, value, bare, occupied, occupied_count, adopted);
+  if (is_adopted && has_history && adopted->handle == bare) {
+    Py_DECREF(bare);
+    adopted->handle = Py_NewRef(tensor);
+  } else if (is_adopted && has_history) {
+    PyObject *arguments[] = {adopted->handle, tensor};
+    is_adopted = succeeded(PyObject_Vectorcall(library.copy_in_place, arguments, 2, NULL));
+    if (!is_adopted) Py_DECREF(arguments[0]);
+  }
+  Py_XDECREF(bare);
+  return is_adopted;
 }
 
 /* Attaching */

@@ -31,6 +31,10 @@ int training_initialize(PyObject *module);
  * its `refusal`. The tape has been finished into the program, and still has the graph's history. */
 int training_prepare(Program *program, const Tape *tape);
 
+/* `host_adopt` for an output of another backend, which keeps its history if eager's has one. */
+bool training_adopt(const Program *program, uint32_t output, PyObject *tensor,
+                    const Occupied *occupied, size_t occupied_count, HostTensor *adopted);
+
 /* Gives the forward graph's outputs their histories; it may replace their handles. `random_state`
  * is the generator's before the run, or NULL. */
 bool training_attach(const Program *program, const HostTensor *inputs, HostTensor *outputs,
