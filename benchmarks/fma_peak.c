@@ -12,7 +12,7 @@ enum { LANES = 4 };
 #endif
 
 /* Enough independent sums to hide the latency, and few enough for sixteen registers. */
-enum { CHAINS = 14, STEPS = 1 << 20, TRIES = 50 };
+enum { CHAINS = 14, STEPS = 1 << 17, TRIES = 2000 };
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
 
