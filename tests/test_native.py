@@ -30,6 +30,10 @@ def look_up_rows(table):
     return F.layer_norm(table[table[:, 0].abs().mul(9).long() % len(table)], table.shape[1:])
 
 
+def resample_twice(x):
+    return F.interpolate(x, scale_factor=2) + F.interpolate(x, scale_factor=2, mode="bilinear")
+
+
 KERNELS = {
     "stencil": (stencil, (131, 150)),
     "pairs of points": (pulls, (203, 3)),
@@ -44,6 +48,8 @@ KERNELS = {
     "variance": (lambda x: x / x.std(-1, keepdim=True), (7, 2500)),
     "places and counts": (lambda x: x.argmax(-1) + (x > 0).sum(-1) * (x > 3).any(-1), (9, 1100)),
     "rows of a table": (look_up_rows, (40, 70)),
+    "rows with gaps": (lambda x: x[(x[:, 0] > 0).long()][:, ::2] + 1, (6, 90)),
+    "two resamplings": (resample_twice, (1, 2, 9, 40)),
     "elements of a table": (lambda x: x.gather(1, (x > 0).long() * 5).tanh(), (6, 45)),
     "bfloat16": (lambda x: F.silu(x.bfloat16()).float(), (3, 99)),
 }

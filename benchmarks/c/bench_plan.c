@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "emit/build.h"
 #include "ir/format.h"
 #include "schedule/plan.h"
@@ -42,12 +42,6 @@ static void require(Status status, const Error *error) {
   if (status == STATUS_OK) return;
   (void)fprintf(stderr, "bench_plan: %s\n", error->message);
   exit(EXIT_FAILURE);
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
 }
 
 static Graph *read_graph(const char *path) {
@@ -93,11 +87,11 @@ static double run_once(const Bench *bench, double *step_seconds) {
   TestHost state = {0};
   Host host = test_host_open(&state, bench->executable);
   Error error;
-  double start = now();
+  double start = clock_now();
   require(executable_time(bench->executable, bench->inputs, bench->outputs, &host, bench->threads,
                           step_seconds, &error),
           &error);
-  double seconds = now() - start;
+  double seconds = clock_now() - start;
   for (uint32_t i = 0; i < state.graph->outputs.count; i++) {
     if (bench->outputs[i].data) host.release(host.context, bench->outputs[i]);
   }
@@ -153,8 +147,8 @@ static void measure(const Bench *bench, double seconds) {
   double *least = checked(calloc(2 * count + 1, sizeof *least));
   double *latest = least + count;
   double fastest = INFINITY;
-  double end = now() + seconds;
-  for (int run = 0; run < MIN_RUNS || now() < end; run++) {
+  double end = clock_now() + seconds;
+  for (int run = 0; run < MIN_RUNS || clock_now() < end; run++) {
     fastest = fmin(fastest, run_once(bench, NULL));
     memset(latest, 0, count * sizeof *latest);
     run_once(bench, latest);
@@ -188,9 +182,9 @@ int main(int argc, char **argv) {
   }
   CompileOptions options = {.native = is_native ? NATIVE_AT_ONCE : NATIVE_NEVER};
   if (strcmp(argv[argc - 1], "frozen") == 0) options.frozen = frozen;
-  double start = now();
+  double start = clock_now();
   require(executable_create(graph, &options, &bench.executable, &error), &error);
-  printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (now() - start));
+  printf("compiled %u nodes in %.2f ms\n", graph->nodes.count, 1e3 * (clock_now() - start));
   build_wait(PATIENCE_SECONDS);
   const char *failure = executable_native_failure(bench.executable);
   if (failure) printf("no native code: %s\n", failure);

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "base/team.h"
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -35,19 +35,13 @@ typedef struct Bench {
   bool is_short_of_memory;
 } Bench;
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static Status run_once(Bench *bench, double *seconds, Error *error) {
-  double start = now();
+  double start = clock_now();
   TRY(instance_run(bench->instance, bench->inputs.arrays, bench->outputs, error));
   for (uint32_t i = 0; i < instance_signature(bench->instance)->outputs.count; i++) {
     memory_free(bench->outputs[i].data);
   }
-  *seconds = now() - start;
+  *seconds = clock_now() - start;
   return STATUS_OK;
 }
 
@@ -58,12 +52,13 @@ static int compare_times(const void *a, const void *b) {
 /* Leaves the times of the runs in order. */
 static Status run_for(Bench *bench, double seconds, Error *error) {
   bench->times.count = 0;
-  double end = now() + seconds;
+  double end = clock_now() + seconds;
   do {
     double time = 0;
     TRY(run_once(bench, &time, error));
     if (!ARRAY_PUSH(&bench->times, time)) return error_no_memory(error);
-  } while (bench->times.count < LEAST_RUNS || (bench->times.count < MOST_RUNS && now() < end));
+  } while (bench->times.count < LEAST_RUNS ||
+           (bench->times.count < MOST_RUNS && clock_now() < end));
   qsort(bench->times.items, bench->times.count, sizeof(double), compare_times);
   return STATUS_OK;
 }
@@ -167,9 +162,9 @@ static Status prepare_inputs(Bench *bench, const Options *options, Text *report,
 static Status measure(Bench *bench, const Options *options, Text *report, Error *error) {
   bool is_native = options->values[OPTION_NATIVE];
   CompileOptions compilation = {.native = is_native ? NATIVE_AT_ONCE : NATIVE_NEVER};
-  double start = now(), first = 0;
+  double start = clock_now(), first = 0;
   TRY(instance_create(options->subject, &compilation, &bench->instance, error));
-  double load = now() - start;
+  double load = clock_now() - start;
   bench->instance->threads = options->threads;
   TRY(prepare_inputs(bench, options, report, error));
   TRY(run_once(bench, &first, error));

@@ -107,10 +107,14 @@ static bool is_strided(const Writer *writer, ExpressionId id) {
   return (kind == EXPRESSION_LOAD || kind == EXPRESSION_STORE) && lane_step(writer, id) != 1;
 }
 
+static bool has_short_step(const Writer *writer, ExpressionId id) {
+  return writer_expression(writer, id)->dtype == DTYPE_FLOAT32 &&
+         block_step_is_short(lane_step(writer, id));
+}
+
 /* Strided, but moved in registers. Such a load is computed, as a pointwise expression is. */
 static bool is_stepping(const Writer *writer, ExpressionId id) {
-  return is_strided(writer, id) && writer_expression(writer, id)->dtype == DTYPE_FLOAT32 &&
-         block_step_is_short(lane_step(writer, id));
+  return is_strided(writer, id) && has_short_step(writer, id);
 }
 
 bool value_is_staged(const Writer *writer, ExpressionId id) {
@@ -253,6 +257,12 @@ static void define_loaded(Writer *writer, ExpressionId id, const char *address) 
   }
 }
 
+static void define_stepping(Writer *writer, ExpressionId id, const char *address) {
+  define(
+      writer, id,
+      phrase("vector_load_stepping(%s, %" PRId64 ", count)", address, lane_step(writer, id)).text);
+}
+
 static bool varies(const Writer *writer, ExpressionId id) {
   return writer->lane_loop != NO_LOOP &&
          (writer_expression(writer, id)->moving & loop_bit(writer->lane_loop));
@@ -380,14 +390,19 @@ static void gather(Writer *writer, ExpressionId id) {
   ExpressionId distance = writer_expression(writer, id)->operands[0];
   Phrase address = value_tensor_address(writer, id);
   int64_t step = lane_step(writer, id);
-  if (writer->lane_loop != NO_LOOP && step == 1 && !varies(writer, distance)) {
-    define_loaded(writer, id, phrase("%s + v%d[0]", address.text, distance).text);
-    return;
+  bool is_row = writer->lane_loop != NO_LOOP && !varies(writer, distance);
+  if (is_row) address = phrase("%s + v%d[0]", address.text, distance);
+  if (is_row && step == 1) {
+    define_loaded(writer, id, address.text);
+  } else if (is_row && has_short_step(writer, id)) {
+    define_stepping(writer, id, address.text);
+  } else {
+    Phrase offset = phrase("INT64_C(%" PRId64 ") * lane", step);
+    if (!is_row) offset = phrase("%s + v%d[lane]", offset.text, distance);
+    define_by_lane(
+        writer, id,
+        phrase("lane < %s ? (%s)[%s] : 0", lane_count_of(writer), address.text, offset.text).text);
   }
-  define_by_lane(writer, id,
-                 phrase("lane < %s ? (%s)[INT64_C(%" PRId64 ") * lane + v%d[lane]] : 0",
-                        lane_count_of(writer), address.text, step, distance)
-                     .text);
 }
 
 /* Writes `source` where `id` lies. */
@@ -412,12 +427,7 @@ void value_compute(Writer *writer, ExpressionId id) {
   const Expression *expression = writer_expression(writer, id);
   switch (expression->kind) {
   case EXPRESSION_STORE: put(writer, id, expression->operands[0]); return;
-  case EXPRESSION_LOAD:
-    define(writer, id,
-           phrase("vector_load_stepping(%s, %" PRId64 ", count)",
-                  value_tensor_address(writer, id).text, lane_step(writer, id))
-               .text);
-    break;
+  case EXPRESSION_LOAD: define_stepping(writer, id, value_tensor_address(writer, id).text); break;
   case EXPRESSION_INDEX: check_index(writer, id); break;
   case EXPRESSION_GATHER: gather(writer, id); break;
   default: apply(writer, id);

@@ -3,8 +3,8 @@
  * A run that fails puts back what it overwrote and gives back every tensor that it was given. */
 #include <stdatomic.h>
 #include <string.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "ir/strided.h"
 #include "runtime/staged.h"
 #include "runtime/task.h"
@@ -22,12 +22,6 @@ typedef struct Run {
   Error *error; /* written by whoever sets `failed_step` */
 } Run;
 
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
 static bool has_failed_before(Run *run, int32_t step) {
   return atomic_load_explicit(&run->failed_step, memory_order_relaxed) < step;
 }
@@ -38,7 +32,7 @@ static void fail(Run *run, int32_t step, const Error *error) {
 }
 
 static void charge(const Run *run, int32_t step, double *since) {
-  double time = now();
+  double time = clock_now();
   run->seconds[step] += time - *since;
   *since = time;
 }
@@ -51,7 +45,7 @@ static void run_tasks(const Worker *worker, void *context) {
   const Task *tasks = run->memory.executable->tasks;
   int32_t end = run->stretch->end;
   bool is_timed = run->seconds && worker->index == 0;
-  double since = is_timed ? now() : 0;
+  double since = is_timed ? clock_now() : 0;
   Error error;
   for (int32_t step = run->stretch->begin; step < end; step++) {
     const Task *task = &tasks[step];
@@ -129,7 +123,7 @@ static bool call_host(Run *run, int32_t index) {
   const Step *step = executable->tasks[index].step;
   HostTensor *list = (HostTensor *)(run->memory.workspace + executable->operands_offset);
   HostCall call = {run, step, .operands = list, .views = list + step->place_count};
-  double since = run->seconds ? now() : 0;
+  double since = run->seconds ? clock_now() : 0;
   node_visit_operands(&executable->graph->nodes.items[step->node], pass_operand, &call);
   bool succeeded = !call.failed &&
                    run->host->call(run->host->context, step->node, list, list + call.operand_count);

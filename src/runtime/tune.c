@@ -2,6 +2,7 @@
  * all the weights would have it, and the other operands come from the caches. */
 #include "runtime/tune.h"
 
+#include "base/clock.h"
 #include "base/map.h"
 #include "emit/cache.h"
 #include "kernels/instruction_set.h"
@@ -9,7 +10,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 enum { MAX_VARIANTS = 16, ROUNDS = 7, MAX_POOL_BYTES = 96 << 20, CPU_DESCRIPTION_BYTES = 200 };
 
@@ -18,7 +18,6 @@ static const double CLEAR_WIN = 0.97; /* a smaller gain over variant 0 is taken 
 
 typedef struct Tuner {
   Plan *plan;
-  int threads;
   Text machine;
   Cache cache;
   bool has_cache;
@@ -37,12 +36,6 @@ typedef struct Trial {
   int64_t repeats;
   double seconds[MAX_VARIANTS];
 } Trial;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
 
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
@@ -104,7 +97,7 @@ static double time_variant(const Trial *trial, const DensePlan *plan, const Work
   DenseCall call = trial->call;
   size_t packed_bytes = dense_packed_bytes(plan);
   team_barrier(worker);
-  double start = now();
+  double start = clock_now();
   for (int64_t i = 0; i < trial->repeats; i++) {
     if (packed_bytes > 0) call.packed = next_in_pool(trial->tuner, packed_bytes, used);
     if (trial->weight != DENSE_SLOT_COUNT) {
@@ -114,7 +107,7 @@ static double time_variant(const Trial *trial, const DensePlan *plan, const Work
     dense_run(plan, &call, worker);
     team_barrier(worker);
   }
-  return now() - start;
+  return clock_now() - start;
 }
 
 /* The variants take turns, so that drift hits all alike. */
@@ -141,7 +134,7 @@ static bool prepare_trial(Trial *trial, Arena *arena, char **blocks) {
   for (problem.variant = 0; problem.variant < trial->count; problem.variant++) {
     const DensePlan **plan = &trial->plans[problem.variant];
     Error error;
-    if (dense_prepare(&problem, trial->tuner->threads, arena, plan, &error)) return false;
+    if (dense_prepare(&problem, team_usual_size(), arena, plan, &error)) return false;
     scratch_bytes = larger(scratch_bytes, dense_scratch_bytes(*plan));
     pooled_bytes = larger(pooled_bytes, dense_packed_bytes(*plan));
   }
@@ -161,7 +154,7 @@ static bool measure(Trial *trial, uint8_t *best) {
   Arena arena = {0};
   char *blocks[DENSE_SLOT_COUNT + 1] = {NULL};
   bool is_ready = prepare_trial(trial, &arena, blocks);
-  if (is_ready) team_run(trial->tuner->threads, time_variants, trial);
+  if (is_ready) team_run(team_default_size(), time_variants, trial);
   trial->seconds[0] *= CLEAR_WIN;
   *best = 0;
   for (int v = 1; is_ready && v < trial->count; v++) {
@@ -180,7 +173,7 @@ static void describe_machine(Tuner *tuner) {
   file_read("/proc/cpuinfo", &cpu);
   const char *description = text_string(&cpu), *clock = strstr(description, "cpu MHz");
   text_append(&tuner->machine, "%s on %d threads of %.*s",
-              instruction_set_name(instruction_set_current()), tuner->threads,
+              instruction_set_name(instruction_set_current()), team_default_size(),
               clock ? (int)(clock - description) : CPU_DESCRIPTION_BYTES, description);
   text_release(&cpu);
 }
@@ -207,7 +200,7 @@ static bool describe_tunable(const Plan *plan, const Step *step, DenseProblem *p
 }
 
 void tune_plan(Plan *plan, const char *cache_root) {
-  Tuner tuner = {plan, .threads = team_usual_size()};
+  Tuner tuner = {.plan = plan};
   DenseProblem problem;
   for (uint32_t i = 0; i < plan->steps.count; i++) {
     if (!describe_tunable(plan, &plan->steps.items[i], &problem)) continue;

@@ -37,7 +37,7 @@ static void test_scans(const char *dtype, const char *how) {
 }
 
 static void test_sorts(const char *dtype, const char *is_descending) {
-  static const int counts[] = {1, 5, 20, 400, 1500};
+  static const int counts[] = {1, 5, 20, 50, 400, 1500};
   Text text = {0};
   text_append(&text, "%%x: %s[1500, 5]{5, 1} = input()\n", dtype);
   for (size_t i = 0; i < COUNT_OF(counts); i++) {

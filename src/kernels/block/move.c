@@ -26,6 +26,18 @@ BLOCK_INLINE void copy(Block target, Block source, int64_t rows, int64_t columns
     }
     return;
   }
+  if (rows > 1 && rows <= SHORT_ROW && (target.row_stride == 1 || source.row_stride == 1)) {
+    /* The rows share their cache lines. */
+    for (int64_t i = 0; i < columns; i++) {
+#pragma GCC unroll 4
+      for (int64_t row = 0; row < SHORT_ROW; row++) {
+        if (row >= rows) break;
+        memcpy(block_row(&target, row, bytes) + i * target.step * bytes,
+               block_row(&source, row, bytes) + i * source.step * bytes, (size_t)bytes);
+      }
+    }
+    return;
+  }
   for (int64_t row = 0; row < rows; row++) {
     copy_line(block_row(&target, row, bytes), target.step, block_row(&source, row, bytes),
               source.step, columns, bytes);

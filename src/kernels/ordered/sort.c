@@ -7,7 +7,6 @@
 #include <string.h>
 
 enum {
-  CHUNK = 256,    /* keys that are made at a time */
   SHORT_ROW = 48, /* up to here, insertion beats counting */
   DIGIT_VALUES = 256,
   DIGIT_BITS = 8,
@@ -35,31 +34,52 @@ SCALAR_INLINE uint64_t real_key(double x) {
   return SIGN + ((bits ^ negative) - negative);
 }
 
-typedef void MakeKeys(uint64_t *keys, const void *source, int64_t step, int64_t count);
+typedef struct Row {
+  const void *data;
+  int64_t step, length;
+  bool is_descending;
+} Row;
+
+/* Makes the items of `count` elements, from `first` on. */
+typedef void MakeItems(Item *items, const Row *row, int64_t first, int64_t count);
+/* The first position from `first` on that may come before the element at `bound`, or the length. */
+typedef int64_t FindCandidate(const Row *row, int64_t first, int64_t bound);
 
 #define EACH_DTYPE(X) SCALAR_NUMBERS(X, ) X(FLOAT32, float, real, )
 #define X(dtype, type, prefix, unused)                                                             \
-  static void keys_##dtype(uint64_t *keys, const void *source, int64_t step, int64_t count) {      \
-    for (int64_t i = 0; i < count; i++) keys[i] = prefix##_key(((const type *)source)[i * step]);  \
+  static void items_##dtype(Item *items, const Row *row, int64_t first, int64_t count) {           \
+    const type *x = row->data;                                                                     \
+    uint64_t inversion = row->is_descending ? UINT64_MAX : 0;                                      \
+    for (int64_t at = first, step = row->step; at < first + count; at++)                           \
+      *items++ = (Item){prefix##_key(x[at * step]) ^ inversion, at};                               \
+  }                                                                                                \
+  static int64_t candidate_##dtype(const Row *row, int64_t first, int64_t bound) {                 \
+    const type *x = row->data, limit = x[bound * row->step];                                       \
+    if (row->is_descending) {                                                                      \
+      while (first < row->length && x[first * row->step] <= limit) first++;                        \
+    } else {                                                                                       \
+      while (first < row->length && x[first * row->step] >= limit) first++;                        \
+    }                                                                                              \
+    return first;                                                                                  \
   }
 EACH_DTYPE(X)
 #undef X
 
-static MakeKeys *const KEY_MAKERS[DTYPE_COUNT] = {
-#define X(dtype, type, prefix, unused) [DTYPE_##dtype] = keys_##dtype,
+static const struct {
+  MakeItems *make_items;
+  FindCandidate *find_candidate;
+} READERS[DTYPE_COUNT] = {
+#define X(dtype, type, prefix, unused) [DTYPE_##dtype] = {items_##dtype, candidate_##dtype},
     EACH_DTYPE(X)
 #undef X
 };
 
 /* ---- Stable sorts ---- */
 
-static void sort_by_insertion(Item *items, int64_t count) {
-  for (int64_t i = 1; i < count; i++) {
-    Item item = items[i];
-    int64_t at = i;
-    for (; at > 0 && item.key < items[at - 1].key; at--) items[at] = items[at - 1];
-    items[at] = item;
-  }
+/* Puts an item among the `count` sorted ones, after its equals. */
+static void insert(Item *items, int64_t count, Item item) {
+  for (; count > 0 && item.key < items[count - 1].key; count--) items[count] = items[count - 1];
+  items[count] = item;
 }
 
 static void sort_by_digit(Item *to, const Item *from, int64_t count, unsigned shift) {
@@ -71,7 +91,7 @@ static void sort_by_digit(Item *to, const Item *from, int64_t count, unsigned sh
 
 static void sort_items(Item *items, Item *spare, int64_t count) {
   if (count <= SHORT_ROW) {
-    sort_by_insertion(items, count);
+    for (int64_t i = 1; i < count; i++) insert(items, i, items[i]);
     return;
   }
   uint64_t differing = 0;
@@ -88,37 +108,36 @@ static void sort_items(Item *items, Item *spare, int64_t count) {
 
 /* ---- Rows ---- */
 
-/* How many candidates are gathered before all but the best are dropped. */
+/* How many candidates are kept at most. A few stay sorted; more are sorted when they fill this. */
 static int64_t capacity_of(const OrderedSort *sort) {
-  int64_t capacity = sort->count < SHORT_ROW / 4 ? 2 * sort->count : 4 * sort->count;
-  return 2 * capacity < sort->length ? capacity : sort->length;
+  int64_t capacity = sort->count <= SHORT_ROW ? sort->count : 4 * sort->count;
+  return 2 * capacity <= sort->length ? capacity : sort->length;
 }
 
-static void sort_row(const OrderedSort *sort, const char *row, int64_t step, Item *items) {
-  int64_t capacity = capacity_of(sort), count = 0;
-  int64_t bytes = (int64_t)dtype_bytes(sort->dtype);
-  uint64_t inversion = sort->is_descending ? UINT64_MAX : 0, limit = 0;
-  bool has_limit = false;
-  for (int64_t first = 0; first < sort->length; first += CHUNK) {
-    uint64_t keys[CHUNK];
-    int64_t length = sort->length - first < CHUNK ? sort->length - first : CHUNK;
-    KEY_MAKERS[sort->dtype](keys, row + first * step * bytes, step, length);
-    for (int64_t i = 0; i < length; i++) {
-      uint64_t key = keys[i] ^ inversion;
-      if (has_limit && key >= limit) continue;
-      if (count == capacity) {
-        sort_items(items, items + capacity, count);
-        count = sort->count;
-        limit = items[count - 1].key;
-        has_limit = true;
-      }
-      items[count++] = (Item){key, first + i};
+static void sort_row(const OrderedSort *sort, const Row *row, Item *items) {
+  MakeItems *make_items = READERS[sort->dtype].make_items;
+  FindCandidate *find_candidate = READERS[sort->dtype].find_candidate;
+  int64_t capacity = capacity_of(sort), count = sort->count;
+  const Item *last = &items[sort->count - 1];
+  make_items(items, row, 0, capacity);
+  sort_items(items, items + capacity, capacity);
+  for (int64_t at = capacity; (at = find_candidate(row, at, last->position)) < row->length; at++) {
+    Item item;
+    make_items(&item, row, at, 1);
+    if (item.key >= last->key) continue;
+    if (capacity == sort->count) {
+      insert(items, count - 1, item);
+      continue;
     }
+    items[count++] = item;
+    if (count < capacity) continue;
+    sort_items(items, items + capacity, count);
+    count = sort->count;
   }
-  sort_items(items, items + capacity, count);
+  if (count > sort->count) sort_items(items, items + capacity, count);
 }
 
-bool ordered_sort_takes(DType dtype) { return KEY_MAKERS[dtype] != NULL; }
+bool ordered_sort_takes(DType dtype) { return READERS[dtype].make_items != NULL; }
 
 size_t ordered_sort_scratch_bytes(const OrderedSort *sort) {
   return 2 * (size_t)capacity_of(sort) * sizeof(Item);
@@ -129,7 +148,8 @@ void ordered_sort(const OrderedSort *sort, const Block *positions, const Block *
   Item *items = scratch;
   int64_t row_bytes = source->row_stride * (int64_t)dtype_bytes(sort->dtype);
   for (int64_t row = 0; row < rows && sort->count > 0; row++) {
-    sort_row(sort, (const char *)source->data + row * row_bytes, source->step, items);
+    const char *data = (const char *)source->data + row * row_bytes;
+    sort_row(sort, &(Row){data, source->step, sort->length, sort->is_descending}, items);
     int64_t *target = (int64_t *)positions->data + row * positions->row_stride;
     for (int64_t i = 0; i < sort->count; i++) target[i * positions->step] = items[i].position;
   }
