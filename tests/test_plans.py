@@ -4,6 +4,7 @@ import copy
 import logging
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -205,6 +206,23 @@ def test_a_cache_at_a_changing_position():
             function(*inputs)
     assert_near(model.cache, eager.cache)
     assert model.count == eager.count == 13
+
+
+def test_threads_share_the_plans_of_many_sizes():
+    """More sizes than are kept, so a plan is dropped while another thread may be running it."""
+    weight = torch.randn(64, 64)
+    fast = stator.compile(lambda x: (x @ weight).softmax(0), dynamic=True)
+    fast(torch.randn(300, 64))
+
+    def work(first):
+        with torch.no_grad():
+            for rows in range(first, first + 150):
+                x = torch.randn(rows, 64)
+                assert_near(fast(x), (x @ weight).softmax(0))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, (200, 210, 400)))
+    assert stator.counters["calls"]["compiled"] == 450
 
 
 class TestFreezing:

@@ -1,5 +1,5 @@
 /* Random graphs give the evaluator's results on both paths of an executable, with frozen inputs
- * too, and the same bits on any number of threads.
+ * and in parts too, and the same bits on any number of threads.
  * Usage: test_executable_random [first seed] [scale of the seed counts] */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -40,6 +40,26 @@ static bool runs_like(Executable *executable, const GraphData *expected, uint64_
   return matches;
 }
 
+/* A copy with an empty loop after some of the nodes, so that it runs in many parts. */
+static Graph *cut_at_random(const Graph *whole, uint64_t seed) {
+  Graph *graph = graph_create_derived(whole);
+  ValueId *map = graph_create_value_map(whole);
+  if (!graph || !map) abort();
+  Dice dice = {.seed = seed};
+  Argument none[] = {argument_list(NULL, 0), argument_list(NULL, 0), argument_integer(1)};
+  for (NodeId id = 0; id < (NodeId)whole->nodes.count; id++) {
+    graph_copy_node(graph, whole, id, map);
+    if (!dice_one_in(&dice, 6)) continue;
+    graph_add_node(graph, OP_FOR, NULL, none, 3, NULL, 0);
+    graph_add_node(graph, OP_END_FOR, NULL, none, 2, NULL, 0);
+  }
+  for (uint32_t i = 0; i < whole->outputs.count; i++) {
+    graph_add_output(graph, map[whole->outputs.items[i].value], whole->outputs.items[i].into_input);
+  }
+  memory_free(map);
+  return graph;
+}
+
 static bool test_seed(const RandomGraphOptions *options, uint64_t seed) {
   RandomGraph random = random_graph_create(seed, options);
   GraphData expected = graph_data_create(random.graph, seed, false);
@@ -51,10 +71,14 @@ static bool test_seed(const RandomGraphOptions *options, uint64_t seed) {
   }
   Error error;
   bool passes = EXPECT(graph_data_evaluate(&expected, &error) == STATUS_OK);
-  for (int path = 0; path < 3 && passes; path++) {
+  enum { PLAIN, TUNED, FROZEN, CUT, PATH_COUNT };
+  Graph *cut = cut_at_random(random.graph, seed);
+  for (int path = 0; path < PATH_COUNT && passes; path++) {
     Executable *executable = NULL;
-    CompileOptions compile = {.use_evaluator = path == 0, .frozen = path == 2 ? frozen : NULL};
-    Status status = executable_create(random.graph, &compile, &executable, &error);
+    CompileOptions compile = {.use_evaluator = path == PLAIN,
+                              .frozen = path == FROZEN ? frozen : NULL};
+    Status status =
+        executable_create(path == CUT ? cut : random.graph, &compile, &executable, &error);
     passes = EXPECT_THAT(status == STATUS_OK, "seed %" PRIu64 ": %s", seed, error.message);
     Text report = {0};
     if (passes && !runs_like(executable, &expected, seed, random.tolerances, &report)) {
@@ -66,6 +90,7 @@ static bool test_seed(const RandomGraphOptions *options, uint64_t seed) {
     text_release(&report);
     executable_destroy(executable);
   }
+  graph_destroy(cut);
   free(frozen);
   graph_data_release(&weights);
   graph_data_release(&expected);
