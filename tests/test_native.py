@@ -51,6 +51,7 @@ KERNELS = {
     "rows with gaps": (lambda x: x[(x[:, 0] > 0).long()][:, ::2] + 1, (6, 90)),
     "two resamplings": (resample_twice, (1, 2, 9, 40)),
     "elements of a table": (lambda x: x.gather(1, (x > 0).long() * 5).tanh(), (6, 45)),
+    "bytes": (lambda x: (x * 9).char() * x + (x * 9).char().byte() * x, (3, 99)),
     "bfloat16": (lambda x: F.silu(x.bfloat16()).float(), (3, 99)),
 }
 

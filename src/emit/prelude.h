@@ -34,6 +34,16 @@
   type name[VECTOR_LANES] = {0};                                                                   \
   memcpy(name, source, lane_count(count) * sizeof(type))
 
+/* From lanes of bytes. It goes by doublings, which are what GCC does in registers. */
+#define FLOATS_FROM_BYTES(type, lanes)                                                             \
+  __extension__({                                                                                  \
+    type __attribute__((vector_size(VECTOR_LANES))) bytes;                                         \
+    typedef int16_t Shorts __attribute__((vector_size(VECTOR_LANES * 2)));                         \
+    memcpy(&bytes, lanes, sizeof bytes);                                                           \
+    __builtin_convertvector(                                                                       \
+        __builtin_convertvector(__builtin_convertvector(bytes, Shorts), VectorInt), Vector);       \
+  })
+
 /* For elements of 4 or 8 bytes. Compilers do not vectorise a choice by the bits of a mask. */
 #define SELECT_LANES(type, name, mask, a, b)                                                       \
   type name[VECTOR_LANES];                                                                         \

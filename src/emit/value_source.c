@@ -317,6 +317,8 @@ static void convert(Writer *writer, ExpressionId id, ExpressionId source) {
     writer_line(writer, "LANES(%s, ones%d, 1);", type, id);
     writer_line(writer, "SELECT_LANES(%s, v%d, v%d, ones%d, (%s[VECTOR_LANES]){0});", type, id,
                 source, id, type);
+  } else if (dtype_bytes(from) == 1 && to == DTYPE_FLOAT32) {
+    define(writer, id, phrase("FLOATS_FROM_BYTES(%s, v%d)", value_c_type(from), source).text);
   } else if (from == DTYPE_FLOAT32 && to == DTYPE_FLOAT64) {
     writer_line(writer, "double v%d[VECTOR_LANES];", id);
     writer_line(writer, "vector_store_wide(v%d, vector_widen(v%d), VECTOR_LANES);", id, source);
