@@ -100,8 +100,9 @@ typedef struct DenseCall {
 /* Plans for a team of `threads`; a team of any other size runs the plan correctly too. The plan
  * lives in the arena and does not refer to the problem.
  *
- * Tensors are float32, except that a mask may be bool, and both operands of a matmul may be float16
- * or bfloat16. A matmul or a convolution without terms or a clamp may be all float64.
+ * Tensors are float32, except that a mask may be bool, and that both operands of a matmul, or keys
+ * and values, may be float16 or bfloat16. A matmul or a convolution without terms or a clamp may be
+ * all float64.
  *
  * STATUS_UNSUPPORTED: other dtypes, or one of the few layouts that are refused: the spatial
  * dimensions of a result, a term or a convolution's weight cannot be walked with one stride.

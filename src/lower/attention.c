@@ -61,8 +61,8 @@ static ValueId attend(Builder *b, Attention given) {
   if (is_zero(b, depth) || !divides(b, groups, heads)) return decline(b);
 
   given.query = with_one_batch(b, widen(b, given.query), batch, SHAPE(heads, rows, depth));
-  given.key = with_one_batch(b, widen(b, given.key), batch, SHAPE(groups, columns, depth));
-  given.value = with_one_batch(b, widen(b, given.value), batch, SHAPE(groups, columns, width));
+  given.key = with_one_batch(b, given.key, batch, SHAPE(groups, columns, depth));
+  given.value = with_one_batch(b, given.value, batch, SHAPE(groups, columns, width));
   if (given.mask != NO_VALUE) {
     if (dtype_of(b, given.mask) != DTYPE_BOOL)
       given.mask = convert_like(b, given.mask, given.query);

@@ -25,6 +25,20 @@ static void test_sizes(void) {
   }
 }
 
+static void test_half_keys_and_values(void) {
+  static const int64_t keys[] = {0, 5, 64, 150, 300};
+  for (int turn = 0; turn < 30; turn++) {
+    DenseProblem problem = dense_attention_problem((AttentionCase){
+        1, 4, 2, turn % 3 ? 1 + turn % 2 : 50, keys[turn % 5], 20, turn % 7 ? 64 : 9});
+    problem.causal = turn % 4 == 3;
+    for (int slot = DENSE_SECOND; slot <= DENSE_VALUES; slot++) {
+      problem.tensors[slot].dtype = turn / 2 % 2 ? DTYPE_FLOAT16 : DTYPE_BFLOAT16;
+      dense_lay_out(&problem.tensors[slot], layouts[turn % (turn < 20 ? 2 : 5)], 0);
+    }
+    dense_check(&problem);
+  }
+}
+
 static void test_long_causal_heads(void) {
   DenseProblem problem = dense_attention_problem((AttentionCase){1, 1, 1, 600, 560, 8, 8});
   problem.causal = true;
@@ -65,6 +79,7 @@ static void test_rows_that_keep_nothing(void) {
 
 int main(void) {
   test_sizes();
+  test_half_keys_and_values();
   test_long_causal_heads();
   test_layouts_and_broadcast_masks();
   test_rows_that_keep_nothing();

@@ -10,21 +10,24 @@
 
 #include <math.h>
 
-enum { MAX_BLOCK_KEYS = 256, MAX_CACHED_BIASES = 8 };
+enum { MAX_BLOCK_KEYS = 256, MAX_CACHED_BIASES = 8, WIDENED_KEYS = 64 };
 
 typedef struct Attention {
   DensePlan base;
   int64_t strides[DENSE_SLOT_COUNT][4];
   int64_t heads, group_heads, queries, keys, depth, features;
   bool causal, mask_is_bool;
+  Format key_format, value_format;
   float scale;
   int64_t panels, block_keys, cached_biases;
   int64_t queries_offset, scores_offset, outputs_offset, peaks_offset, totals_offset, biases_offset;
+  int64_t widened_offset;
 } Attention;
 
 typedef struct Head {
   int64_t index;
-  Matrix queries, keys, values;
+  Matrix queries;
+  Operand keys, values;
   Placement mask;
   Destination result;
 } Head;
@@ -44,12 +47,25 @@ static Head locate_head(const Attention *plan, const DenseCall *call, int64_t in
     int64_t own = slot == DENSE_SECOND || slot == DENSE_VALUES ? group : head;
     placements[slot] = (Placement){item * strides[0] + own * strides[1], strides[2], strides[3]};
   }
-  return (Head){.index = index,
-                .queries = call_matrix(call, DENSE_FIRST, placements[DENSE_FIRST]),
-                .keys = call_matrix(call, DENSE_SECOND, placements[DENSE_SECOND]),
-                .values = call_matrix(call, DENSE_VALUES, placements[DENSE_VALUES]),
-                .mask = placements[DENSE_MASK],
-                .result = plan_destination(&plan->base, call, placements)};
+  return (Head){
+      .index = index,
+      .queries = call_matrix(call, DENSE_FIRST, placements[DENSE_FIRST]),
+      .keys = placed_operand(call->data[DENSE_SECOND], placements[DENSE_SECOND], plan->key_format),
+      .values =
+          placed_operand(call->data[DENSE_VALUES], placements[DENSE_VALUES], plan->value_format),
+      .mask = placements[DENSE_MASK],
+      .result = plan_destination(&plan->base, call, placements)};
+}
+
+/* Some keys or values as floats, which last until the next call. */
+static Matrix read_block(const Attention *plan, float *scratch, Operand all, Span keys,
+                         int64_t width) {
+  Operand block = operand_at(all, keys.begin, 0);
+  if (!format_is_half(block.format)) return operand_matrix(block);
+  float *widened = scratch + plan->widened_offset;
+  int64_t stride = round_up(width, LINE_FLOATS);
+  plan->base.micro->widen(widened, stride, block, span_length(keys), width);
+  return (Matrix){widened, stride, 1};
 }
 
 static float reciprocal_or_zero(float total) { return total == 0 ? 0 : 1 / total; }
@@ -103,7 +119,7 @@ static void attend_block(const Attention *plan, float *scratch, const Head *head
   int64_t width = round_up(span_length(queries), micro->lanes);
   float *scores = scratch + plan->scores_offset, *outputs = scratch + plan->outputs_offset;
 
-  Multiplication job = {.left = matrix_at(head->keys, keys.begin, 0),
+  Multiplication job = {.left = read_block(plan, scratch, head->keys, keys, plan->depth),
                         .depth = plan->depth,
                         .destination = destination_plain(scores, width)};
   job.destination.terms[TERM_SCALE] = (Matrix){&plan->scale, 0, 0};
@@ -122,9 +138,10 @@ static void attend_block(const Attention *plan, float *scratch, const Head *head
       .diagonal = plan->causal ? queries.begin - keys.begin : plan->keys,
   });
 
-  job = (Multiplication){.left = matrix_transposed(matrix_at(head->values, keys.begin, 0)),
-                         .depth = span_length(keys),
-                         .destination = destination_plain(outputs, width)};
+  job = (Multiplication){
+      .left = matrix_transposed(read_block(plan, scratch, head->values, keys, plan->features)),
+      .depth = span_length(keys),
+      .destination = destination_plain(outputs, width)};
   job.destination.accumulates = keys.begin > 0;
   panel.data = scores;
   multiply_panels(micro, &job, (Span){0, plan->features}, &panel, 1);
@@ -185,7 +202,7 @@ static void run_panels(const DensePlan *base, const Assignment *assignment) {
 static void score_query(const Attention *plan, const Assignment *assignment, const Head *head,
                         int64_t query, int64_t keys) {
   float *scores = assignment->scratch + plan->scores_offset;
-  Dots job = {.left = matrix_operand(head->keys),
+  Dots job = {.left = head->keys,
               .right = matrix_transposed(matrix_at(head->queries, query, 0)),
               .depth = plan->depth,
               .sums = scores};
@@ -199,6 +216,18 @@ static void score_query(const Attention *plan, const Assignment *assignment, con
   destination_store(plan->base.micro, &scaled, (Matrix){scores, 0, 1}, 1, keys);
 }
 
+static void mix_values(const Attention *plan, Multiplication *job, Matrix values) {
+  const MicroKernels *micro = plan->base.micro;
+  Span vectors = {0, plan->features / micro->lanes};
+  int64_t panels = count_panels(micro, plan->features);
+  for (int64_t i = 0; i < panels; i++) {
+    Span part = span_scaled(span_part(vectors, i, panels), micro->lanes, plan->features);
+    Panel panel = panel_of(micro, values.data + part.begin, values.row_stride, span_length(part));
+    panel.column = part.begin;
+    multiply_panels(micro, job, (Span){0, 1}, &panel, 1);
+  }
+}
+
 static void attend_query(const Attention *plan, const Assignment *assignment, const Head *head,
                          int64_t query) {
   const MicroKernels *micro = plan->base.micro;
@@ -207,18 +236,19 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
   score_query(plan, assignment, head, query, keys);
   float factor = reciprocal_or_zero(micro->softmax_row(scores, keys));
 
-  Multiplication job = {.left = {scores, 0, 1}, .depth = keys, .destination = head->result};
+  Multiplication job = {.destination = head->result};
   destination_move(&job.destination, query, 0);
-  job.destination.terms[TERM_SCALE] = (Matrix){&factor, 0, 0};
-  Span vectors = {0, plan->features / micro->lanes};
-  int64_t panels = divide_up(vectors.end, micro->tile_vectors);
-  for (int64_t i = 0; i < panels; i++) {
-    Span part = span_scaled(span_part(vectors, i, panels), micro->lanes, plan->features);
-    Panel panel =
-        panel_of(micro, head->values.data + part.begin, head->values.row_stride, span_length(part));
-    panel.column = part.begin;
-    multiply_panels(micro, &job, (Span){0, 1}, &panel, 1);
-  }
+  int64_t step = format_is_half(plan->value_format) ? WIDENED_KEYS : keys;
+  Span block = {0};
+  do {
+    block = (Span){block.end, lesser(block.end + step, keys)};
+    job.left = (Matrix){scores + block.begin, 0, 1};
+    job.depth = span_length(block);
+    job.destination.accumulates = block.begin > 0;
+    if (block.end == keys) job.destination.terms[TERM_SCALE] = (Matrix){&factor, 0, 0};
+    mix_values(plan, &job,
+               read_block(plan, assignment->scratch, head->values, block, plan->features));
+  } while (block.end < keys);
 }
 
 static void run_queries(const DensePlan *base, const Assignment *assignment) {
@@ -279,6 +309,8 @@ Status attention_plan(const Planning *planning) {
                     .depth = query[3],
                     .features = value[3],
                     .causal = problem->causal,
+                    .key_format = dtype_format(problem->tensors[DENSE_SECOND].dtype),
+                    .value_format = dtype_format(problem->tensors[DENSE_VALUES].dtype),
                     .scale = problem->score_scale};
   plan.mask_is_bool =
       plan.base.has_slot[DENSE_MASK] && problem->tensors[DENSE_MASK].dtype == DTYPE_BOOL;
@@ -290,6 +322,10 @@ Status attention_plan(const Planning *planning) {
     plan_queries(&plan);
   } else {
     plan_panels(&plan);
+  }
+  if (format_is_half(plan.key_format) || format_is_half(plan.value_format)) {
+    int64_t width = round_up(greater(plan.depth, plan.features), LINE_FLOATS);
+    plan.widened_offset = plan_reserve(&plan.base, greater(plan.block_keys, WIDENED_KEYS) * width);
   }
   double scores = (double)(query[0] * query[1]) * (double)(plan.queries * plan.keys);
   plan_limit_workers(&plan.base,

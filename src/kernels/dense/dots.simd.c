@@ -4,13 +4,10 @@
 
 /* Leaves the total of each vector in one lane, in order. */
 VECTOR_INLINE void add_all_lanes(Vector *sums, int count) {
-  count = add_neighbours(sums, sums, count);
-  count = add_neighbours(sums, sums, count);
-  if (VECTOR_LANES > 4) count = add_neighbours(sums, sums, count);
-  if (VECTOR_LANES > 8) add_neighbours(sums, sums, count);
+  VECTOR_UNROLL
+  for (int round = 0; round < __builtin_ctz(VECTOR_LANES); round++)
+    count = add_neighbours(sums, sums, count);
 }
-
-/* ---- Dots ---- */
 
 VECTOR_INLINE void dot_step(Vector *sums, const char *const *left, const float *const *right,
                             int64_t at, int lanes, int columns, Format format) {

@@ -14,9 +14,12 @@ static bool takes_dtype(const DenseProblem *problem, int slot) {
     return dtype == first && is_product && !is_term && !problem->clamps;
   }
   if (problem->kind == DENSE_MATMUL && slot <= DENSE_SECOND &&
-      (first == DTYPE_FLOAT16 || first == DTYPE_BFLOAT16)) {
+      format_is_half(dtype_format(first))) {
     return dtype == first;
   }
+  if (problem->kind == DENSE_ATTENTION && (slot == DENSE_SECOND || slot == DENSE_VALUES) &&
+      format_is_half(dtype_format(dtype)))
+    return true;
   return dtype == DTYPE_FLOAT32 || (slot == DENSE_MASK && dtype == DTYPE_BOOL);
 }
 

@@ -95,6 +95,16 @@ static inline Matrix call_matrix(const DenseCall *call, DenseSlot slot, Placemen
                   placement.column_stride};
 }
 
+static inline Format dtype_format(DType dtype) {
+  if (dtype == DTYPE_BFLOAT16) return FORMAT_BFLOAT16;
+  return dtype == DTYPE_FLOAT16 ? FORMAT_FLOAT16 : FORMAT_FLOAT32;
+}
+
+static inline Operand placed_operand(const void *data, Placement placement, Format format) {
+  return (Operand){(const char *)data + placement.offset * format_bytes(format),
+                   placement.row_stride, placement.column_stride, format};
+}
+
 /* The result with its terms and clamp, given each slot's placement. */
 Destination plan_destination(const DensePlan *plan, const DenseCall *call,
                              const Placement *placements);

@@ -14,7 +14,7 @@ typedef struct Task {
   const Assignment *assignment; /* NULL while a frozen operand is being packed */
   int64_t item;                 /* which product of the batch */
   Operand left, right;
-  float *packed;
+  float *packed, *panels; /* the frozen operand, and the scratch for any other */
   Destination result;
   Span rows, vectors;
   bool has_tail, is_last; /* of the worker's */
@@ -76,7 +76,7 @@ static void pack_columns(const Task *task, Span depth, Span columns, float *targ
 static Matrix pack_dots(const Task *task, const RightBlock *block) {
   const Product *product = task->product;
   const MicroKernels *micro = product->base.micro;
-  float *panel = task->assignment->scratch + product->panels_offset;
+  float *panel = task->panels;
   float *dots = task->assignment->scratch + product->dots_offset;
   int64_t depth = span_length(block->depth), stride = round_up(depth, LINE_FLOATS);
   if (!product->unfolds && task->right.row_stride == 1) {
@@ -120,7 +120,7 @@ static void pack_panels(const Task *task, RightBlock *block) {
   const Product *product = task->product;
   float *target = product->right_is_packed ? task->packed + block->columns.begin * product->depth +
                                                  block->depth.begin * packed_width(product, block)
-                                           : task->assignment->scratch + product->panels_offset;
+                                           : task->panels;
   for (Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
     int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
     panel->data = target;
@@ -145,8 +145,7 @@ static Task find_task(const Product *product, int64_t index);
 static Span first_columns(const Task *task);
 
 static Operand operand_of(const Product *product, const void *data, Placement placement) {
-  return (Operand){(const char *)data + placement.offset * format_bytes(product->format),
-                   placement.row_stride, placement.column_stride, product->format};
+  return placed_operand(data, placement, product->format);
 }
 
 /* Some of the equal parts of what this worker will read first in the next plan. */
@@ -426,6 +425,7 @@ void product_run(const DensePlan *plan, const Assignment *assignment) {
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
     Task task = find_task((const Product *)plan, index);
     task.assignment = assignment;
+    task.panels = assignment->scratch + task.product->panels_offset;
     task.is_last = index + 1 == assignment->tasks.end;
     locate_operands(&task);
     visit_blocks(&task, multiply_block);

@@ -320,8 +320,7 @@ static void count_in_twins(DenseTensor *tensor, int depth) {
 }
 
 static Format choose_format(const MicroKernels *micro, DenseTensor *first, DenseTensor *second) {
-  if (first->dtype != DTYPE_BFLOAT16)
-    return first->dtype == DTYPE_FLOAT16 ? FORMAT_FLOAT16 : FORMAT_FLOAT32;
+  if (first->dtype != DTYPE_BFLOAT16) return dtype_format(first->dtype);
   int last = first->rank - 1;
   if (!micro->takes_twins() || !holds_twins(first, last) || !holds_twins(second, last - 1))
     return FORMAT_BFLOAT16;

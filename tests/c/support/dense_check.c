@@ -142,9 +142,10 @@ static void run(Check *check, int planned, int workers) {
   Error error;
   Fenced scratch = {0}, packed = {0};
   Status status = dense_prepare(check->problem, planned, &arena, &check->plan, &error);
-  if (EXPECT_THAT(status == STATUS_OK, "%s:%s", error.message, describe(check->problem)) &&
-      EXPECT(fence(&scratch, dense_scratch_bytes(check->plan), true)) &&
-      EXPECT(fence(&packed, dense_packed_bytes(check->plan), true))) {
+  bool is_ready = status == STATUS_OK && fence(&scratch, dense_scratch_bytes(check->plan), true) &&
+                  fence(&packed, dense_packed_bytes(check->plan), true);
+  EXPECT_THAT(is_ready, "%s:%s", status ? error.message : "no memory", describe(check->problem));
+  if (is_ready && scratch.start && packed.start) {
     DenseCall call = check->call;
     call.packed = memset(packed.start, 0xff, dense_packed_bytes(check->plan));
     dense_pack(check->plan, &call);

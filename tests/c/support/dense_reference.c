@@ -10,8 +10,9 @@ typedef struct Reference {
 
 void dense_index(const DenseTensor *tensor, int64_t number, int64_t *index) {
   for (int i = tensor->rank - 1; i >= 0; i--) {
-    index[i] = number % tensor->sizes[i];
-    number /= tensor->sizes[i];
+    int64_t size = tensor->sizes[i] > 0 ? tensor->sizes[i] : 1;
+    index[i] = number % size;
+    number /= size;
   }
 }
 
