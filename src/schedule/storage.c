@@ -1,7 +1,9 @@
 /* The memory plan: each buffer's lifetime, and its place in the one arena.
  *
  * Steps are replayed in order against a list of holes. A buffer is placed before its first step and
- * freed after its last, so the buffers of one step never overlap. */
+ * freed after its last, so the buffers of one step never overlap. Where that leaves
+ * gaps, placing the largest buffers first is tried as well. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "schedule/planner.h"
@@ -119,23 +121,84 @@ typedef struct Calendar {
   int32_t *next_born, *next_dying;   /* per buffer */
 } Calendar;
 
-static bool replay(Plan *plan, const Calendar *calendar) {
+/* Also gives the most bytes that are live at once, which no arena can be smaller than. */
+static bool replay(Plan *plan, const Calendar *calendar, int64_t *peak) {
+  int64_t live = 0;
   Allocator allocator = {0};
   bool succeeded = true;
   for (uint32_t step = 0; step < plan->steps.count && succeeded; step++) {
     for (int32_t link = calendar->first_born[step]; link; link = calendar->next_born[link - 1]) {
       Buffer *buffer = &plan->buffers.items[link - 1];
       buffer->offset = take(&allocator, whole_lines(buffer->bytes));
+      live += whole_lines(buffer->bytes);
     }
+    if (live > *peak) *peak = live;
     for (int32_t link = calendar->first_dying[step]; link; link = calendar->next_dying[link - 1]) {
       const Buffer *buffer = &plan->buffers.items[link - 1];
       Hole freed = {buffer->offset, buffer->offset + whole_lines(buffer->bytes)};
+      live -= freed.end - freed.begin;
       succeeded = succeeded && give_back(&allocator, freed);
     }
   }
   plan->arena_bytes = allocator.top;
   ARRAY_RELEASE(&allocator.holes);
   return succeeded;
+}
+
+static bool takes_room(const Buffer *buffer) {
+  return buffer->kind == BUFFER_ARENA && buffer->first_step != NO_STEP && buffer->bytes > 0;
+}
+
+typedef struct Block {
+  Buffer *buffer;
+  int64_t bytes, offset;
+} Block;
+
+static int compare_largest_first(const void *a, const void *b) {
+  const Block *first = a;
+  const Block *second = b;
+  if (first->bytes != second->bytes) return first->bytes < second->bytes ? 1 : -1;
+  return (first->buffer > second->buffer) - (first->buffer < second->buffer);
+}
+
+/* Gives the block after `count` others, which are in order of offset, the lowest place that is free
+ * throughout its life, and moves it into that order. Returns where it ends. */
+static int64_t place_lowest(Block *blocks, size_t count) {
+  Block block = blocks[count];
+  for (size_t i = 0; i < count && blocks[i].offset < block.offset + block.bytes; i++) {
+    bool meets = blocks[i].buffer->first_step <= block.buffer->last_step &&
+                 block.buffer->first_step <= blocks[i].buffer->last_step;
+    int64_t end = blocks[i].offset + blocks[i].bytes;
+    if (meets && end > block.offset) block.offset = end;
+  }
+  for (; count > 0 && blocks[count - 1].offset > block.offset; count--)
+    blocks[count] = blocks[count - 1];
+  blocks[count] = block;
+  return block.offset + block.bytes;
+}
+
+/* This is quadratic, so it is only for plans of moderate length. */
+static bool try_largest_first(Plan *plan) {
+  enum { MAX_BLOCKS = 1024 };
+  Block *blocks = memory_allocate((MAX_BLOCKS + 1) * sizeof *blocks);
+  if (!blocks) return false;
+  size_t count = 0;
+  for (uint32_t id = 0; id < plan->buffers.count && count <= MAX_BLOCKS; id++) {
+    Buffer *buffer = &plan->buffers.items[id];
+    if (takes_room(buffer)) blocks[count++] = (Block){buffer, whole_lines(buffer->bytes), 0};
+  }
+  int64_t top = count > MAX_BLOCKS ? plan->arena_bytes : 0;
+  qsort(blocks, count, sizeof *blocks, compare_largest_first);
+  for (size_t i = 0; i < count && top < plan->arena_bytes; i++) {
+    int64_t end = place_lowest(blocks, i);
+    if (end > top) top = end;
+  }
+  if (top < plan->arena_bytes) {
+    plan->arena_bytes = top;
+    for (size_t i = 0; i < count; i++) blocks[i].buffer->offset = blocks[i].offset;
+  }
+  memory_free(blocks);
+  return true;
 }
 
 bool storage_assign(Plan *plan, const Target *target) {
@@ -149,13 +212,14 @@ bool storage_assign(Plan *plan, const Target *target) {
   Calendar calendar = {links, links + steps, links + 2 * steps, links + 2 * steps + buffers};
   for (int32_t id = 0; id < (int32_t)buffers; id++) {
     const Buffer *buffer = &plan->buffers.items[id];
-    if (buffer->kind != BUFFER_ARENA || buffer->first_step == NO_STEP || !buffer->bytes) continue;
+    if (!takes_room(buffer)) continue;
     calendar.next_born[id] = calendar.first_born[buffer->first_step];
     calendar.first_born[buffer->first_step] = id + 1;
     calendar.next_dying[id] = calendar.first_dying[buffer->last_step];
     calendar.first_dying[buffer->last_step] = id + 1;
   }
-  bool succeeded = replay(plan, &calendar);
+  int64_t peak = 0;
+  bool succeeded = replay(plan, &calendar, &peak);
   memory_free(links);
-  return succeeded;
+  return succeeded && (plan->arena_bytes == peak || try_largest_first(plan));
 }
