@@ -88,7 +88,11 @@ GENERAL = {
         torch.linspace(0, 1, len(x)),
     ),
     "random": lambda x, y: (torch.randn(x.shape), torch.rand_like(y), F.dropout(x, 0.5)),
-    "indices": lambda x, y: (x[:, [0, 2]], x[y[:, 0].argmax(0, True) * 0], x.gather(2, x.argsort())),
+    "indices": lambda x, y: (
+        x[:, [0, 2]],
+        x[y[:, 0].argmax(0, True) * 0],
+        x.gather(2, x.argsort()),
+    ),
     "norms": lambda x, y: (F.layer_norm(x, x.shape[-1:]), x.log_softmax(1), F.normalize(x, dim=1)),
     "windows": lambda x, y: (
         F.conv2d(x[None, None].flatten(1, 2).mean(1, True), torch.ones(2, 1, 3, 3)),
@@ -107,7 +111,13 @@ GENERAL = {
         torch.einsum("...c,...c->...", x, x),
         torch.outer(y[0], y[:, 0]),
     ),
-    "repeats": lambda x, y: (x.repeat_interleave(2, dim=1), y.repeat_interleave(3)),
+    "autocast": torch.autocast("cpu")(
+        lambda x, y: (
+            F.linear(x, y.T).flatten(1)[:, 1:].float().softmax(-1),
+            x.view(len(x), -1) + 1,
+        )
+    ),
+    "repeats": lambda x, y: (x.repeat_interleave(2, dim=1), y.repeat_interleave(3), x.ravel()),
 }
 GENERAL |= {
     program.__name__: program
@@ -150,5 +160,8 @@ PARTICULAR = {
     "divided": lambda x, y: x[: 12 // (len(x) - 4)],
     "strided": lambda x, y: x.as_strided((2, 2), (x.size(2), 1), 1),
     "overlap": lambda x, y: x[:, :2].add_(x[:, -2:]),
-    "losses": lambda x, y: (F.cross_entropy(x[0], y[:, 0].long() * 0), F.mse_loss(x[0], y)),
+    "summed": lambda x, y: torch.einsum("abc,bac->c", x, x) + torch.tensordot(x, y, 1).sum(),
+    "grid": lambda x, y: torch.meshgrid(x[0, 0], y[0], indexing="ij"),
+    "cast_view": torch.autocast("cpu")(lambda x, y: x.reshape(6, -1).reshape(-1, 3, 2)),
+    "class_losses": lambda x, y: (F.cross_entropy(x[0], y[:, 0].long() * 0), F.mse_loss(x[0], y)),
 }

@@ -22,7 +22,11 @@ def outcome(function, sizes, is_turned):
     leaves = []
 
     def make_arguments():
-        x = torch.randn(c, a, b + 2)[..., 1:-1].permute(1, 2, 0) if is_turned else torch.randn(a, b, c)
+        x = (
+            torch.randn(c, a, b + 2)[..., 1:-1].permute(1, 2, 0)
+            if is_turned
+            else torch.randn(a, b, c)
+        )
         return x, torch.randn(c, d)
 
     def call(*arguments):
@@ -52,7 +56,9 @@ def test_one_recording_serves_every_size(name):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("is_turned", [False, True], ids=["dense", "turned"])
-@pytest.mark.parametrize("program", [*GENERAL.values(), *PARTICULAR.values()], ids=[*GENERAL, *PARTICULAR])
+@pytest.mark.parametrize(
+    "program", [*GENERAL.values(), *PARTICULAR.values()], ids=[*GENERAL, *PARTICULAR]
+)
 def test_is_eager_at_any_size(program, is_turned):
     choose = random.Random(0).choice
     fast = stator.compile(program, dynamic=True)
@@ -117,7 +123,9 @@ def test_a_pin_is_logged_with_its_line(caplog):
     with caplog.at_level(logging.INFO, "stator.dynamic"):
         stator.compile(program, dynamic=True)(torch.randn(3, 4))
     pins = [message for message in caplog.messages if "pinned" in message]
-    assert pins == [f"args[0].size(1) is pinned to 4 by {__file__}:{line_of(program, 2)} in program"]
+    assert pins == [
+        f"args[0].size(1) is pinned to 4 by {__file__}:{line_of(program, 2)} in program"
+    ]
 
 
 def test_a_broken_assumption_is_named():

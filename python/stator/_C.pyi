@@ -20,6 +20,9 @@ class Listener(Protocol):
     def on_fallback(self, kind: str, reason: str, stack: Stack) -> None:
         """The rest of the call runs eagerly. Raising ends the user's call with that error."""
 
+    def on_refused_region(self, kind: str, reason: str, stack: Stack) -> None:
+        """The program misuses a `cond` or a loop. Raises."""
+
     def on_recompile(self, reasons: list[str], cache_size: int, stack: Stack) -> bool | None:
         """No segment of a site matched. Whether to record another: None is "not now". May raise."""
 
@@ -65,6 +68,12 @@ def reset() -> None:
 def call_counts() -> dict[str, int]:
     """Calls so far, under `compiled`, `recorded` and `eager`."""
 
+# These mean something only to the recorder, and give None elsewhere: see `stator._control`.
+def record_if(condition: Any, first: Any, second: Any, plain: Any, /) -> tuple[Any, Any] | None: ...
+def record_while(carries: Any, test: Any, body: Any, plain: Any, /) -> tuple[Any, Any] | None: ...
+def record_for(carries: Any, rows: Any, body: Any, plain: Any, /) -> tuple[Any, Any] | None: ...
+def refuse_region(kind: str, reason: str, /) -> None: ...
+def is_from_data(number: object, /) -> bool | None: ...
 def start_builds() -> None:
     """Starts building the native code of every plan that is not yet hot."""
 

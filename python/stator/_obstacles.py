@@ -4,7 +4,15 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stator.exc import AttributeMutationError, Unsupported, UserError, UserErrorType
+from stator.exc import (
+    AttributeMutationError,
+    CondOpArgsMismatchError,
+    StatorError,
+    UncapturedHigherOrderOpError,
+    Unsupported,
+    UserError,
+    UserErrorType,
+)
 
 
 class _Obstacle(NamedTuple):
@@ -67,6 +75,16 @@ _OBSTACLES = {
         "STATOR_LOGS=recompiles shows what keeps changing; a higher recompile_limit allows more.",
     ),
 }
+
+
+def error_for_region(kind: str, reason: str) -> StatorError:
+    if kind == "branches":
+        advice = "Both branches take the operands, and return tensors of the same dtypes and ranks."
+        return CondOpArgsMismatchError(reason, advice=advice)
+    return UncapturedHigherOrderOpError(
+        f"The body of a cond or a loop cannot be captured. {reason}",
+        advice="A body gives new tensors and has no other effect.\nSee docs/shapes.md#control-flow",
+    )
 
 
 def advice_for(kind: str) -> str:

@@ -56,8 +56,7 @@ class Session:
         self.backend_name = _backends.name_of(settings.backend)
         #: `(graph_module, example_inputs) -> callable`, or None for our own compiler.
         self.backend = _backends.look_up(settings.backend)
-        #: Another backend is given graphs of fixed sizes.
-        self.dynamic = settings.dynamic if self.backend is None else False
+        self.dynamic = settings.dynamic
         origin = Origin.of(target)
         self.origin = origin._replace(name=settings.name or origin.name)
         self.number = next(_frame_ids)
@@ -110,6 +109,9 @@ class Session:
         self._attempt.fallbacks.append(why)
         message = f"Stator runs {self.origin} eagerly: {why}\n{_obstacles.advice_for(kind)}"
         _logs.warn_once(kind, message, key)
+
+    def on_refused_region(self, kind: str, reason: str, stack: Stack) -> None:
+        self._raise(_obstacles.error_for_region(kind, reason), stack)
 
     def _reports_every_fallback(self) -> bool:
         """A fallback may recur on every call, and then must not fill the metrics."""

@@ -6,6 +6,7 @@
 #include "capture/interpreter/interpreter.h"
 #include "capture/model/operators.h"
 #include "capture/model/registry.h"
+#include "capture/symbolic/regions.h"
 
 static PyObject *reset(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
@@ -74,6 +75,7 @@ static int initialize(PyObject *module) {
       bridge_initialize(module) < 0 || builds_initialize(module) < 0)
     return -1;
   if (tracer_initialize(module) < 0 || exported_initialize(module) < 0) return -1;
+  if (regions_initialize(module) < 0) return -1;
   if (!PYTHON_IS_SUPPORTED) return 0;
   if (layout_initialize() < 0 || bytecode_initialize() < 0 || constants_initialize() < 0 ||
       operators_initialize() < 0)

@@ -17,6 +17,7 @@
   X(__setitem__) X(__slots__) X(__str__) X(__subclasscheck__) X(__class_getitem__) X(__args__) \
   X(__round__) X(__torch_function__) X(_dynamo_marked_constant) X(append) X(extend) X(maxlen) X(default) X(fullgraph) X(get) X(key) X(keys) X(last) \
   X(_dynamo_dynamic_indices) X(_dynamo_static_indices) X(_dynamo_weak_dynamic_indices) X(dynamic) \
+  X(has_custom_backend) X(on_refused_region) \
   X(on_break) X(on_failure) X(on_fallback) X(on_finish) X(on_recompile) X(on_record) X(on_segment) \
   X(_stance) X(reverse) X(send) X(start) X(strict) X(value) X(wants_details)
 // clang-format on

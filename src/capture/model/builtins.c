@@ -8,6 +8,7 @@
 #include "capture/model/iterator.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
+#include "capture/symbolic/numbers.h"
 
 /* The special method that the detail of a conversion stands for. */
 typedef enum Hook {
@@ -78,9 +79,12 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
 
 static Slot model_convert(Machine *machine, const Call *call) {
   Hook hook = (Hook)call->detail;
-  if ((hook == HOOK_INT || hook == HOOK_INDEX) && call_total(call) == 1 && call->count == 1 &&
-      guard_type(machine, call->arguments[0]) == &PyLong_Type)
+  if ((hook == HOOK_INT || hook == HOOK_INDEX || hook == HOOK_FLOAT) && call_total(call) == 1 &&
+      call->count == 1 && guard_type(machine, call->arguments[0]) == hook_result_type(hook))
     return slot_copy(call->arguments[0]);
+  Slot real = hook == HOOK_FLOAT && call->count == 1 ? number_as_float(machine, call->arguments[0])
+                                                     : NO_SLOT;
+  if (real.object) return real;
   if (call->count == 0 || is_scalar_type(guard_type(machine, call->arguments[0])))
     return call_pure(machine, call);
   if (hook == HOOK_INDEX && PyLong_Check(call->arguments[0].object))

@@ -9,6 +9,7 @@
 #include "capture/model/registry.h"
 #include "capture/symbolic/integers.h"
 #include "capture/symbolic/metadata.h"
+#include "capture/symbolic/numbers.h"
 
 /* The detail is the truth value that ends the search. */
 static Slot model_any_or_all(Machine *machine, const Call *call) {
@@ -112,6 +113,8 @@ static Slot model_extreme(Machine *machine, const Call *call) {
       are_numbers && call->count == 2
           ? integer_extreme(machine, call->detail == Py_GT, call->arguments[0], call->arguments[1])
           : NO_SLOT;
+  if (!size.object && are_numbers && call->count == 2)
+    size = number_extreme(machine, call->detail == Py_GT, call->arguments[0], call->arguments[1]);
   if (size.object) return size;
   if (are_numbers) return call_pure(machine, call);
   Slot source = call->count > 1 ? tuple_create(machine, call->arguments, call->count)

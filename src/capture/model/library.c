@@ -5,6 +5,8 @@
 #include "capture/cpython/internals.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
+#include "capture/symbolic/numbers.h"
+#include "capture/symbolic/regions.h"
 
 static Slot rule_residual(Machine *machine, const Call *call) {
   return call_unmodelled(machine, call);
@@ -16,6 +18,7 @@ static Slot rule_explicit(Machine *machine, const Call *call) {
 
 static Slot rule_is_compiling(Machine *machine, const Call *call) {
   if (call_total(call) > 0) return call_natively(machine, call);
+  if (region_is_open(machine)) return slot_boolean(true);
   PyObject *answer = PyObject_GetAttr(machine->session, NAME(fullgraph));
   return slot_constant(answer);
 }
@@ -89,6 +92,41 @@ static Slot rule_encoder(Machine *machine, const Call *call) {
   return result;
 }
 
+/* Calls the function of the same name in `stator._control`. */
+static Slot rule_control(Machine *machine, const Call *call) {
+  const char *name = PyUnicode_AsUTF8(((PyFunctionObject *)call->callable.object)->func_name);
+  PyObject *function = name ? names_resolve("stator._control", name) : NULL;
+  Slot result =
+      function ? call_forward(machine, call, slot_constant(function), NO_SLOT, 0) : NO_SLOT;
+  Py_XDECREF(function);
+  return result;
+}
+
+/* The wrapper of anything deprecated, which PyTorch puts around `_check_is_size`. */
+static Slot rule_deprecated(Machine *machine, const Call *call) {
+  PyObject *check = names_resolve("torch", "_check_is_size");
+  PyErr_Clear();
+  bool is_check = check && guard_same(machine, call->callable, slot_constant(check));
+  Py_XDECREF(check);
+  return is_check ? rule_control(machine, call) : call_inline(machine, call);
+}
+
+/* (error type, condition, message). In a region the example's data may well fail the check. */
+static Slot rule_check(Machine *machine, const Call *call) {
+  Slot truth = call->count > 1 ? call->arguments[1] : NO_SLOT;
+  if (!truth.object || guard_type(machine, truth) != &PyBool_Type)
+    return call_inline(machine, call);
+  if (slot_is_number(machine, truth) && (truth.object == Py_True || region_is_open(machine))) {
+    number_require(machine, truth);
+  } else if (truth.object == Py_True) {
+    guard_value(machine, truth);
+  } else {
+    recorder_abandon(machine);
+    return call_natively(machine, call);
+  }
+  return slot_none();
+}
+
 typedef struct Rule {
   const char *module;    /* and its submodules */
   const char *functions; /* qualified names, or NULL for all; the first row that matches decides */
@@ -102,6 +140,11 @@ static const Rule rules[] = {
   {"torch._dynamo", "graph_break", rule_explicit},
   {"torch._dynamo", "mark_static mark_static_address mark_dynamic maybe_mark_dynamic", rule_hint},
   {"stator._marks", NULL, rule_hint},
+  {"torch._higher_order_ops", "cond while_loop scan associative_scan map", rule_control},
+  {"torch", "_check_with", rule_check},
+  {"torch", "_check_is_size", rule_control},
+  {"typing_extensions", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
+  {"warnings", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},

@@ -9,6 +9,7 @@
 #include "capture/model/registry.h"
 #include "capture/model/tensor.h"
 #include "capture/symbolic/integers.h"
+#include "capture/symbolic/numbers.h"
 
 static PyObject *power(PyObject *base, PyObject *exponent) {
   return PyNumber_Power(base, exponent, Py_None);
@@ -82,7 +83,12 @@ static bool is_native_pair(const Machine *machine, Slot left, Slot right) {
 }
 
 Slot operator_unary(Machine *machine, UnaryOperator operator, Slot value) {
-  if (operator== UNARY_MINUS && slot_is_size(machine, value)) return integer_negate(machine, value);
+  if (operator== UNARY_MINUS && slot_has_fact(machine, value, FACT_SIZE | FACT_NUMBER)) {
+    Slot factor = slot_constant(PyLong_FromLong(-1));
+    Slot negated = operator_binary(machine, NB_MULTIPLY, value, factor);
+    slot_drop(factor);
+    return negated;
+  }
   if (is_native_pair(machine, value, value))
     return value_apply(machine, native_unary, &value, 1, operator);
   PyObject *const names[] = {NAME(__neg__), NAME(__pos__), NAME(__invert__)};
@@ -133,6 +139,7 @@ static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, 
 
 Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
   Slot size = integer_binary(machine, operator, left, right);
+  if (!size.object && !PyErr_Occurred()) size = number_binary(machine, operator, left, right);
   if (size.object || PyErr_Occurred()) return size;
   if (is_native_pair(machine, left, right))
     return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operator);
@@ -165,6 +172,7 @@ Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
   static const int mirrored[] = {Py_GT, Py_GE, Py_EQ, Py_NE, Py_LT, Py_LE};
   static const char *const symbols[] = {"<", "<=", "==", "!=", ">", ">="};
   Slot answer = integer_compare(machine, operator, left, right);
+  if (!answer.object) answer = number_compare(machine, operator, left, right);
   if (answer.object) return answer;
   if (is_native_pair(machine, left, right))
     return value_apply(machine, native_compare, (Slot[]){left, right}, 2, operator);
@@ -219,7 +227,12 @@ int operator_truth(Machine *machine, Slot value) {
   if (type == &PyBool_Type) guard_value(machine, value);
   if (type == &PyBool_Type || value.object == Py_None) return value.object == Py_True;
   if (!machine->recording) return tensor_truth_directly(machine, value);
-  if (slot_is_size(machine, value)) return integer_truth(machine, value);
+  if (slot_has_fact(machine, value, FACT_SIZE | FACT_NUMBER)) {
+    Slot zero = slot_constant(PyLong_FromLong(0));
+    int truth = operator_holds(machine, Py_NE, value, zero);
+    slot_drop(zero);
+    return truth;
+  }
   if (is_scalar_type(type))
     return truth_of_result(machine, value_apply(machine, native_truth, &value, 1, 0));
   Slot method = type_lookup(machine, type, NAME(__bool__));

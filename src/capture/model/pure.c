@@ -61,7 +61,8 @@ static bool pin_slice(Machine *machine, Slot slice, int budget) {
 static bool pin_within(Machine *machine, Slot value, int budget) {
   PyObject *object = value.object;
   if (!machine->recording || !object || budget-- == 0) return false;
-  if ((!slot_is_late(machine, value) || value_is_variable(machine, value)) && is_constant(object)) {
+  if ((!slot_is_late(machine, value) || slot_has_fact(machine, value, FACT_SIZE | FACT_NUMBER)) &&
+      is_constant(object)) {
     pin_constant(machine, value);
     return machine->recording;
   }

@@ -1,6 +1,8 @@
 #include "capture/model/registry.h"
 
 #include "capture/symbolic/metadata.h"
+#include "capture/symbolic/numbers.h"
+#include "capture/symbolic/regions.h"
 
 #include <string.h>
 
@@ -43,10 +45,10 @@ static int register_model(const Model *model, PyObject *extension) {
 }
 
 int registry_initialize(PyObject *extension) {
-  const Model *const topics[] = {attribute_models, builtin_models,  class_models, compiler_models,
-                                 deque_models,     dict_models,     fold_models,  iterator_models,
-                                 operator_models,  sequence_models, set_models,   size_models,
-                                 standard_models};
+  const Model *const topics[] = {attribute_models, builtin_models,  class_models,   compiler_models,
+                                 deque_models,     dict_models,     fold_models,    iterator_models,
+                                 operator_models,  sequence_models, set_models,     number_models,
+                                 region_models,    size_models,     standard_models};
   for (size_t i = 0; i < COUNT_OF(topics); i++)
     for (const Model *model = topics[i]; model->paths; model++)
       if (register_model(model, extension) < 0) return -1;

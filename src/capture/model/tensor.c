@@ -10,6 +10,8 @@
 #include "capture/symbolic/inputs.h"
 #include "capture/symbolic/integers.h"
 #include "capture/symbolic/metadata.h"
+#include "capture/symbolic/numbers.h"
+#include "capture/symbolic/regions.h"
 #include "capture/torch/tensor.h"
 #include "capture/trace/cache.h"
 
@@ -109,9 +111,14 @@ static void note_tensor(Machine *machine, Ref ref, TapeId id) {
   fact_of(machine, ref)->tensor = id;
 }
 
-/* The id of a guarded tensor or a variable, which is made an input of the tape if it is not on it.
- */
-static TapeId put_on_tape(Machine *machine, Ref ref, PyObject *object) {
+Ref tensor_add_result(Machine *machine, TapeId id) {
+  if (id == TAPE_NONE) recorder_abandon(machine);
+  Ref ref = record_step(machine, (Step){.kind = STEP_TENSOR}, NULL);
+  if (ref) note_tensor(machine, ref, id);
+  return ref;
+}
+
+TapeId tensor_put_on_tape(Machine *machine, Ref ref, PyObject *object) {
   if (!ref || !tensor_tape(machine)) return TAPE_NONE;
   if (fact_of(machine, ref)->tensor != TAPE_NONE) return fact_of(machine, ref)->tensor;
   Recorder *recorder = machine->recorder;
@@ -132,7 +139,7 @@ typedef ARRAY(TapeOperand) Operands;
 
 static void add_operand(Machine *machine, Operands *operands, Ref ref, PyObject *object,
                         int position) {
-  TapeId id = put_on_tape(machine, ref, object);
+  TapeId id = tensor_put_on_tape(machine, ref, object);
   if (id != TAPE_NONE && !ARRAY_PUSH(operands, (TapeOperand){object, id, position}))
     recorder_abandon(machine);
 }
@@ -192,11 +199,7 @@ static Slot adopt_result(Machine *machine, PyObject *result) {
   const Recorder *recorder = machine->recorder;
   TapeId id = tape_identify(recorder->tape, result);
   Ref ref = (uint32_t)id < recorder->tensors.count ? recorder->tensors.items[id] : 0;
-  if (!ref) {
-    ref = record_step(machine, (Step){.kind = STEP_TENSOR}, NULL);
-    note_tensor(machine, ref, id);
-  }
-  return (Slot){Py_NewRef(result), ref};
+  return (Slot){Py_NewRef(result), ref ? ref : tensor_add_result(machine, id)};
 }
 
 /* Bad data must not leave a segment that ends here, which good calls would then use. But a program
@@ -232,6 +235,7 @@ static bool is_plain_number(PyObject *object) {
 
 static Slot call_operator(Machine *machine, const Call *call) {
   Slot indexed = indexing_call(machine, call);
+  if (!indexed.object && !PyErr_Occurred()) indexed = region_select(machine, call);
   if (indexed.object || PyErr_Occurred()) return indexed;
   Py_ssize_t total = call_total(call);
   PyObject **objects = (PyObject **)PyMem_Malloc((size_t)(total + 1) * sizeof(PyObject *));
@@ -244,8 +248,11 @@ static Slot call_operator(Machine *machine, const Call *call) {
   TapeSizes sizes = {0};
   for (int i = 0; i < total; i++) {
     Slot argument = call->arguments[i];
-    if (value_is_variable(machine, argument) && is_plain_number(argument.object) &&
-        !slot_is_late(machine, argument) && tape_takes_number(&recorded, i)) {
+    if (slot_is_number(machine, argument) && tape_takes_number(&recorded, i)) {
+      TapeOperand operand = {argument.object, number_as_operand(machine, argument), i};
+      if (!ARRAY_PUSH(&operands, operand)) recorder_abandon(machine);
+    } else if (value_is_variable(machine, argument) && is_plain_number(argument.object) &&
+               tape_takes_number(&recorded, i)) {
       guard_type(machine, argument);
       add_operand(machine, &operands, argument.ref, argument.object, i);
     } else if (!integers_admit(machine, &recorded, i, argument, &sizes)) {
@@ -257,6 +264,7 @@ static Slot call_operator(Machine *machine, const Call *call) {
   recorded.sizes = sizes.items;
   recorded.size_count = (int)sizes.count;
   recorded.refuses_pins = value_keeps_changing(machine);
+  recorded.may_measure = !recorded.refuses_pins && inputs_run_natively(machine);
   Slot result =
       tensor_tape(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
   ARRAY_RELEASE(&operands);
@@ -347,12 +355,24 @@ static bool may_guess_branch(const Machine *machine) {
          (!machine->cache->ends_at_branches && machine->recorder->side_exit_count < MAX_SIDE_EXITS);
 }
 
+bool tensor_guess(Machine *machine, TapeId id, bool truth) {
+  if (region_is_open(machine))
+    region_refuse(machine, "body", PyUnicode_FromString("It branches on data; use torch.cond."));
+  if (!machine->recording || !may_guess_branch(machine)) return false;
+  machine->recorder->side_exit_count++;
+  if (tape_check_truth(machine->recorder->tape, id, truth, tensor_source(machine)) == 0)
+    return true;
+  PyErr_Clear();
+  recorder_abandon(machine);
+  return false;
+}
+
 static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
   if (call_total(call) != 1 || !bridge_is_tensor(call->arguments[0].object))
     return call_unmodelled(machine, call);
   Slot tensor = call->arguments[0];
   tensor.ref = tensor_guard(machine, tensor);
-  TapeId id = put_on_tape(machine, tensor.ref, tensor.object);
+  TapeId id = tensor_put_on_tape(machine, tensor.ref, tensor.object);
   Slot value = id == TAPE_NONE ? NO_SLOT : read_memory(tensor, role);
   if (!value.object) return call_residual(machine, call, STOP_QUIET, "a tensor's data is read");
   Recorder *recorder = machine->recorder;
@@ -364,13 +384,11 @@ static Slot call_read(Machine *machine, const Call *call, TorchRole role) {
                               &tensor, 1, value.object);
     return value_make_variable(machine, value);
   }
+  if (role != TORCH_TRUTH) value.ref = number_read(machine, id, value.object);
   /* A bool has two values, so reading one is a branch too. */
-  if (PyBool_Check(value.object) && may_guess_branch(machine)) {
-    recorder->side_exit_count++;
-    if (tape_check_truth(recorder->tape, id, value.object == Py_True, tensor_source(machine)) < 0)
-      Py_CLEAR(value.object);
+  if (value.ref ||
+      (PyBool_Check(value.object) && tensor_guess(machine, id, value.object == Py_True)))
     return value;
-  }
   recorder_stop(machine, STOP_QUIET, "a tensor's data is read");
   machine->last_read = value.object;
   return value;

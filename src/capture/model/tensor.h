@@ -13,6 +13,13 @@ Tape *tensor_tape(Machine *machine);
 Source tensor_source(const Machine *machine);
 /* Guards all that compiled code assumes of a tensor, and gives its register; or stops. */
 Ref tensor_guard(Machine *machine, Slot tensor);
+/* The id of a guarded tensor or a variable, which is made an input of the tape if it is not on it.
+ */
+TapeId tensor_put_on_tape(Machine *machine, Ref ref, PyObject *object);
+/* A register for what the tape has just made. TAPE_NONE abandons the recording. */
+Ref tensor_add_result(Machine *machine, TapeId id);
+/* Adds a side exit for the other truth value of a tensor's one element, if guessing still pays. */
+bool tensor_guess(Machine *machine, TapeId id, bool truth);
 
 /* Between two segments, numbers are read straight from a tensor's memory. Empty, with no exception,
  * if the call is no such read. */

@@ -8,6 +8,8 @@
 #include "capture/symbolic/inputs.h"
 #include "capture/symbolic/integers.h"
 #include "capture/symbolic/metadata.h"
+#include "capture/symbolic/numbers.h"
+#include "capture/symbolic/regions.h"
 #include "capture/torch/classify.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
@@ -84,8 +86,9 @@ static void look_at(Subscript *subscript, Slot value) {
   guard_type(machine, value);
   if (bridge_is_tensor(value.object)) {
     subscript->varies |= tensor_guard(machine, value) && metadata_varying(machine, value);
-  } else if (PyLong_CheckExact(value.object) && value_is_variable(machine, value)) {
-    subscript->varies |= slot_is_late(machine, value) || inputs_may_vary(machine);
+  } else if (PyLong_CheckExact(value.object)) {
+    subscript->varies |= slot_is_from_data(machine, value) ||
+                         (value_is_variable(machine, value) && inputs_may_vary(machine));
   }
 }
 
@@ -94,6 +97,7 @@ static bool read_item(Subscript *subscript, Slot value) {
   look_at(subscript, value);
   item->kind = classify_item(value.object, &item->width);
   item->parts[0] = value;
+  subscript->varies |= item->kind == ITEM_POSITION && region_is_open(subscript->machine);
   subscript->width += item->width;
   if (item->kind != ITEM_SLICE) return item->kind != ITEM_OTHER;
   slice_parts(subscript->machine, value, item->parts);

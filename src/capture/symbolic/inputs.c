@@ -12,17 +12,25 @@ static Dynamism dynamism_of(Machine *machine) {
   Recorder *recorder = machine->recorder;
   if (recorder->dynamism == DYNAMISM_UNKNOWN) {
     PyObject *setting = PyObject_GetAttr(machine->session, NAME(dynamic));
+    PyObject *is_foreign =
+        setting ? PyObject_GetAttr(machine->session, NAME(has_custom_backend)) : NULL;
     PyErr_Clear();
-    recorder->dynamism = setting == Py_True   ? DYNAMISM_ALWAYS
-                         : setting == Py_None ? DYNAMISM_ON_CHANGE
-                                              : DYNAMISM_NEVER;
+    recorder->dynamism = is_foreign != Py_False ? DYNAMISM_FOREIGN
+                         : setting == Py_True   ? DYNAMISM_ALWAYS
+                         : setting == Py_None   ? DYNAMISM_ON_CHANGE
+                                                : DYNAMISM_NEVER;
     Py_XDECREF(setting);
+    Py_XDECREF(is_foreign);
   }
   return recorder->dynamism;
 }
 
 bool inputs_may_vary(Machine *machine) {
-  return machine->recording && dynamism_of(machine) != DYNAMISM_NEVER;
+  return machine->recording && dynamism_of(machine) > DYNAMISM_NEVER;
+}
+
+bool inputs_run_natively(Machine *machine) {
+  return machine->recording && dynamism_of(machine) != DYNAMISM_FOREIGN;
 }
 
 bool inputs_note_change(Cache *cache, const TensorGuard *guard, PyObject *tensor) {
@@ -91,7 +99,7 @@ static Size relax_stride(Relaxing *relaxing, int d) {
   int inner = relaxing->freedoms[d].inner = find_inner(relaxing->real, d);
   if (inner >= 0) {
     *stride = symbolic_multiply(relaxing->tape, relax_stride(relaxing, inner),
-                               relaxing->layout.sizes[inner]);
+                                relaxing->layout.sizes[inner]);
   } else if (stride->hint > 1 && (relaxing->free >> (MAX_RANK + d) & 1)) {
     *stride = add_symbol(relaxing, stride->hint, &relaxing->freedoms[d].stride_symbol);
   }

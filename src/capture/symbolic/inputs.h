@@ -5,8 +5,10 @@
 
 #include "capture/trace/recorder.h"
 
-/* Whether this recording may have symbols at all. */
+/* Whether the sizes and ints that a recording is given may become symbols. */
 bool inputs_may_vary(Machine *machine);
+/* Whether the backend is our own, which alone takes regions and sizes from data. */
+bool inputs_run_natively(Machine *machine);
 
 /* Relaxes the guard that was just made for an early tensor. */
 void inputs_relax(Machine *machine, Slot tensor, TensorGuard *guard);

@@ -6,6 +6,7 @@
 #include "capture/model/pure.h"
 #include "capture/model/tensor.h"
 #include "capture/symbolic/inputs.h"
+#include "capture/symbolic/numbers.h"
 #include "capture/symbolic/symbols.h"
 
 /* Arithmetic on hints within these cannot overflow. */
@@ -30,7 +31,7 @@ Slot integer_create(Machine *machine, Size size) {
   integer.ref = record_step(machine, step, integer.object);
   if (!integer.ref) return integer;
   Fact *fact = fact_of(machine, integer.ref);
-  fact->flags |= FACT_SIZE | FACT_CHANGING;
+  fact->flags |= step.kind == STEP_SIZE ? FACT_SIZE | FACT_CHANGING : FACT_SIZE;
   fact->size = size;
   return integer;
 }
@@ -45,9 +46,9 @@ static bool is_within(Slot integer, int64_t limit, int64_t *value) {
 
 static bool may_become_size(Machine *machine, Slot integer) {
   int64_t hint = 0;
-  return slot_is_size(machine, integer) ||
-         (value_is_variable(machine, integer) && !slot_is_late(machine, integer) &&
-          is_within(integer, LARGEST_TERM, &hint) && inputs_may_vary(machine));
+  return slot_is_size(machine, integer) || slot_is_number(machine, integer) ||
+         (value_is_variable(machine, integer) && is_within(integer, LARGEST_TERM, &hint) &&
+          inputs_may_vary(machine));
 }
 
 static Size make_symbol(Machine *machine, Slot integer, int64_t hint) {
@@ -66,6 +67,7 @@ static Size make_symbol(Machine *machine, Slot integer, int64_t hint) {
 
 Size integer_size(Machine *machine, Slot integer) {
   if (slot_is_size(machine, integer)) return fact_of(machine, integer.ref)->size;
+  if (slot_is_number(machine, integer)) return number_as_size(machine, integer);
   int overflow = 0;
   int64_t hint = PyLong_AsLongLongAndOverflow(integer.object, &overflow);
   if (may_become_size(machine, integer)) return make_symbol(machine, integer, hint);
@@ -90,6 +92,7 @@ void integer_pin(Machine *machine, Slot integer) {
 static Tape *take_pair(Machine *machine, const Slot pair[2], int64_t limit, Size sizes[2]) {
   int64_t hint = 0;
   if ((!slot_is_size(machine, pair[0]) && !slot_is_size(machine, pair[1])) ||
+      slot_is_number(machine, pair[0]) || slot_is_number(machine, pair[1]) ||
       !is_within(pair[0], limit, &hint) || !is_within(pair[1], limit, &hint)) {
     return NULL;
   }
@@ -123,11 +126,17 @@ Slot integer_compare(Machine *machine, int comparison, Slot left, Slot right) {
   Size sizes[2];
   Tape *tape = take_pair(machine, (Slot[]){left, right}, LARGEST_TERM, sizes);
   if (!tape) return NO_SLOT;
-  if (comparison == Py_EQ || comparison == Py_NE)
-    return slot_boolean(symbolic_equal(tape, sizes[0], sizes[1]) == (comparison == Py_EQ));
+  bool is_equality = comparison == Py_EQ || comparison == Py_NE;
   bool swaps = comparison == Py_GT || comparison == Py_LE;
-  bool is_strict = comparison == Py_LT || comparison == Py_GT;
-  return slot_boolean(symbolic_less(tape, sizes[swaps], sizes[!swaps]) == is_strict);
+  SizeAssumption question = {is_equality ? RELATION_EQUAL : RELATION_LESS, sizes[swaps],
+                             sizes[!swaps]};
+  /* Data is compared where the program runs, so that only a branch on the answer has to guess. */
+  if ((slot_is_late(machine, left) || slot_is_late(machine, right)) &&
+      facts_decide(&tape->symbols->facts, question) == VERDICT_OPEN) {
+    return NO_SLOT;
+  }
+  bool holds = (is_equality ? symbolic_equal : symbolic_less)(tape, question.left, question.right);
+  return slot_boolean(holds == (comparison == Py_EQ || comparison == Py_LT || comparison == Py_GT));
 }
 
 Slot integer_extreme(Machine *machine, bool is_greatest, Slot left, Slot right) {
@@ -138,23 +147,12 @@ Slot integer_extreme(Machine *machine, bool is_greatest, Slot left, Slot right) 
   return integer_create(machine, symbolic_apply(tape, operation, sizes[0], sizes[1]));
 }
 
-Slot integer_negate(Machine *machine, Slot integer) {
-  Size size = integer_size(machine, integer);
-  return integer_create(machine,
-                        symbolic_multiply(machine->recorder->tape, size, size_constant(-1)));
-}
-
-bool integer_truth(Machine *machine, Slot integer) {
-  Size size = integer_size(machine, integer);
-  return !symbolic_equal(integer_tape(machine), size, size_constant(0));
-}
-
 /* ---- Arguments of operators ---- */
 
 /* An int that is no size yet is made one only for a call that can take it as such. */
 static void admit_integer(Machine *machine, const TapeCall *call, TapeSize place, Slot integer,
                           TapeSizes *sizes) {
-  if (!slot_is_size(machine, integer) &&
+  if ((!slot_is_size(machine, integer) || slot_is_late(machine, integer)) &&
       !(may_become_size(machine, integer) && tape_binds_call(call))) {
     value_pin(machine, integer);
     return;

@@ -22,9 +22,6 @@ Tape *integer_tape(Machine *machine);
 Slot integer_binary(Machine *machine, int operation, Slot left, Slot right);
 Slot integer_compare(Machine *machine, int comparison, Slot left, Slot right);
 Slot integer_extreme(Machine *machine, bool is_greatest, Slot left, Slot right);
-/* Of a size. */
-Slot integer_negate(Machine *machine, Slot integer);
-bool integer_truth(Machine *machine, Slot integer);
 
 typedef ARRAY(TapeSize) TapeSizes;
 

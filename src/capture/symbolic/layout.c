@@ -108,6 +108,6 @@ bool layout_fill_dense(Tape *tape, const Geometry *real, Varying *layout) {
     if (i == count) return true;
     if (real->strides[order[i]] != product.hint) return false;
     product = symbolic_multiply(tape, product,
-                               symbolic_apply(tape, SIZE_MAXIMUM, layout->sizes[order[i]], ONE));
+                                symbolic_apply(tape, SIZE_MAXIMUM, layout->sizes[order[i]], ONE));
   }
 }

@@ -129,7 +129,16 @@ static Slot model_repr(Machine *machine, const Call *call) {
   return text;
 }
 
+/* A loop is unrolled, so its bounds are pinned. Here is the line to blame for that. */
+static Slot model_range(Machine *machine, const Call *call) {
+  for (Py_ssize_t i = 0; i < call->count; i++) {
+    if (slot_is_size(machine, call->arguments[i])) value_pin(machine, call->arguments[i]);
+  }
+  return call_pure(machine, call);
+}
+
 const Model size_models[] = {
+    {"range", model_range, 1, 3},
     {"torch:Size", model_size, 0, 1},
     {"torch:Size.__getitem__", model_as_tuple, 2, 2, NULL, METHOD_GET},
     {"torch:Size.__add__", model_as_tuple, 2, 2, NULL, METHOD_ADD},

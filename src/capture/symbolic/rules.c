@@ -2,24 +2,9 @@
 
 #include <string.h>
 
+#include "capture/symbolic/composites.h"
 #include "capture/symbolic/layout.h"
-#include "capture/torch/classify.h"
 #include "ir/infer.h"
-
-/* Callables whose C++ looks at ranks, dtypes and layouts alone, so the operators that it runs are
- * the same at any sizes. */
-static const char blind_to_sizes[] =
-    "to type type_as float double half bfloat16 int long short char byte bool cpu data T mT H mH "
-    "real conj resolve_conj resolve_neg movedim moveaxis swapaxes swapdims adjoint positive "
-    "__neg__ __abs__ __pos__ __pow__ __ipow__ __rpow__ __floordiv__ __ifloordiv__ __imod__ "
-    "__iand__ __ior__ __ixor__ __rand__ __ror__ __rxor__ concat concatenate hstack vstack "
-    "multiply divide true_divide subtract negative absolute clip less greater less_equal "
-    "greater_equal not_equal arc* isfinite argsort msort special_* log_sigmoid selu prelu "
-    "rand_like randn_like randint_like bernoulli dropout softmax log_softmax sum mean var std "
-    "max min norm linalg_norm linalg_vector_norm zeros_like ones_like full_like empty_like "
-    "new_zeros new_ones new_full new_empty new_tensor as_tensor asarray pow floor_divide "
-    "remainder masked_fill masked_fill_ fill_ clamp where argmax argmin any all cumsum cat stack "
-    "squeeze unsqueeze transpose gelu fliplr flipud";
 
 /* Operators that treat 0 and 1 as any other size. A size from data passes through them freely. */
 static const char oblivious[] =
@@ -35,39 +20,40 @@ static bool varies(const Tape *tape, TapeId id) {
 }
 
 static bool may_pin(Tape *tape) {
-  return !tape->symbols->refuses_pins ||
+  return !tape->current_call->refuses_pins ||
          tape_spoil(tape, TAPE_SIZED, "it needs as constants sizes that keep changing");
 }
 
-static void pin_tensor(Tape *tape, TapeId id) {
+void rules_pin_tensor(Tape *tape, TapeId id) {
   if (!varies(tape, id) || !may_pin(tape)) return;
   Varying own = layout_of(tape, id), root = layout_of(tape, tape_storage(tape, id)->root);
   layout_pin(tape, &own);
   layout_pin(tape, &root);
 }
 
-static void pin_integers(Tape *tape, const TapeCall *call) {
-  for (int i = 0; call && i < call->size_count && may_pin(tape); i++) {
+void rules_pin_integers(Tape *tape, const TapeCall *call) {
+  for (int i = 0; i < call->size_count && may_pin(tape); i++) {
     symbolic_pin(tape, call->sizes[i].size);
   }
 }
 
 static void pin_operation(const Operation *operation) {
   const Workspace *work = operation->work;
-  pin_integers(operation->tape, operation->tape->symbols->bound_call);
+  rules_pin_integers(operation->tape, operation->tape->current_call);
   for (uint32_t i = 0; i < work->operands.count; i++) {
-    pin_tensor(operation->tape, work->operands.items[i].id);
+    rules_pin_tensor(operation->tape, work->operands.items[i].id);
   }
 }
 
-void rules_begin_call(Tape *tape, const TapeCall *call, bool is_bound) {
+void rules_begin_call(Tape *tape) {
+  const TapeCall *call = tape->current_call;
   if (!tape->symbols) return;
-  tape->symbols->bound_call = is_bound ? call : NULL;
-  tape->symbols->refuses_pins = call->refuses_pins;
-  if (is_bound) return;
-  pin_integers(tape, call);
-  if (is_listed(blind_to_sizes, classify_name(call->callable))) return;
-  for (int i = 0; i < call->operand_count; i++) pin_tensor(tape, call->operands[i].id);
+  for (int i = 0; tape->symbols->is_staged && tape->grad_is_enabled && i < call->operand_count;
+       i++) {
+    if (tape_tensor(tape, call->operands[i].id)->requires_grad)
+      tape_spoil(tape, TAPE_SIZED, "it needs gradients after a region or a size from data");
+  }
+  if (!tape->call_is_bound && tape->outcome == TAPE_RECORDED) composite_begin(tape);
 }
 
 void rules_end_operation(Operation *operation) {
@@ -83,7 +69,7 @@ void rules_end_operation(Operation *operation) {
                     tape_tensor(tape, result->parent)->object == result->sighting.object;
   }
   if (does_nothing) {
-    pin_integers(tape, tape->symbols->bound_call);
+    rules_pin_integers(tape, tape->current_call);
   } else {
     pin_operation(operation);
   }
@@ -101,17 +87,18 @@ static bool takes_any_integer(const Operation *operation, const Overload *overlo
   return !is_listed("pow *norm *shift*", overload->base_name);
 }
 
-static bool may_vary(const Operation *operation, const Overload *overload, int position) {
+bool rules_may_vary(const Operation *operation, const Overload *overload, int position) {
   const Parameter *parameter = &overload->parameters[position];
+  if (parameter->kind == PARAMETER_TENSOR && parameter->is_list) return true;
   if (parameter->kind != PARAMETER_INTEGER) return takes_any_integer(operation, overload);
-  return !is_listed("dim* *_dim axis reduction groups decimals", parameter->name);
+  return !is_listed("dim* *_dim *_dims axis reduction groups decimals", parameter->name);
 }
 
 static void place_integers(const Operation *operation, const Invocation *invocation,
                            Argument *arguments) {
   Tape *tape = operation->tape;
-  const TapeCall *call = tape->symbols->bound_call;
-  for (int i = 0; call && i < call->size_count; i++) {
+  const TapeCall *call = tape->current_call;
+  for (int i = 0; tape->call_is_bound && i < call->size_count; i++) {
     Size size = symbolic_simplify(tape, call->sizes[i].size);
     int item = 0;
     int position = binder_place(call, operation->invocation, &call->sizes[i], &item);
@@ -121,7 +108,8 @@ static void place_integers(const Operation *operation, const Invocation *invocat
       count = item < 0 ? first->count : 1;
       first = (Argument *)first->items + (item < 0 ? 0 : item);
     }
-    if (first->kind != ARGUMENT_INTEGER || !may_vary(operation, invocation->overload, position)) {
+    if (first->kind != ARGUMENT_INTEGER ||
+        !rules_may_vary(operation, invocation->overload, position)) {
       size = symbolic_pin(tape, size);
       count = 0;
     }
@@ -176,6 +164,18 @@ static bool lay_out_view(Inferring *in, const Result *result, Varying *layout) {
   return true;
 }
 
+/* A copy of a dense tensor keeps even the strides that do not matter. */
+static bool lay_out_new(const Inferring *in, const Geometry *real, Varying *layout) {
+  const Varying *model = &in->view.base;
+  if (!layout_fill_dense(in->tape, real, layout)) return false;
+  for (int d = 0; model->rank == layout->rank && d < layout->rank; d++) {
+    bool is_odd = real->sizes[d] == 1 && size_is_constant(layout->strides[d]);
+    if (is_odd && real->strides[d] > 1 && model->strides[d].hint == real->strides[d])
+      layout->strides[d] = model->strides[d];
+  }
+  return true;
+}
+
 static bool lay_out(Inferring *in, const Result *result, Varying *layout) {
   Tape *tape = in->tape;
   const Geometry *real = &result->sighting.geometry;
@@ -183,7 +183,7 @@ static bool lay_out(Inferring *in, const Result *result, Varying *layout) {
   layout_keep_sizes(tape, layout, in->is_oblivious);
   bool is_view =
       in->operation->work->operands.count > 0 && layout_fill_view(tape, &in->view, layout);
-  if (result->parent == TAPE_NONE) return !is_view && layout_fill_dense(tape, real, layout);
+  if (result->parent == TAPE_NONE) return !is_view && lay_out_new(in, real, layout);
   if (is_view) return lay_out_view(in, result, layout);
   const Tracked *target = tape_tensor(tape, result->parent);
   if (target->object != result->sighting.object || !in->operation->overload->writes) return false;
@@ -206,8 +206,8 @@ static void keep_overlaps(const Operation *operation) {
       const Tracked *a = tape_tensor(tape, written->id), *b = tape_tensor(tape, other);
       if (a == b || a->storage != b->storage) continue;
       if (a->data != b->data || !geometry_equal(&a->geometry, &b->geometry)) {
-        pin_tensor(tape, written->id);
-        pin_tensor(tape, other);
+        rules_pin_tensor(tape, written->id);
+        rules_pin_tensor(tape, other);
         continue;
       }
       Varying first = layout_of(tape, written->id), second = layout_of(tape, other);
@@ -253,8 +253,8 @@ static bool infer_results(Inferring *in, const InferredCall *call, Dimensions *i
 }
 
 static bool has_symbols(const Operation *operation) {
-  const TapeCall *call = operation->tape->symbols->bound_call;
-  bool found = call && call->size_count > 0;
+  const TapeCall *call = operation->tape->current_call;
+  bool found = call->size_count > 0;
   for (uint32_t i = 0; !found && i < operation->work->operands.count; i++) {
     found = varies(operation->tape, operation->work->operands.items[i].id);
   }
@@ -265,10 +265,17 @@ void rules_infer(Operation *operation, const Invocation *invocation, Argument *a
   Tape *tape = operation->tape;
   if (!tape->symbols) return;
   tape->symbols->is_inferred = true;
-  if (!has_symbols(operation)) return;
   const Overload *overload = invocation->overload;
+  if (operation->is_measured) {
+    rules_pin_integers(tape, tape->current_call);
+    rules_measure(operation);
+  }
+  if (operation->is_measured || !has_symbols(operation) ||
+      operation_is_named(operation, "_assert_async"))
+    return;
   Workspace *work = operation->work;
   place_integers(operation, invocation, arguments);
+  composite_recall(operation, overload, arguments);
   keep_overlaps(operation);
   InferredCall call = {overload->base_name, overload->is_pointwise, arguments,
                        overload->parameter_count};

@@ -23,6 +23,9 @@ void symbolic_destroy(Symbols *symbols) {
   map_release(&symbols->inputs);
   ARRAY_RELEASE(&symbols->all);
   ARRAY_RELEASE(&symbols->pins);
+  ARRAY_RELEASE(&symbols->definitions);
+  ARRAY_RELEASE(&symbols->rows);
+  ARRAY_RELEASE(&symbols->call_sizes);
   memory_free(symbols);
 }
 
@@ -35,8 +38,35 @@ const Varying *symbolic_of_input(const Tape *tape, PyObject *tensor) {
 Size symbolic_add(Tape *tape, int64_t hint, Bounds range, bool is_from_data) {
   Symbols *symbols = tape->symbols;
   symbols->has_data_symbols |= is_from_data;
+  symbols->is_staged |= is_from_data;
   check_memory(tape, ARRAY_PUSH(&symbols->all, (Symbol){is_from_data}));
   return facts_add_symbol(&symbols->facts, hint, range);
+}
+
+Size symbolic_define(Tape *tape, ValueId value, int64_t hint) {
+  Symbols *symbols = tape->symbols;
+  for (uint32_t i = 0; i < symbols->definitions.count; i++) {
+    if (symbols->definitions.items[i].value == value) return symbols->definitions.items[i].symbol;
+  }
+  Size symbol = symbolic_add(tape, hint, (Bounds){INT64_MIN, INT64_MAX}, true);
+  Argument arguments[] = {argument_value(value), argument_size(symbol)};
+  graph_add_node(tape->graph, OP_DEFINE_SIZE, NULL, arguments, COUNT_OF(arguments), NULL, 0);
+  check_memory(tape, ARRAY_PUSH(&symbols->definitions, (Definition){value, symbol}));
+  return symbol;
+}
+
+static bool has_history(const Tape *tape) {
+  for (uint32_t id = 0; tape->gradients.has_source && id < tape->tensors.count; id++) {
+    const Tracked *tensor = tape_tensor(tape, (TapeId)id);
+    if (tensor->requires_grad && tensor->grad_was_enabled &&
+        tape_storage(tape, (TapeId)id)->input < 0)
+      return true;
+  }
+  return false;
+}
+
+bool symbolic_may_stage(const Tape *tape) {
+  return !tape->gradients.has_source || (!ambient_grad_enabled() && !has_history(tape));
 }
 
 /* ---- Looking into expressions ---- */
@@ -181,19 +211,11 @@ static SizeTable *make_table(const Tape *tape) {
   return NULL;
 }
 
-static bool has_history(const Tape *tape) {
-  for (uint32_t id = 0; tape->gradients.has_source && id < tape->tensors.count; id++) {
-    const Tracked *tensor = tape_tensor(tape, (TapeId)id);
-    if (tensor->requires_grad && tape_storage(tape, (TapeId)id)->input < 0) return true;
-  }
-  return false;
-}
-
 /* Whether every symbol is pinned, after pinning those that the gradients need. */
 static bool settle_as_fixed(Tape *tape) {
   SizeFacts *facts = &tape->symbols->facts;
   bool is_fixed = !tape->symbols->has_data_symbols;
-  bool pins = is_fixed && has_history(tape);
+  bool pins = !tape->symbols->is_staged && has_history(tape);
   tape->graph->source = (Source){0};
   for (uint32_t i = 0; is_fixed && i < facts->symbols.count; i++) {
     Size symbol = facts->symbols.items[i].symbol;
@@ -212,12 +234,14 @@ SizeTable *symbolic_finish(Tape *tape) {
   const Graph *graph = tape->graph;
   bool is_fixed = settle_as_fixed(tape);
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
-    node_visit_sizes(graph, &graph->nodes.items[i], is_fixed ? fix : normalize, &tape->symbols->facts);
+    node_visit_sizes(graph, &graph->nodes.items[i], is_fixed ? fix : normalize,
+                     &tape->symbols->facts);
   }
   SizeTable *table = make_table(tape);
   if (!is_fixed) return table;
   size_pool_release(graph->sizes);
-  for (uint32_t id = 0; id < tape->tensors.count; id++) tape->tensors.items[id].geometry.varying = NULL;
+  for (uint32_t id = 0; id < tape->tensors.count; id++)
+    tape->tensors.items[id].geometry.varying = NULL;
   return table;
 }
 

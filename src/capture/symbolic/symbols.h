@@ -22,17 +22,35 @@ typedef struct Symbol {
   bool is_from_data;
 } Symbol;
 
+/* The symbol that a number of the graph has defined. */
+typedef struct Definition {
+  ValueId value;
+  Size symbol;
+} Definition;
+
+/* A storage that stands for one row of another tensor: see rows.c. */
+typedef struct Row {
+  int32_t storage;
+  TapeId base;
+  int axis;
+  ValueId index;
+} Row;
+
 typedef struct Symbols {
   SizeFacts facts;
   ARRAY(Symbol) all; /* by number */
   bool has_data_symbols;
+  bool is_staged;         /* it has those, or a region: such a graph is not differentiated */
   uint32_t settled_count; /* of the pool's assumptions, which the facts have learnt */
   Map inputs;             /* the Varying of each guarded tensor that has one, by its address */
   ARRAY(Pin) pins;
+  ARRAY(Definition) definitions; /* these two are of the open regions */
+  ARRAY(Row) rows;
 
   /* The call in progress. */
-  const TapeCall *bound_call; /* NULL unless it is recorded as one operator */
-  bool refuses_pins;
+  const struct Composite *composite;
+  ARRAY(Size) call_sizes; /* that it may pass on; the first are its own integers */
+  uint32_t own_size_count;
   bool is_inferred; /* the operator being recorded has been through its rule, or was pinned */
 } Symbols;
 
@@ -44,6 +62,10 @@ void symbolic_destroy(Symbols *symbols);
 const Varying *symbolic_of_input(const Tape *tape, PyObject *tensor);
 
 Size symbolic_add(Tape *tape, int64_t hint, Bounds range, bool is_from_data);
+/* The symbol that takes its value from an int64 of the graph. */
+Size symbolic_define(Tape *tape, ValueId value, int64_t hint);
+/* Whether no gradient can be asked of what has been recorded, or of what is recorded now. */
+bool symbolic_may_stage(const Tape *tape);
 bool symbolic_depend_on_data(const Tape *tape, Size size);
 
 static inline Size symbolic_apply(const Tape *tape, SizeOperation operation, Size a, Size b) {

@@ -39,7 +39,7 @@ static Size from_start(const View *view, int axis, Size position) {
                    ? facts_indicate(&tape->symbols->facts, is_negative)
                    : size_constant(symbolic_less(tape, position, ZERO));
   return symbolic_apply(tape, SIZE_ADD, position,
-                       symbolic_multiply(tape, wraps, view->base->sizes[axis]));
+                        symbolic_multiply(tape, wraps, view->base->sizes[axis]));
 }
 
 static void drop_axis(const View *view, int axis) {

@@ -53,6 +53,7 @@ static bool add_delivery(Tape *tape, Claim *claims, TapeId id, Program *program)
   Claim *claim = &claims[tensor->storage];
   Delivery delivery = {.is_from_input = tape_storage(tape, id)->input >= 0,
                        .source = find_source(tape, claim, id),
+                       .is_number = !tensor->data && tensor->geometry.rank == 0,
                        .varying = tensor->geometry.varying,
                        .byte_offset = tensor->data - root->data,
                        .dtype = tensor->geometry.dtype,

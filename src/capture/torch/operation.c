@@ -435,7 +435,7 @@ static bool record(Operation *operation, PyObject *result) {
     if (parameter->kind != PARAMETER_TENSOR) continue;
     if (!collect_operands(operation, parameter, values[i])) return false;
   }
-  if (is_sized_by_data(operation)) {
+  if (is_sized_by_data(operation) && !rules_admit_measured(operation)) {
     return tape_spoil(operation->tape, TAPE_SIZED, "the size of its result depends on data");
   }
   if (!collect_results(operation, result)) return false;

@@ -16,6 +16,7 @@ typedef struct Operation {
   const Overload *overload;
   bool bumps_version;
   bool returns_data; /* the result holds something other than tensors */
+  bool is_measured;  /* its data decides the length of a result */
 } Operation;
 
 static inline bool operation_refuse(const Operation *operation, const char *reason) {

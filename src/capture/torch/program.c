@@ -282,6 +282,7 @@ static PyObject *deliver_view(const Delivery *delivery, PyObject *base) {
 
 static PyObject *deliver(const Run *run, const Delivery *delivery) {
   PyObject *base = (delivery->is_from_input ? run->inputs : run->outputs)[delivery->source].handle;
+  if (delivery->is_number) return element_to_python(delivery->dtype, tensor_data(base));
   if (!delivery->geometry) return Py_NewRef(base);
   if (!delivery->varying) return deliver_view(delivery, base);
   Delivery now = *delivery;

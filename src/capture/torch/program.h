@@ -11,6 +11,7 @@
 /* How to make one live tensor from an input or an output of the graph. */
 typedef struct Delivery {
   bool is_from_input;
+  bool is_number; /* the one element of the output, as a Python number */
   int32_t source;
   PyObject *geometry;     /* packed; NULL if the tensor is the source itself */
   const Varying *varying; /* then `geometry` and `byte_offset` hold only at the hints */

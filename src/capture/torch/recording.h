@@ -44,6 +44,7 @@ typedef struct Storage {
   int32_t input;          /* its position among the inputs, or -1 */
   bool is_written;        /* at any time */
   bool is_severed;        /* it requires grad, and autograd did not see a write */
+  bool is_outdated;       /* it stands for a row of a tensor that has been written since */
   bool pins_offset;       /* an `as_strided` counted from the start of the input's storage */
   int64_t storage_offset; /* of the root */
 } Storage;
@@ -115,6 +116,8 @@ struct Tape {
 
   /* The call in progress. */
   uint32_t call;
+  const TapeCall *current_call;
+  bool call_is_bound;     /* to one operator */
   Map by_address;         /* may be out of date: see Tracked.call */
   ARRAY(PyObject *) held; /* its tensors, so that no address is reused within it */
   Workspace workspace;

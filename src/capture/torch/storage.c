@@ -1,6 +1,7 @@
 /* Tracks which tensors share memory, and turns reads and writes of it into pure nodes. */
 #include "capture/torch/recording.h"
 
+#include "capture/symbolic/regions.h"
 #include "capture/torch/tensor.h"
 
 bool tape_spoil(Tape *tape, TapeOutcome outcome, const char *reason) {
@@ -133,6 +134,10 @@ ValueId storage_read(Tape *tape, TapeId id) {
   Tracked *tensor = tape_tensor(tape, id);
   const Storage *storage = tape_storage(tape, id);
   const Tracked *root = tape_root(tape, id);
+  if (storage->is_outdated) {
+    tape_spoil(tape, TAPE_RESIDUAL, "a row is read after a write to its base");
+    return NO_VALUE;
+  }
   if (storage_is_whole(tape, id)) return storage->contents;
   if (tensor->read_from == storage->contents) return tensor->value;
   if (geometry_count(&tensor->geometry) == 0)
@@ -212,7 +217,7 @@ bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   storage->is_written = true;
   tensor->value = value;
   tensor->read_from = write.replacement;
-  return true;
+  return !tape->symbols || region_note_write(tape, write.storage);
 }
 
 static void swap_records(Tape *tape, TapeId first, TapeId second) {

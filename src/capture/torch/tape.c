@@ -172,6 +172,8 @@ PyObject *tape_run_plainly(const TapeCall *call) {
 /* Returns whether a number changes. */
 static bool begin_call(Tape *tape, const TapeCall *call) {
   tape->call++;
+  tape->current_call = call;
+  tape->call_is_bound = false;
   tape->outcome = TAPE_RECORDED;
   tape->reason = NULL;
   tape->has_written = false;
@@ -284,9 +286,9 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
     return run_autograd_switch(tape, call);
   }
   Invocation invocation;
-  bool is_bound = !tape->autocasts && binder_bind_call(call, &invocation);
-  rules_begin_call(tape, call, is_bound);
-  if (is_bound) {
+  tape->call_is_bound = !tape->autocasts && binder_bind_call(call, &invocation);
+  rules_begin_call(tape);
+  if (tape->call_is_bound) {
     PyObject *result = tape_run_plainly(call);
     if (result) operation_record(tape, &invocation, result);
     Py_XDECREF(invocation.gathered);

@@ -61,6 +61,7 @@ void cache_clear(Cache *cache) {
   map_release(&old.site_indices);
   map_release(&old.changing);
   map_release(&old.changing_sizes);
+  map_release(&old.failed_regions);
   map_release(&old.avoided);
 }
 

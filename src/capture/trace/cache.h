@@ -20,6 +20,7 @@ typedef struct Cache {
   ARRAY(Site) sites;
   Map changing;       /* the paths of numbers and strings that have been seen to change */
   Map changing_sizes; /* by the path of a tensor: see `tensor_guard_compare` */
+  Map failed_regions; /* by location: how badly recording one has gone */
   Map avoided;        /* locations whose instruction makes something that a replay cannot rebuild */
   /* Guessing which way a branch on data goes has failed too often: such branches end segments. */
   bool ends_at_branches;

@@ -5,6 +5,7 @@
 
 #include "capture/cpython/internals.h"
 #include "capture/symbolic/integers.h"
+#include "capture/symbolic/numbers.h"
 #include "capture/trace/cache.h"
 #include "capture/trace/report.h"
 
@@ -229,8 +230,8 @@ PyTypeObject *guard_type(Machine *machine, Slot slot) {
 
 void guard_value(Machine *machine, Slot slot) {
   if (!machine->recording || slot_is_constant(machine, slot)) return;
-  if (slot_has_fact(machine, slot, FACT_SIZE)) {
-    integer_pin(machine, slot);
+  if (slot_has_fact(machine, slot, FACT_SIZE | FACT_NUMBER)) {
+    (slot_is_number(machine, slot) ? number_pin : integer_pin)(machine, slot);
     return;
   }
   if (slot_is_late(machine, slot)) {
@@ -373,8 +374,7 @@ static void name_slots(Machine *machine, Frame *frame, int depth) {
       Slot *slot = &frame->slots[i];
       Step step = {.kind = STEP_SLOT, .count = depth, .number = i, .object = slot_name(frame, i)};
       slot->ref = slot->object ? record_step(machine, step, slot->object) : 0;
-      if (slot->ref && slot->object == machine->last_read && frame == machine->top &&
-          i == frame->slot_count - 1)
+      if (slot->ref && slot->object == machine->last_read && frame == machine->top)
         fact_of(machine, slot->ref)->flags |= FACT_CHANGING;
     }
   }

@@ -23,6 +23,7 @@ enum {
   FACT_LOOSE = 1 << 6,
   FACT_CLEANS_UP = 1 << 7, /* a store that suspends a generator inside a `try` or `with` */
   FACT_SIZE = 1 << 8,      /* an int that stands for `size` */
+  FACT_NUMBER = 1 << 9,    /* a number that the tensor program computes */
 };
 
 /* What the recording knows of one register. */
@@ -43,6 +44,7 @@ typedef struct Fact {
 /* When a size becomes a symbol. */
 typedef enum Dynamism {
   DYNAMISM_UNKNOWN,
+  DYNAMISM_FOREIGN, /* the backend takes only fixed sizes, and no regions */
   DYNAMISM_NEVER,
   DYNAMISM_ON_CHANGE,
   DYNAMISM_ALWAYS
@@ -70,6 +72,7 @@ typedef struct Recorder {
   Refs tensors; /* registers by TapeId */
   Refs inputs;  /* of the tape */
   int side_exit_count;
+  int region_depth;  /* of the bodies of `cond` and of loops */
   Slot raised;       /* the exception that the program made and raised last; in `kept` */
   int handler_count; /* exception handlers entered and not yet left */
 } Recorder;

@@ -62,6 +62,11 @@ void report_fallback(Machine *machine, const char *kind, PyObject *reason) {
             Py_BuildValue("sON", kind, reason, frames_describe(machine)));
 }
 
+void report_refused_region(Machine *machine, const char *kind, PyObject *reason) {
+  call_hook(machine, NAME(on_refused_region),
+            Py_BuildValue("sON", kind, reason, frames_describe(machine)));
+}
+
 Permission report_recompile(Machine *machine, PyObject *reasons, int recording_count) {
   return call_hook(machine, NAME(on_recompile),
                    Py_BuildValue("OiN", reasons, recording_count, frames_describe(machine)));

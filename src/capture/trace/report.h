@@ -17,6 +17,7 @@ void report_fallback(Machine *machine, const char *kind, PyObject *reason);
 /* Whether another segment may be recorded at this site. */
 typedef enum Permission { PERMISSION_NEVER, PERMISSION_NOT_NOW, PERMISSION_GIVEN } Permission;
 Permission report_recompile(Machine *machine, PyObject *reasons, int recording_count);
+void report_refused_region(Machine *machine, const char *kind, PyObject *reason);
 void report_segment(Machine *machine, const Segment *segment);
 void report_failed_compilation(Machine *machine, PyObject *exception);
 void report_finish(Machine *machine);

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 
 #include "capture/cpython/internals.h"
+#include "capture/symbolic/regions.h"
 #include "capture/trace/cache.h"
 #include "capture/trace/finish.h"
 #include "capture/trace/report.h"
@@ -71,13 +72,27 @@ static void report(Machine *machine, Stop stop, const char *format, va_list argu
   Py_XDECREF(reason);
 }
 
+/* No segment can end inside a region. A call that may have effects is the program's fault. */
+static void leave_region(Machine *machine, Stop stop, const char *format, va_list arguments) {
+  if (stop == STOP_CALL || stop == STOP_EXPLICIT || stop == STOP_MUTATION) {
+    PyObject *reason = PyUnicode_FromFormatV(format, arguments);
+    if (reason) Py_SETREF(reason, PyUnicode_FromFormat("It has a graph break: %U.", reason));
+    region_refuse(machine, "body", reason);
+  }
+  recorder_abandon(machine);
+}
+
 void recorder_stop(Machine *machine, Stop stop, const char *reason, ...) {
   if (!machine->recording) return;
   PyObject *pending = exception_take();
   va_list arguments;
   va_start(arguments, reason);
-  report(machine, stop, reason, arguments);
+  (region_is_open(machine) ? leave_region : report)(machine, stop, reason, arguments);
   va_end(arguments);
+  if (!machine->recording) {
+    exception_restore(pending);
+    return;
+  }
   if (!machine->failure) finish(machine, stops[stop].is_eager ? ENDING_EAGER : ENDING_STEP);
   machine->recording = false;
   machine->is_eager |= stops[stop].is_eager;

@@ -102,6 +102,21 @@ static Dimensions embedding_bag(Inference *in) {
   return result;
 }
 
+/* Whether the losses are reduced shows in the real rank. */
+static Dimensions loss_by_element(Inference *in) {
+  Dimensions common = pointwise(in);
+  return real_rank(in) > 0 ? common : (Dimensions){0};
+}
+
+static Dimensions loss_by_class(Inference *in) {
+  Dimensions scores = operand_at(in, 0), targets = operand_at(in, 1);
+  if (scores.rank != 2 || targets.rank != 1) return infer_decline(in);
+  infer_equal(in, scores.sizes[0], targets.sizes[0]);
+  if (given_at(in, 2)->kind == ARGUMENT_VALUE)
+    infer_equal(in, scores.sizes[1], operand_at(in, 2).sizes[0]);
+  return real_rank(in) > 0 ? targets : (Dimensions){0};
+}
+
 /* ---- Products ---- */
 
 static Dimensions distances(Inference *in) {
@@ -282,13 +297,15 @@ const SizeRule ARITHMETIC_SIZE_RULES[] = {
     {"hardtanh relu6 gelu silu mish softplus elu celu leaky_relu hardsigmoid hardswish threshold "
      "hardshrink softshrink dropout native_dropout bernoulli softmax _softmax _safe_softmax "
      "log_softmax _log_softmax cumsum cumprod cummax cummin logcumsumexp sort renorm group_norm "
-     "bucketize isin",
+     "bucketize isin log_sigmoid_forward",
      as_first_operand, 0},
     {"glu", with_axis_halved, 0},
     {"sum nansum prod mean max min amax amin aminmax any all _is_any_true _is_all_true argmax "
      "argmin count_nonzero var std var_mean std_mean logsumexp median nanmedian mode",
      reduce, 1},
     {"linalg_vector_norm norm kthvalue", reduce, 2},
+    {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy_with_logits", loss_by_element, 0},
+    {"nll_loss_forward", loss_by_class, 0},
     {"topk", top, 0},
     {"searchsorted", search_sorted, 0},
     {"layer_norm native_layer_norm rms_norm _fused_rms_norm", layer_norm, 0},

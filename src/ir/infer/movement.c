@@ -144,6 +144,18 @@ static Dimensions split(Inference *in) {
   return x;
 }
 
+/* Every piece but the last has the size over their number, rounded up. */
+static Dimensions chunk(Inference *in) {
+  Dimensions x = operand_at(in, 0);
+  Size *size = &x.sizes[axis_at(in, 2, x.rank)];
+  Size length = quotient_rounded_up(in, *size, given_size(in, given_at(in, 1)));
+  Size rest = difference_of(in, *size, product_of(in, length, size_constant(in->index)));
+  bool is_last = in->index + 1 == in->count;
+  if (is_last && (!infer_less(in, ZERO, rest) || infer_less(in, length, rest))) infer_decline(in);
+  *size = is_last ? rest : length;
+  return x;
+}
+
 static Dimensions unfold(Inference *in) {
   Dimensions x = operand_at(in, 0);
   Size window = given_size(in, given_at(in, 2));
@@ -174,6 +186,12 @@ static Dimensions as_listed(Inference *in) {
   Dimensions sizes = given_list(in, in->variant);
   for (int d = 0; d < sizes.rank; d++) infer_less(in, sizes.sizes[d], ZERO);
   return sizes;
+}
+
+/* The sizes follow one bound or two. */
+static Dimensions random_integers(Inference *in) {
+  in->variant = given_at(in, 1)->kind == ARGUMENT_LIST ? 1 : 2;
+  return as_listed(in);
 }
 
 static Dimensions scalar(Inference *in) {
@@ -311,10 +329,12 @@ const SizeRule MOVEMENT_SIZE_RULES[] = {
     {"select", select_row, 0},
     {"unbind", select_row, 1},
     {"split split_with_sizes unsafe_split unsafe_split_with_sizes", split, 0},
+    {"chunk", chunk, 0},
     {"unfold", unfold, 0},
     {"diagonal", diagonal, 0},
     {"empty empty_strided empty_permuted zeros ones full rand randn", as_listed, 0},
     {"new_empty new_empty_strided new_zeros new_ones new_full as_strided", as_listed, 1},
+    {"randint", random_integers, 0},
     {"scalar_tensor", scalar, 0},
     {"arange", arange, 0},
     {"randperm", as_long_as, 0},
