@@ -25,7 +25,7 @@ C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
 .PHONY: fuzz fuzz-sanitized
-.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-train sweep build build-tests clean
+.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -75,7 +75,7 @@ format: $(VENV)/has-lint
 bench: build $(VENV)/has-bench
 	"$(BIN)/python" benchmarks/race.py $(or $(ARGS),--write)
 
-bench-memory bench-guards bench-train: bench-%: build $(VENV)/has-models
+bench-memory bench-guards bench-shapes bench-train: bench-%: build $(VENV)/has-models
 	"$(BIN)/python" benchmarks/$*.py $(ARGS)
 
 sweep: build $(VENV)/has-models

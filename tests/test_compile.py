@@ -152,7 +152,6 @@ def test_keeps_no_model_or_input_alive():
     [
         {"mode": "reduce-overhead"},
         {"options": {"triton.cudagraphs": True}},
-        {"dynamic": True},
         {"shapes_spec": {}},
     ],
     ids=str,
@@ -289,7 +288,7 @@ def test_pytorchs_markers_break_no_graph():
 
 @pytest.mark.parametrize("where", ["config", "keyword"])
 def test_past_the_recompile_limit_new_variants_run_eagerly(where, caplog):
-    fast = stator.compile(wave, recompile_limit=2 if where == "keyword" else None)
+    fast = stator.compile(wave, dynamic=False, recompile_limit=2 if where == "keyword" else None)
     with stator.config.patch(recompile_limit=2 if where == "config" else 64):
         for length in range(1, 9):
             x = torch.randn(length)
