@@ -12,6 +12,7 @@ import tempfile
 import time
 
 import torch
+import transformers
 from torch._functorch.fx_minifier import minifier
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -19,6 +20,7 @@ import stator
 import workloads
 
 KINDS = ("lowering", "internal", "runtime", "crash", "wrong")
+LAYER_COUNT = 41  # for a little over 2,000 operators
 
 
 def operators(graph_module, name=""):
@@ -45,7 +47,13 @@ FAILURES = {
 
 
 def time_faults(name):
-    model, args = workloads.build("llama_prefill")
+    config = workloads.small_llama().config.to_dict() | {"num_hidden_layers": LAYER_COUNT}
+    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
+    model, args = (
+        workloads.First(llama, "input_ids", use_cache=False).eval(),
+        [workloads.tokens(1, 32)],
+    )
+    print(f"{stator.explain(model)(*args).op_count} operators\n")
     print("| Fault | Error | Operators left | Seconds |\n|---|---|---|---|")
     for kind in KINDS:
         start = time.perf_counter()
