@@ -327,6 +327,17 @@ def test_inputs_come_back_as_they_were(tmp_path):
         assert got.requires_grad == want.requires_grad and str(got.data) == str(want.data)
 
 
+def test_large_inputs_are_saved_once_the_search_ends(tmp_path, monkeypatch):
+    def fails(graph_module, inputs):
+        texts.extend(path.read_text() for path in tmp_path.glob("repro.py"))
+        return len(texts) == 0
+
+    texts = []
+    monkeypatch.setattr("stator._minify.oracle._CHECKPOINT_BYTES", 8)
+    small = minify(fx.symbolic_trace(lambda x: x.sin()), [torch.randn(4)], fails, out_dir=tmp_path)
+    assert "torch.randn" in texts[0] and "torch.randn" not in small.repro_path.read_text()
+
+
 def test_unwritable_folder_costs_only_the_script(graph, tmp_path, caplog):
     (tmp_path / "file").touch()
     small = minify(*graph, having("tanh"), out_dir=tmp_path / "file" / "folder")

@@ -20,6 +20,9 @@ from stator._minify.steps import Steps, copied, is_dense_tensor
 
 Predicate = Callable[[fx.GraphModule, list[Any]], object]
 
+# To save a large model's weights at every gain would take longer than the search.
+_CHECKPOINT_BYTES, _RESULT_BYTES = 1 << 27, 1 << 30
+
 
 @dataclasses.dataclass
 class Minified:
@@ -77,6 +80,10 @@ class Oracle:
             if self.result.repro_path:
                 interrupt.add_note(f"The smallest repro so far is {self.result.repro_path}")
             raise
+        finally:
+            tensors = filter(is_dense_tensor, self.result.inputs)
+            if self.result.repro_path and sum(each.nbytes for each in tensors) > _CHECKPOINT_BYTES:
+                self._save(_RESULT_BYTES)
 
     def _try(self, candidate: Candidate) -> candidates.Run | None:
         with unobserved(), contextlib.suppress(Exception):
@@ -132,11 +139,15 @@ class Oracle:
         # Built anew, since a backend may have changed the graph that it was asked about.
         result = self.result
         result.graph_module, result.inputs = candidates.to_fx(self._steps, candidate)
+        self._save(_CHECKPOINT_BYTES)
+        self._show(f"{time.monotonic() - self._start:5.1f} s  {progress}")
+
+    def _save(self, most_bytes: int) -> None:
+        result = self.result
         try:
             self._out_dir = self._out_dir or _debug_dir.create_folder("repro")
             result.repro_path = write_script(
-                self._out_dir, result.graph_module, result.inputs, self._check
+                self._out_dir, result.graph_module, result.inputs, self._check, most_bytes
             )
         except OSError as error:
             _logs.warn_once("repro", f"Cannot write a repro: {error}", error.errno)
-        self._show(f"{time.monotonic() - self._start:5.1f} s  {progress}")

@@ -25,8 +25,6 @@ from stator._minify import tensor_file
 from stator._minify.steps import is_dense_tensor, may_draw, may_write, memory_of
 from stator._settings import Settings
 
-# Every gain is saved, which for the weights of a large model would take longer than the search.
-_MOST_SAVED_BYTES = 1 << 30
 _RESERVED = {"aten", "backend", "forward", "inputs", "json", "load", "pathlib", "sys", "torch"}
 
 _RUN = """\
@@ -48,13 +46,13 @@ class Check:
 
 
 class _Script:
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
         self.imports = {"torch"}
         self.paths: list[str] = []
         self.preamble: list[str] = []
         self.definitions: list[str] = []
         self.saved: dict[str, torch.Tensor] = {}
-        self._saved_bytes = 0
+        self._bytes_left = most_bytes
         self._globals: dict[int, str] = {}
         self._taken = set(_RESERVED)
 
@@ -162,12 +160,12 @@ class _Script:
         keywords = "" if dtype == torch.float32 else f", dtype={dtype}"
         if maker := _uniform_maker(tensor):
             text = f"torch.{maker}({sizes}{keywords})"
-        elif stored.is_floating_point() and self._saved_bytes + stored.nbytes > _MOST_SAVED_BYTES:
+        elif stored.is_floating_point() and stored.nbytes > self._bytes_left:
             self._note("# Random values stand for the tensors that were too large to save.")
             text = f"torch.randn({sizes}{keywords})"
         else:
             self.saved[name] = stored
-            self._saved_bytes += stored.nbytes
+            self._bytes_left -= stored.nbytes
             text = f"load({name!r}, {dtype}, {sizes})"
         if tensor.device.type != "cpu":
             text += f".to({str(tensor.device)!r})"
@@ -331,10 +329,17 @@ def _head(script: _Script, headline: str) -> str:
 
 
 def write_script(
-    folder: pathlib.Path, graph_module: fx.GraphModule, inputs: Sequence[Any], check: Check
+    folder: pathlib.Path,
+    graph_module: fx.GraphModule,
+    inputs: Sequence[Any],
+    check: Check,
+    most_bytes: int,
 ) -> pathlib.Path:
-    """Replaces the folder's repro in one step, so that a kill leaves the old one or the new one."""
-    script = _Script()
+    """Replaces the folder's repro in one step, so that a kill leaves the old one or the new one.
+
+    Floating-point tensors past `most_bytes` are not saved.
+    """
+    script = _Script(most_bytes)
     script.add_function("forward", graph_module)
     items = "".join(
         f"    {script.literal(item, {}, f'x{at}')},\n" for at, item in enumerate(inputs)
