@@ -186,7 +186,7 @@ class Decoder(nn.Module):
 
     def forward(self, x, position, word):
         self.count += 1
-        for cache, layer in zip(self.cache, self.layers):
+        for cache, layer in zip(self.cache, self.layers, strict=True):
             cache[position : position + 1] = x
             x = cache[: position + 1].mean(0, keepdim=True)
             for _ in range(4):
