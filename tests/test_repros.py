@@ -7,6 +7,7 @@ import runpy
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops import scan, while_loop
 
 import stator
 from stator import exc
@@ -238,6 +239,42 @@ def test_verify_names_a_view_and_what_decides_a_branch(name):
     with stator.config.patch(fault=f"{name}:wrong", verify=True):
         error = error_of(branchy, torch.rand(3, 2) + 1)
     assert f"first operator that differs is aten.{name}." in str(error)
+
+
+def branching(x):
+    return torch.cond(x.sum() > 0, lambda y: (y * 2).tanh(), lambda y: y.cos(), (x + 1,)) * 3
+
+
+def looping(x):
+    start = torch.tensor(0), x
+    return while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, (y * 2).tanh()), start)[1]
+
+
+def scanning(x):
+    def step(carry, row):
+        return (carry + row * torch.tensor([1.0, 2.0, 3.0])).tanh(), carry * 2
+
+    return scan(step, torch.zeros(3), x.view(3, 3))
+
+
+def counting(x):
+    return (x * x.max().item()).tanh()[: (x > 0.5).sum().item()]
+
+
+@pytest.mark.parametrize("kind", ["lowering", "wrong"])
+@pytest.mark.parametrize("function", [branching, looping, scanning, counting])
+def test_failure_among_control_flow(function, kind, caplog):
+    def call_often():
+        fast = stator.compile(function)
+        for _ in range(3):
+            fast(torch.rand(9))
+
+    with stator.config.patch(verify=True):
+        call_often()
+        with stator.config.patch(fault=f"tanh:{kind}"), pytest.raises(exc.StatorError) as caught:
+            call_often()
+    assert operators_in(caught.value) == ["tanh"] and "aten.tanh" in str(caught.value)
+    assert not caplog.text
 
 
 def test_message_stays_a_comment_in_the_repro():

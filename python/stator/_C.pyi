@@ -194,5 +194,8 @@ class Model:
         `("value", n)`; a size is an int, `("symbol", n, hint)` or `(operation, left, right)`.
         """
 
+def describe_symbolically(text: str, /) -> tuple[list[Any], list[tuple[int, int]], list[Any]]:
+    """As `Model.describe`, of a graph's text."""
+
 def read_model(path: bytes, /) -> tuple[str, str, list[Any]]:
     """A file's graph and signature, and `((sizes, strides, dtype), offset)` for each weight."""

@@ -76,7 +76,7 @@ class _Scope:
         return fx.GraphModule(self.root, self.graph)
 
 
-class _Converter:
+class Converter:
     def __init__(self) -> None:
         self.scope = _Scope()
         self.value_count = 0
@@ -87,6 +87,7 @@ class _Converter:
 
     def call(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
         node = self.scope.graph.call_function(target, args, kwargs)
+        node.meta["source"] = self.source
         if self.source:
             node.stack_trace = '  File "{}", line {}, in {}\n'.format(*self.source)
         return node
@@ -160,6 +161,8 @@ class _Converter:
         if target.startswith("end_"):
             whole = self._close(target, arguments)
             return [self.call(operator.getitem, whole, i) for i in range(len(results))]
+        if target == "check":
+            return [self.call(aten._assert_async.msg, self.scope.read(arguments[0]), "a side exit")]
         if target == "constant":
             return [self._constant(arguments[0], *results[0])]
         if target in ("reshape", "define_size") and not any(sizes for _, sizes in results):
@@ -224,7 +227,7 @@ def convert(
 ) -> tuple[fx.GraphModule, specs.ExportGraphSignature]:
     """As in PyTorch, the weights come before the caller's inputs, and writes before the outputs."""
     nodes, outputs, assumptions = model.describe()
-    converter, ports = _Converter(), signature["inputs"]
+    converter, ports = Converter(), signature["inputs"]
     top = converter.scope
     names = make_unique(name_path([port["name"]]) for port in ports)
     placeholders: list[fx.Node] = []

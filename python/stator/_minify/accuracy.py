@@ -245,9 +245,10 @@ class _Checker(fx.Interpreter):
         text = describe_mismatch(actual, eager, exact)
         text = text and describe_mismatch(actual, eager, exact, _cancellation(operands, eager))
         if text:
+            has_bodies = isinstance(call.target, torch._ops.HigherOrderOperator)
             lines = [f"The first operator that differs is {_name_of(call)}: {text}"]
             lines += [f"  args[{at}]: {layout_of(each)}" for at, each in enumerate(operands)]
-            self.difference = Difference("\n".join(lines), call.name)
+            self.difference = Difference("\n".join(lines), None if has_bodies else call.name)
 
 
 def _name_of(node: fx.Node) -> str:

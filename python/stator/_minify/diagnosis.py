@@ -13,6 +13,7 @@ from torch import fx
 from stator import _C, _backends, _failures, _frames, _fx, _logs
 from stator._config import config
 from stator._failures import Evidence
+from stator._minify import captured
 from stator._minify.oracle import Minified, Oracle, unobserved
 from stator._minify.script import Check
 from stator._minify.steps import copied, copy_of_graph
@@ -38,7 +39,7 @@ def verify(evidence: Evidence, session: Any) -> None:
     trial = Trial(settings, build=build_exactly if is_native else None)
     try:
         written = {into for _, into in _C.describe_graph(text)[1]}
-        graph_module = _fx.to_fx(text)
+        graph_module = captured.to_fx(text)
         failure = trial.run(graph_module, _fx.as_tensors(inputs))
     except (OSError, ValueError) as problem:
         _logs.warn_once("verify", f"Cannot verify a graph of {session.origin}: {problem}")
@@ -78,7 +79,8 @@ def _point_at(error: StatorError, node: fx.Node) -> None:
 
 def _suspect_in(graph_module: fx.GraphModule, failure: Failure) -> str | None:
     """The node that the failure names, or whose operator it names."""
-    calls = (node for node in graph_module.graph.nodes if node.op == "call_function")
+    bodies = (each for each in graph_module.modules() if isinstance(each, fx.GraphModule))
+    calls = (node for body in bodies for node in body.graph.nodes if node.op == "call_function")
     named = (node.name for node in calls if str(node.target) in failure.description)
     return failure.suspect or next(named, None)
 
@@ -130,7 +132,7 @@ def attach_repro(
     """Gives an error its `minifier_path`, and the operator at fault if one is left."""
     text, inputs = evidence
     settings = _as_for(text, settings)
-    result = Minified(_fx.to_fx(text), _fx.as_tensors(inputs))
+    result = Minified(captured.to_fx(text), _fx.as_tensors(inputs))
     start = time.monotonic()
 
     def show(progress: str) -> None:

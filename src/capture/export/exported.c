@@ -7,6 +7,7 @@
 #include "capture/torch/library.h"
 #include "capture/torch/program.h"
 #include "capture/torch/tensor.h"
+#include "ir/format.h"
 #include "model/agreement.h"
 #include "model/model.h"
 
@@ -314,9 +315,7 @@ static PyObject *describe_node(const Graph *graph, const Node *node) {
                        report_source(node));
 }
 
-static PyObject *describe(Exported *self, PyObject *unused) {
-  (void)unused;
-  const Graph *graph = self->model.graph;
+static PyObject *describe_whole(const Graph *graph) {
   PyObject *nodes = PyList_New(graph->nodes.count), *outputs = PyList_New(graph->outputs.count);
   PyObject *assumptions = PyList_New(graph->sizes->assumptions.count);
   for (uint32_t i = 0; nodes && i < graph->nodes.count; i++) {
@@ -334,6 +333,25 @@ static PyObject *describe(Exported *self, PyObject *unused) {
                                           describe_size(graph, each->right)));
   }
   return Py_BuildValue("NNN", nodes, outputs, assumptions);
+}
+
+static PyObject *describe(Exported *self, PyObject *unused) {
+  (void)unused;
+  return describe_whole(self->model.graph);
+}
+
+static PyObject *describe_text(PyObject *module, PyObject *text) {
+  (void)module;
+  const char *characters = PyUnicode_AsUTF8(text);
+  if (!characters) return NULL;
+  Graph *graph = NULL;
+  Error error;
+  if (graph_parse(characters, &graph, &error) != STATUS_OK) {
+    return PyErr_Format(PyExc_ValueError, "%s", error.message);
+  }
+  PyObject *description = describe_whole(graph);
+  graph_destroy(graph);
+  return description;
 }
 
 /* (a value or None for each symbol, the model that was recorded at those) */
@@ -420,7 +438,9 @@ static PyTypeObject exported_type = {
 // clang-format on
 
 int exported_initialize(PyObject *module) {
-  static PyMethodDef functions[] = {{"read_model", read_model, METH_O, NULL}, {0}};
+  static PyMethodDef functions[] = {{"read_model", read_model, METH_O, NULL},
+                                    {"describe_symbolically", describe_text, METH_O, NULL},
+                                    {0}};
   return PyModule_AddType(module, &exported_type) < 0 ? -1
                                                       : PyModule_AddFunctions(module, functions);
 }
