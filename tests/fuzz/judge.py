@@ -81,7 +81,7 @@ def steered(program, witnesses):
                 witness = next(remaining)
                 if not is_rounding(witness, result, line.rounding, operands):
                     raise Mismatch(f"{line.name} is\n{witness}\nand not\n{result}")
-                if 0 not in result.stride():
+                if 0 not in steps(result):
                     result.data.copy_(witness)
         return [tensors[name] for name in program.results]
 
