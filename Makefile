@@ -6,7 +6,7 @@
 #   make fuzz [ARGS=...]      compare random programs with eager; also fuzz-sanitized
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory,
-#                             bench-guards and bench-train
+#                             bench-guards, bench-shapes and bench-train
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
 #
 # PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
