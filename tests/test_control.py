@@ -13,6 +13,8 @@ import stator
 from oracle import assert_same, strides
 from support import natively, run_python
 
+pytestmark = pytest.mark.filterwarnings("ignore:_check_is_size:FutureWarning")
+
 
 def assert_one_graph(program, expected, *calls, **settings):
     """The first call records, and compiled code does all the arithmetic of the others."""
@@ -55,7 +57,6 @@ def test_arithmetic_on_an_item_stays_in_the_graph():
         (lambda x: torch._assert_async(x + 0), 0, RuntimeError),
     ],
 )
-@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_bad_number_raises_eagers_error(program, bad, error):
     fast = stator.compile(program, fullgraph=True)
     fast(torch.tensor(2))
@@ -80,6 +81,25 @@ def test_a_number_that_python_needs_ends_the_segment():
         x = x.round()
         assert_same(fast(x), program(x))
     assert len(stator.metrics()) <= 2
+
+
+USES = {
+    "identity": lambda n: ((n > 2) is True, n is None),
+    "key": lambda n: ({1: "a", 2: "b"}.get(n), {n: 0}, n in {2, 3}, n in (1, 4)),
+    "index": lambda n: ("abcdef"[n], [7, 8, 9][n > 2], [0] * n, list(range(5))[:n]),
+    "order": lambda n: (sorted([3, n, 1]), max(n / 2, 1.2), min([n, 2]), (n, 1) < (3, 0)),
+    "builtins": lambda n: (abs(2 - n), divmod(n, 2), sum([n, n]), not n, str(n), n**2, 1 << n),
+    "logic": lambda n: (n > 1 and n < 4, (n > 1) & (n < 4), (n > 1) + (n > 2), -(n > 1), n or 9),
+    "operands": lambda n: (torch.tensor([n]), torch.full((2,), n / 2), torch.arange(6).clamp(n)),
+    "empty": lambda n: (torch.ones(5)[torch.arange(5) < n].numel(), torch.Size([n, 2]).numel()),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_any_use_of_a_number_from_data_follows_it(name):
+    fast = stator.compile(lambda x: USES[name]((x + 0).item()))
+    for n in 0, 2, 3, 1, 4, 2, 0:
+        assert_same(fast(torch.tensor(n)), USES[name](n))
 
 
 def test_a_slice_follows_its_data():

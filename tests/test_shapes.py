@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+import transformers
 from torch.utils._pytree import tree_leaves
 
 import stator
@@ -113,6 +114,34 @@ def test_a_changing_integer_becomes_a_size():
     for start in range(1, 9):
         assert_same(fast(x, start, (start + 1, 2)), window(x, start, (start + 1, 2)))
     assert recordings() == 2
+
+
+def test_gradients_are_right_at_each_size():
+    weight = torch.randn(3, requires_grad=True)
+
+    def program(x):
+        with torch.no_grad():
+            total = torch.zeros(x.shape)
+        return total.add_(weight * x)[1:].sum() / len(x)
+
+    fast = stator.compile(program, dynamic=True)
+    for length in 4, 5, 6, 5:
+        x = torch.randn(length, 3)
+        assert_same(*(torch.autograd.grad(f(x), weight) for f in (fast, program)))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generate_stops_recording(cache):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=99, num_hidden_layers=2, **sizes)
+    model = transformers.LlamaForCausalLM(config).eval()
+    fast = stator.compile(model)
+    settings = {"max_new_tokens": 6, "min_new_tokens": 6, "cache_implementation": cache}
+    for length in 5, 7, 12, 3:
+        before, prompt = recordings(), torch.randint(3, 99, (2, length))
+        assert torch.equal(fast.generate(prompt, **settings), model.generate(prompt, **settings))
+    assert recordings() == before <= 4
 
 
 def test_a_pin_is_logged_with_its_line(caplog):

@@ -265,7 +265,7 @@ Slot indexing_call(Machine *machine, const Call *call) {
                                        : load(&subscript, tensor);
   slot_drop(subscript.view);
   slots_release(&subscript.indices);
-  if (result.object || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
+  if (result.object || machine->failure || !PyErr_ExceptionMatches(PyExc_Exception)) return result;
   /* The error must be the one that eager raises. */
   PyErr_Clear();
   recorder_abandon(machine);

@@ -190,7 +190,7 @@ static Slot answer_of(Machine *machine, const Call *call, Varying layout, PyObje
   }
   if (words_include("numel nelement nbytes", name)) {
     Size count = layout_count(tape, &layout);
-    Size factor = size_constant(PyLong_AsLongLong(answer) / count.hint);
+    Size factor = size_constant(PyLong_AsLongLong(answer) / Py_MAX(count.hint, 1));
     return integer_create(machine, symbolic_multiply(tape, count, factor));
   }
   if (words_include("size stride", name)) layout_pin(tape, &layout);

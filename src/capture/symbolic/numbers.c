@@ -88,8 +88,8 @@ TapeId number_as_operand(Machine *machine, Slot number) {
 Size number_as_size(Machine *machine, Slot number) {
   int64_t hint = PyLong_AsLongLong(number.object);
   ValueId value = number_value(machine, number);
-  if (!symbolic_may_stage(machine->recorder->tape) || hint > LARGEST_OPERAND ||
-      hint < -LARGEST_OPERAND) {
+  if (!symbolic_may_stage(machine->recorder->tape) || value_keeps_changing(machine) ||
+      hint > LARGEST_OPERAND || hint < -LARGEST_OPERAND) {
     number_pin(machine, number);
   }
   Tape *tape = integer_tape(machine);

@@ -58,8 +58,9 @@ Size symbolic_define(Tape *tape, ValueId value, int64_t hint) {
 static bool has_history(const Tape *tape) {
   for (uint32_t id = 0; tape->gradients.has_source && id < tape->tensors.count; id++) {
     const Tracked *tensor = tape_tensor(tape, (TapeId)id);
-    if (tensor->requires_grad && tensor->grad_was_enabled &&
-        tape_storage(tape, (TapeId)id)->input < 0)
+    const Storage *storage = tape_storage(tape, (TapeId)id);
+    if (tensor->requires_grad && storage->input < 0 &&
+        (tensor->grad_was_enabled || storage->is_written))
       return true;
   }
   return false;

@@ -260,6 +260,11 @@ bool guard_same(Machine *machine, Slot a, Slot b) {
   bool same = a.object == b.object;
   if (!machine->recording || (a.ref == b.ref && same)) return same;
   if (slot_is_constant(machine, a) && slot_is_constant(machine, b)) return same;
+  if (slot_is_from_data(machine, a) || slot_is_from_data(machine, b)) {
+    if (guard_type(machine, a) != guard_type(machine, b)) return same;
+    guard_value(machine, a);
+    guard_value(machine, b);
+  }
   bool has_late = slot_is_late(machine, a) || slot_is_late(machine, b);
   if (has_late) return same;
   if (same && !is_constant(a.object)) {
