@@ -6,7 +6,7 @@
 #   make fuzz [ARGS=...]      compare random programs with eager; also fuzz-sanitized
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory,
-#                             bench-guards, bench-shapes and bench-train
+#                             bench-guards, bench-shapes, bench-train and bench-export
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
 #
 # PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
@@ -24,7 +24,7 @@ PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
 C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: fuzz fuzz-sanitized
+.PHONY: fuzz fuzz-sanitized bench-export
 .PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean
 .NOTPARALLEL:
 
@@ -74,6 +74,9 @@ format: $(VENV)/has-lint
 
 bench: build $(VENV)/has-bench
 	"$(BIN)/python" benchmarks/race.py $(or $(ARGS),--write)
+
+bench-export: build $(VENV)/has-bench
+	"$(BIN)/python" benchmarks/exporting.py $(ARGS)
 
 bench-memory bench-guards bench-shapes bench-train: bench-%: build $(VENV)/has-models
 	"$(BIN)/python" benchmarks/$*.py $(ARGS)

@@ -233,7 +233,7 @@ def test_emitted_c_runs_and_keeps_names_as_text(tmp_path, monkeypatch):
         assert command("emit-c", "m.stator", "-o", "c").returncode == 0
     os.mkdir("build")
     assert "already has a `build`" in command("emit-c", "m.stator", "-o", ".").stderr
-    subprocess.run(["make", "-C", "c", "CFLAGS=-O0", "OPENMP="], check=True, capture_output=True)
+    subprocess.run(["make", "-C", "c", "CFLAGS=-O1", "OPENMP="], check=True, capture_output=True)
     for rows in 3, 7:
         x = torch.randn(rows, 4)
         numpy.save("x", x.numpy())

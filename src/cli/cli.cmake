@@ -4,7 +4,7 @@ list(FILTER cli_sources EXCLUDE REGEX "/standalone\\.c$")
 
 file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
   ${PROJECT_SOURCE_DIR}/src/*.[ch])
-list(FILTER carried EXCLUDE REGEX "^(capture|minify|cli)/|^model/library\\.c$")
+list(FILTER carried EXCLUDE REGEX "^(capture|cli|differentiate|minify)/|^ir/infer|^model/(agreement|library)")
 list(APPEND carried cli/commands.h cli/inputs.c cli/inputs.h cli/options.c cli/options.h cli/run.c
   cli/standalone.c cli/standalone.h cli/standalone.mk)
 list(TRANSFORM carried PREPEND ${PROJECT_SOURCE_DIR}/src/ OUTPUT_VARIABLE carried_paths)

@@ -55,11 +55,14 @@ static Status put_text(const char *folder, const char *name, Text *text, Error *
 
 static Status put_makefile(const char *folder, const char *rules, Error *error) {
   Text text = {0};
-  text_append(&text, "%s", rules);
+  text_append(&text,
+              "# Builds `run` for one instruction set. For any CPU: make SET=portable\nSET = %s\n",
+              instruction_set_name(instruction_set_current()));
   for (InstructionSet set = 0; set < INSTRUCTION_SET_COUNT; set++) {
     if (!embedded_flags[set]) continue;
     text_append(&text, "%s_FLAGS = %s\n", instruction_set_name(set), embedded_flags[set]);
   }
+  text_append(&text, "%s", rules);
   return put_text(folder, "Makefile", &text, error);
 }
 

@@ -15,7 +15,21 @@ static const void *find_linked(const char *source) {
   return kernels->steps;
 }
 
+#define QUOTE(word) #word
+#define SPELL(macro) QUOTE(macro)
+
+static Status select_only_set(Error *error) {
+  const char *name = SPELL(STATOR_ONLY_SET);
+  for (InstructionSet set = 0; set < INSTRUCTION_SET_COUNT; set++) {
+    if (strcmp(instruction_set_name(set), name) == 0 && instruction_set_select(set))
+      return STATUS_OK;
+  }
+  return error_set(error, STATUS_UNSUPPORTED, "this CPU lacks %s: build with `make SET=portable`",
+                   name);
+}
+
 static Status run(const Options *options, Error *error) {
+  TRY(select_only_set(error));
   char own[PATH_MAX] = "";
   const char *program = readlink("/proc/self/exe", own, sizeof own - 1) > 0 ? own : invoked_as;
   const char *slash = strrchr(program, '/');

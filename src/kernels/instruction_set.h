@@ -36,7 +36,15 @@ InstructionSet instruction_set_current(void);
  * Plans compiled earlier must not run afterwards. */
 bool instruction_set_select(InstructionSet set);
 
-#if defined(__x86_64__)
+#if defined(STATOR_ONLY_SET) /* what `stator emit-c` writes is built for the one set of this name  \
+                              */
+#define INSTRUCTION_SET_PASTE(name, only) name##_##only
+#define INSTRUCTION_SET_SYMBOL(name, only) INSTRUCTION_SET_PASTE(name, only)
+#define INSTRUCTION_SET_DECLARE(type, name)                                                        \
+  extern type INSTRUCTION_SET_SYMBOL(name, STATOR_ONLY_SET)
+#define INSTRUCTION_SET_CHOOSE(name, set)                                                          \
+  ((void)(set), &INSTRUCTION_SET_SYMBOL(name, STATOR_ONLY_SET))
+#elif defined(__x86_64__)
 #define INSTRUCTION_SET_DECLARE(type, name) extern type name##_portable, name##_avx2, name##_avx512
 #define INSTRUCTION_SET_CHOOSE(name, set)                                                          \
   ((set) == INSTRUCTION_SET_AVX512 ? &name##_avx512                                                \
