@@ -287,8 +287,12 @@ def test_a_refusal_stands_though_the_model_catches_it():
 
 
 def test_another_thread_cannot_bake_in_the_example():
+    def add_up(x):
+        with pytest.raises(exc.UserError):
+            x.sum()
+
     def function(x):
-        thread = threading.Thread(target=lambda: pytest.raises(exc.UserError, x.sum))
+        thread = threading.Thread(target=add_up, args=(x,))
         thread.start()
         thread.join()
         return x

@@ -57,7 +57,7 @@ def export(
 ) -> ExportedProgram:
     """Records one call of a module or a function as a whole graph.
 
-    `dynamic_shapes` says with `torch.export.Dim` which sizes may vary, as for `torch.export.export`.
+    `dynamic_shapes` says with `torch.export.Dim` which sizes may vary, as it does for PyTorch.
     With `strict`, a change to Python's state is an error rather than left out of the program.
     """
     if not callable(model) or not isinstance(args, tuple | list):
@@ -98,7 +98,7 @@ def export(
 def _flatten_variadic(shapes: Any, names: list[str]) -> Any:
     """PyTorch has one entry for all of `*args`, and one for all of `**kwargs`."""
     if isinstance(shapes, Mapping):
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, spec in shapes.items():
             if key not in names and f"{key}_0" in names and isinstance(spec, list | tuple):
                 flat |= {f"{key}_{i}": each for i, each in enumerate(spec)}
@@ -125,7 +125,7 @@ def from_exported(program: torch.export.ExportedProgram) -> ExportedProgram:
 
 
 def _map_weights(path: str, places: list[Any]) -> list[torch.Tensor]:
-    storage = torch.UntypedStorage.from_file(path, False, os.path.getsize(path))
+    storage: Any = torch.UntypedStorage.from_file(path, False, os.path.getsize(path))
     whole = torch.empty(0, dtype=torch.uint8).set_(storage)
     weights = []
     for (sizes, _, dtype), offset in places:

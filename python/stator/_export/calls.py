@@ -1,4 +1,4 @@
-"""The few calls in which PyTorch would turn a symbolic number into a plain one before dispatching."""
+"""The few calls in which PyTorch would make a symbolic number plain before it dispatches."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,9 +46,7 @@ def _get_item(tensor: torch.Tensor, index: Any) -> torch.Tensor:
 
 def _set_item(tensor: torch.Tensor, index: Any, value: Any) -> None:
     tensor, rest = _select_symbolic(tensor, index)
-    if isinstance(value, SYMBOLIC):
-        value = torch.scalar_tensor(value, dtype=tensor.dtype)
-    tensor[rest] = value
+    tensor[rest] = _stack(value, tensor.dtype) if isinstance(value, SYMBOLIC) else value
 
 
 def _example_of(item: Any) -> Any:

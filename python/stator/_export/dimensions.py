@@ -132,7 +132,7 @@ def solve_symbols(leaves: Sequence[Leaf]) -> dict[Symbol, int]:
 def enlarge(leaves: Sequence[Leaf], values: dict[Symbol, int]) -> list[Leaf]:
     """Raises each symbol to 2 in `values`, and repeats the example to match.
 
-    A size of 1 broadcasts and a size of 0 is empty, so such an example says too little about others.
+    A size of 1 broadcasts and a size of 0 is empty, so such an example says little of others.
     """
     small = {symbol for symbol, value in values.items() if value < 2 <= symbol.greatest}
     values.update(dict.fromkeys(small, 2))

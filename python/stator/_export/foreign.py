@@ -274,7 +274,7 @@ def _own_leaves(program: "ExportedProgram") -> list[Leaf]:
 
 
 def request_again(program: "ExportedProgram", table: Mapping[Any, Callable[..., Any]]) -> Request:
-    decompositions = {}
+    decompositions: dict[Any, Callable[..., Any]] = {}
     for key, function in table.items():
         is_packet = isinstance(key, torch._ops.OpOverloadPacket)
         overloads = (

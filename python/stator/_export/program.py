@@ -165,8 +165,8 @@ class ExportedProgram:
         self._model.save(os.fsencode(path), self._weights)
         if operators := self.host_ops:
             warnings.warn(
-                f"{os.fspath(path)} needs PyTorch to run {', '.join(operators)}, so only stator.load "
-                "can run it. run_decompositions can rewrite an operator.",
+                f"{os.fspath(path)} needs PyTorch to run {', '.join(operators)}, so only "
+                "stator.load can run it. run_decompositions can rewrite an operator.",
                 stacklevel=2,
             )
 

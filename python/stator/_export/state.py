@@ -1,4 +1,4 @@
-"""Notes the Python state that a call can reach, to find what the call changed and to put it back."""
+"""Notes the Python state that a call can reach, to find what it changed and put that back."""
 
 import logging
 import types

@@ -1,6 +1,7 @@
 """What the extension's tracer needs of PyTorch's Python side: a tensor class, and a few calls."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,7 +40,7 @@ class Traced(torch.Tensor):
         args, kwargs = tree_map_only(cls, cls._real, (args, kwargs or {}))
         return operator(*args, **kwargs)
 
-    def _real(self) -> torch.Tensor:
+    def _real(self) -> Any:
         if self.shadow.tracer.is_recording:
             self._refuse("is used on another thread, or with dispatch modes disabled")
         return self.shadow.real
@@ -71,14 +72,14 @@ class Traced(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
 
-    def __repr__(self, **_: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"Traced({str(self.dtype).removeprefix('torch.')}{list(self.shape)})"
 
     def __format__(self, _: str) -> str:
         return repr(self)
 
 
-def _with_integers(value: Any, fill: int) -> Any:
+def _with_integers(fill: int, value: Any) -> Any:
     if isinstance(value, torch.Tensor) and value.dtype in (torch.int32, torch.int64):
         return torch.full_like(value, fill)
     return value
@@ -109,7 +110,8 @@ class Session(_C.Tracer):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         """On the way out, the tensors that were written and the generator are as they were."""
-        thread, compile_and_call = threading.get_ident(), higher_order._hop_compile_and_call
+        thread = threading.get_ident()
+        compile_and_call: Callable[..., Any] = higher_order._hop_compile_and_call
 
         def call(function: Any, args: Any, kwargs: Any = None) -> Any:
             if threading.get_ident() == thread:
@@ -131,7 +133,7 @@ class Session(_C.Tracer):
                 setattr(owner, name, value)
             stack.enter_context(torch.no_grad())
             # Below autograd, a composite such as `linear` reaches the tracer whole.
-            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())  # type: ignore[attr-defined]
+            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
             yield
 
     def _restore(self) -> None:
@@ -235,10 +237,9 @@ class Session(_C.Tracer):
         if operator is torch.ops.aten.select.int:
             return operator(*args[:2], 0)
         for fill in (0, 1):
+            others = tree_map(functools.partial(_with_integers, fill), args)
             with contextlib.suppress(Exception):
-                return operator(
-                    *tree_map(lambda value: _with_integers(value, fill), args), **kwargs
-                )  # noqa: B023
+                return operator(*others, **kwargs)
         return operator(*args, **kwargs)
 
     def before_write(self, tensor: torch.Tensor) -> None:
