@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import pickle
 import re
 import threading
@@ -146,6 +147,10 @@ def test_a_size_of_one_stays_only_where_the_code_does_the_same():
 
     example = (torch.ones(3, 2),)
     assert_runs_like(stator.export(same, example, dynamic_shapes=(ROWS,)), same, torch.randn(1, 2))
+    merged = stator.export(
+        lambda a, b: same(a + b), example * 2, dynamic_shapes=[{0: Dim.AUTO}] * 2
+    )
+    assert list(merged.range_constraints.values()) == [(1, math.inf)]
     program = stator.export(different, example, dynamic_shapes=(ROWS,))
     with pytest.raises(ValueError, match="rows must be at least 2"):
         program.module()(torch.ones(1, 2))

@@ -64,6 +64,7 @@ def test_pytorchs_program(form, tmp_path):
     program = (
         stator.from_exported(exported) if form == "object" else stator.load(tmp_path / "model.pt2")
     )
+    assert "convert it in Python" in command("show", tmp_path / "model.pt2").stderr
     for rows, sign in (1, 1), (7, -1), (3, 1):
         assert_runs_like(program, model, torch.rand(rows, 3) * sign * 20, count=torch.tensor(3))
     with pytest.raises(RuntimeError, match="<= 4"):

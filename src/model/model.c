@@ -135,9 +135,18 @@ static Status find_weights(ModelFile *file, Error *error) {
   return STATUS_OK;
 }
 
+static Status refuse_archive(const Mapping *mapping, Error *error) {
+  static const char ZIP[] = "PK\3\4";
+  if (mapping->length < sizeof ZIP || memcmp(mapping->bytes, ZIP, sizeof ZIP - 1) != 0)
+    return STATUS_OK;
+  return error_set(error, STATUS_INVALID,
+                   "it is an archive, such as a .pt2 file: convert it in Python with "
+                   "stator.load(path).save(other_path)");
+}
+
 Status model_file_open(const char *path, ModelFile *file, Error *error) {
   *file = (ModelFile){0};
-  if (mapping_open(path, &file->mapping, error) ||
+  if (mapping_open(path, &file->mapping, error) || refuse_archive(&file->mapping, error) ||
       safetensors_read(file->mapping.bytes, file->mapping.length, &file->contents, error) ||
       read_texts(file, error) || model_parse(file->texts, &file->model, error) ||
       find_weights(file, error)) {

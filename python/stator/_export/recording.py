@@ -52,6 +52,8 @@ class Recording:
     result_spec: TreeSpec | None = None
     #: For each symbol at whose 0 or 1 the code might decide otherwise, the greater of those.
     doubts: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    #: By the name of each symbol: itself, or what it was found to equal.
+    merged: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def parse(self, cache_root: bytes = b"") -> _C.Model:
         return _C.Model(self.graph, json.dumps(self.signature), cache_root)
@@ -128,6 +130,7 @@ def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> 
             for symbol, value in values.items()
         }
         result = request.call(session, [_add_input(session, leaf, symbols) for leaf in leaves])
+        merged = {symbol.name: str(size) for symbol, size in symbols.items()}
         described = structure.describe_result(result, outputs)
         graph, found, ranges, written = session.finish(
             [as_tensor(session, each) for _, each in outputs]
@@ -153,18 +156,19 @@ def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> 
     weights = [each.detach().clone() if id(each) in owned else each.detach() for each in weights]
     examples = [leaf.value for leaf in leaves]
     doubts = {name: trusted - 1 for name, least, _, trusted in ranges if trusted > max(least, 0)}
-    return Recording(graph, signature, weights, examples, tree_structure(result), doubts)
+    return Recording(graph, signature, weights, examples, tree_structure(result), doubts, merged)
 
 
 def _holds_at(
     request: Request, general: Recording, leaves: list[Leaf], values: Mapping[Symbol, int]
 ) -> bool:
     """Whether the call, recorded at these values, is what the general graph does there."""
+    by_name = {symbol.name: value for symbol, value in values.items()}
+    values = {each: by_name.get(general.merged[each.name], value) for each, value in values.items()}
     try:
         special = _record(request, dimensions.fix(leaves, values), {})
     except Exception:
         return False
-    by_name = {symbol.name: value for symbol, value in values.items()}
     symbols = [by_name.get(symbol["name"]) for symbol in general.signature["symbols"]]
     for ours, theirs in zip(general.weights, special.weights, strict=False):
         if not ours.is_set_to(theirs) and not torch.equal(ours, theirs):
