@@ -41,11 +41,11 @@ static unsigned char *read_image(const char *path, int64_t shape[3]) {
 
 static void print_likeliest(float *logits, int64_t count) {
   double total = 0;
-  for (int64_t i = 0; i < count; i++) total += exp(logits[i]);
+  for (int64_t i = 0; i < count; i++) total += exp((double)logits[i]);
   for (int rank = 0; rank < SHOWN && rank < count; rank++) {
     int64_t best = 0;
     for (int64_t i = 1; i < count; i++) best = logits[i] > logits[best] ? i : best;
-    printf("class %lld: %.4f\n", (long long)best, exp(logits[best]) / total);
+    printf("class %lld: %.4f\n", (long long)best, exp((double)logits[best]) / total);
     logits[best] = -INFINITY;
   }
 }

@@ -253,7 +253,7 @@ Status instance_evaluate(const Graph *graph, const Strided *inputs, const Stride
   for (uint32_t i = 0; tensors && i < count; i++) tensors[i].data = inputs[i].data;
   Status status = tensors ? executable_run(executable, tensors, tensors + count, &host, 1, error)
                           : error_no_memory(error);
-  for (uint32_t i = 0; status == STATUS_OK && i < graph->outputs.count; i++) {
+  for (uint32_t i = 0; tensors && status == STATUS_OK && i < graph->outputs.count; i++) {
     const Type *type = graph_type(graph, graph->outputs.items[i].value);
     Strided result = strided_eager(type, tensors[count + i].data);
     strided_copy(type, &outputs[i], &result);

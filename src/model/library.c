@@ -249,9 +249,10 @@ static void request_release(Request *request) {
 /* The sizes that depend on data are -1. */
 static Ndarray foresee_output(const Request *request, int index) {
   const Type *type = request->signature->outputs.items[index].type;
+  const int64_t *values = request->binding.values;
   Ndarray array = {.dtype = type->dtype, .rank = type->rank};
   for (int d = 0; d < type->rank; d++) {
-    int64_t size = size_value(type->sizes[d], request->binding.values);
+    int64_t size = values ? size_value(type->sizes[d], values) : SIZE_UNKNOWN;
     array.sizes[d] = size < 0 ? -1 : size;
   }
   return array;

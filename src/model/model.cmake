@@ -31,6 +31,11 @@ foreach(kind shared static)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
 
+# A wheel has the command, and not the library.
+if(SKBUILD)
+  set_target_properties(stator_shared stator_static PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
 if(STATOR_BUILD_TESTS)
   foreach(example classify decode)
     add_executable(example_${example} examples/c/${example}.c)

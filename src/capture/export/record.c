@@ -70,6 +70,8 @@ static bool collect_returned(Recording *recording, PyObject *result) {
 
 static bool collect_outcomes(Recording *recording, PyObject *result) {
   TracedCall *call = recording->call;
+  if (!ARRAY_RESERVE(&recording->outcomes, 1) || !recording->outcomes.items)
+    return PyErr_NoMemory();
   if (!collect_returned(recording, result)) return false;
   recording->returned_count = recording->outcomes.count;
   for (uint32_t i = 0; i < call->operands.count; i++) {

@@ -103,7 +103,7 @@ PyObject *shadow_wrap(Shadow *shadow) {
   Tracer *tracer = shadow->tracer;
   Type type = *graph_type(tracer->graph, shadow->value);
   Geometry real;
-  Size strides[MAX_RANK];
+  Size strides[MAX_RANK] = {0};
   if (!shadow_inspect(tracer, shadow->real, &real, NULL)) {
     Py_DECREF(shadow);
     return NULL;
