@@ -8,8 +8,8 @@ import argparse
 import contextlib
 import io
 import operator
+import os
 import tempfile
-import time
 
 import torch
 import transformers
@@ -46,7 +46,13 @@ FAILURES = {
 }
 
 
+def processor_seconds():
+    """Of this process and its children. On one thread, that is the time on an idle machine."""
+    return sum(os.times()[:4])
+
+
 def time_faults(name):
+    torch.set_num_threads(1)
     config = workloads.small_llama().config.to_dict() | {"num_hidden_layers": LAYER_COUNT}
     llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
     model, args = (
@@ -56,12 +62,12 @@ def time_faults(name):
     print(f"{stator.explain(model)(*args).op_count} operators\n")
     print("| Fault | Error | Operators left | Seconds |\n|---|---|---|---|")
     for kind in KINDS:
-        start = time.perf_counter()
+        start = processor_seconds()
         try:
-            with stator.config.patch(fault=f"{name}:{kind}", verify=True):
+            with stator.config.patch(fault=f"{name}:{kind}", verify=True, minify_seconds=600):
                 stator.compile(model)(*args)
         except stator.exc.StatorError as error:
-            seconds = time.perf_counter() - start
+            seconds = processor_seconds() - start
             left = stator.minify(error.minifier_path, fails=lambda *_: True, seconds=0, quiet=True)
             count = len(operators(left.graph_module))
             print(f"| {kind} | {type(error).__name__} | {count} | {seconds:.1f} |", flush=True)
