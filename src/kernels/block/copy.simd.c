@@ -58,16 +58,18 @@ static void transpose(Block target, Block source, int64_t rows, int64_t columns)
   }
 }
 
+#define READ_STEPS(X) X(0) X(1) BLOCK_SHORT_STEPS(X)
+
 /* Each of these is false if its paths do not fit the strides. */
 static bool read_in_vectors(Block target, Block source, int64_t rows, int64_t columns) {
   switch (source.step) {
 #define X(step)                                                                                    \
   case step: copy_rows(target, 1, source, step, rows, columns); return true;
-    X(0)
-    X(1) BLOCK_SHORT_STEPS(X)
+    READ_STEPS(X)
 #undef X
-        default : if (source.row_stride != 1 || rows < LEAST_TRANSPOSED ||
-                      columns < LEAST_TRANSPOSED) return false;
+  default:
+    if (source.row_stride != 1 || rows < LEAST_TRANSPOSED || columns < LEAST_TRANSPOSED)
+      return false;
     transpose(target, source, rows, columns);
     return true;
   }
