@@ -33,8 +33,8 @@ Status joint_partition(Joint *joint, Error *error);
 /* layout.c. The types fill their memory, and borrow `strides`, of MAX_RANK entries. */
 
 Status joint_find_images(Joint *joint, Error *error);
-/* `x` with strides in the order of `model`'s, if there is one. */
-Type type_laid_out_like(Builder *b, const Type *x, const Type *model, Size *strides);
+/* `x` with strides that are ordered as `order` is, unless that is NULL. */
+Type type_laid_out_like(Builder *b, const Type *x, const Size *order, Size *strides);
 /* For saving a lowered value. `eager` may be NULL. */
 Type joint_hidden_type(Joint *joint, ValueId value, const Type *eager, Size *strides);
 Type joint_gradient_type(Joint *joint, Crossing crossing, Size *strides);

@@ -2,8 +2,7 @@
  * A hidden image has its channels last, as the convolution kernels like it. */
 #include "differentiate/joint.h"
 
-Type type_laid_out_like(Builder *b, const Type *x, const Type *model, Size *strides) {
-  const Size *order = model ? model->strides : NULL;
+Type type_laid_out_like(Builder *b, const Type *x, const Size *order, Size *strides) {
   for (int d = 0; order && d < x->rank; d++) {
     if (order[d].hint == 0 && x->sizes[d].hint > 1) order = NULL;
   }
@@ -54,10 +53,11 @@ Status joint_find_images(Joint *joint, Error *error) {
 Type joint_hidden_type(Joint *joint, ValueId value, const Type *eager, Size *strides) {
   Builder *b = &joint->builder;
   const Type *type = graph_type(b->graph, value);
-  if (!joint->is_image[value]) return type_laid_out_like(b, type, eager, strides);
+  if (!joint->is_image[value])
+    return type_laid_out_like(b, type, eager ? eager->strides : NULL, strides);
   Size order[MAX_RANK];
   for (int d = 0; d < type->rank; d++) order[d] = fixed(d == 1 ? 1 : MAX_RANK + 1 - d);
-  return type_laid_out_like(b, type, &(Type){.strides = order}, strides);
+  return type_laid_out_like(b, type, order, strides);
 }
 
 Type joint_gradient_type(Joint *joint, Crossing crossing, Size *strides) {
@@ -65,5 +65,5 @@ Type joint_gradient_type(Joint *joint, Crossing crossing, Size *strides) {
   const Type *eager = graph_type(b->captured, crossing.value);
   return crossing.position == NO_POSITION
              ? joint_hidden_type(joint, b->lowered[crossing.value], eager, strides)
-             : type_laid_out_like(b, eager, eager, strides);
+             : type_laid_out_like(b, eager, eager->strides, strides);
 }

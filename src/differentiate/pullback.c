@@ -225,7 +225,7 @@ static void add_host_operand(ValueId operand, void *context) {
   Size *strides = ARENA_NEW(&p->joint->scratch, Size, MAX_RANK);
   host->has_memory &= strides && ARRAY_PUSH(&p->gifts, (Gift){operand, NO_VALUE});
   if (host->has_memory)
-    host->results[p->gifts.count - 1] = type_laid_out_like(p->b, type, type, strides);
+    host->results[p->gifts.count - 1] = type_laid_out_like(p->b, type, type->strides, strides);
 }
 
 static Argument host_seed(Pullback *p, int index) {
@@ -233,8 +233,8 @@ static Argument host_seed(Pullback *p, int index) {
   Size strides[MAX_RANK];
   const Type *type = result_type(p->b, index);
   Argument seed = argument_value(p->seeds[index]);
-  return argument_value(
-      graph_add(p->b->graph, OP_RESHAPE, &seed, 1, type_laid_out_like(p->b, type, type, strides)));
+  return argument_value(graph_add(p->b->graph, OP_RESHAPE, &seed, 1,
+                                  type_laid_out_like(p->b, type, type->strides, strides)));
 }
 
 static bool pull_by_host(Pullback *p) {

@@ -240,7 +240,8 @@ static Status run_sweep(Sweep *sweep, Error *error) {
   joint->derivative->piece_of_node =
       filled_with_none(memory_allocate(nodes * sizeof(int32_t)), nodes);
   if (!sweep->first_partial || !sweep->position || !sweep->pullback.totals ||
-      !sweep->pullback.flows || !joint->derivative->piece_of_node)
+      !sweep->pullback.flows || !joint->derivative->piece_of_node ||
+      !ARRAY_RESERVE(&sweep->partials, values) || !ARRAY_RESERVE(&sweep->keys, 1))
     return error_no_memory(error);
   for (uint32_t i = 0; i < captured->outputs.count; i++) {
     ValueId value = captured->outputs.items[i].value;

@@ -56,7 +56,10 @@ static int adopt_derivative(Program *program, const Derivative *derivative) {
   training->session = Py_NewRef(program->session);
   training->derivative = *derivative;
   training->pieces = memory_allocate(derivative->pieces.count * sizeof(CompiledPiece));
-  if (!training->pieces) PyErr_NoMemory();
+  if (!training->pieces) {
+    PyErr_NoMemory();
+    return -1;
+  }
   for (uint32_t i = 0; !PyErr_Occurred() && i < derivative->pieces.count; i++)
     training->pieces[i].placeholders =
         describe_placeholders(training, &derivative->pieces.items[i]);
