@@ -234,6 +234,17 @@ def test_sparse_gradients_stay_sparse():
         assert table.weight.grad.is_sparse
 
 
+def test_a_gradient_that_is_none_stays_none():
+    def scenario(function):
+        x, y, tau = leaf(3), leaf(3, 3), leaf(0)
+        return torch.autograd.grad(function(x, y, tau), (x, y), allow_unused=True)
+
+    def function(x, y, tau):
+        return x.norm(0) + torch.linalg.householder_product(y, tau).sum()
+
+    same_as_eager(scenario, function)
+
+
 def test_a_gradient_that_is_not_finite_crosses_a_strided_convolution():
     def scenario(function):
         x = leaf(1, 1, 8, 8)

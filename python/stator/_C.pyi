@@ -115,7 +115,7 @@ def compile_graph(text: str, session: Listener, /) -> Callable[..., list[Any] | 
 def hand_over(node: Any, handover: tuple[Any, ...], /, *entries: Any) -> tuple[Any, ...]:
     """The `forward` of a compiled node of autograd."""
 
-def run_backward(node: Any, /, *gradients: Any) -> tuple[Any, ...]:
+def run_backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
     """Its `backward`."""
 
 def watch_settings(settings: dict[str, Any], /) -> None:

@@ -94,9 +94,19 @@ static bool has_sparse_gradient(const Node *node) {
   return position >= 0 && node->arguments[position].boolean;
 }
 
+static bool has_empty_operand(const Graph *graph, const Node *node) {
+  for (int i = 0; i < node->argument_count; i++) {
+    const Argument *argument = &node->arguments[i];
+    if (argument->kind == ARGUMENT_VALUE &&
+        type_element_count(graph_type(graph, argument->value)) == 0)
+      return true;
+  }
+  return false;
+}
+
 /* A graph would give zeros where autograd gives None. */
 static bool has_no_gradient(const Graph *graph, const Node *node) {
-  if (node->op == OP_HOST) return type_element_count(graph_type(graph, node->first_result)) == 0;
+  if (node->op == OP_HOST) return has_empty_operand(graph, node);
   const char *name = op_info(node->op)->name;
   if (!is_listed("aten.norm.* aten.linalg_vector_norm.* aten.linalg__powsum.*", name)) return false;
   const Argument *order = &node->arguments[1];
