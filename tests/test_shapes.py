@@ -6,10 +6,11 @@ import random
 import pytest
 import torch
 import transformers
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import stator
-from oracle import assert_same, observe
+from operator_cases import CASES
+from oracle import assert_same, observe, strides
 from sized_programs import GENERAL, PARTICULAR
 from support import assert_near, line_of, natively
 
@@ -68,6 +69,40 @@ def test_is_eager_at_any_size(program, is_turned):
     for _ in range(14):
         sizes = [choose([0, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]) for _ in range(4)]
         assert_alike_at(fast, program, sizes, is_turned)
+
+
+def resized(tree, old, new, only=None):
+    """Repeats or cuts each dimension of size `old` to `new`, in all tensors or in one."""
+    leaves, structure = tree_flatten(tree)
+    for place, leaf in enumerate(leaves):
+        for d in range(leaf.dim() if torch.is_tensor(leaf) and only in (None, place) else 0):
+            if leaf.size(d) == old:
+                leaves[place] = leaves[place].index_select(d, torch.arange(new) % old)
+    return tree_unflatten(leaves, structure)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CASES)
+@torch.no_grad()
+def test_operator_is_eager_at_other_sizes(name):
+    function, make = CASES[name]
+
+    def run(callee, change):
+        torch.manual_seed(0)
+        arguments = resized(make(), *change)
+        try:
+            result = callee(*arguments)
+        except (RuntimeError, IndexError, ValueError, AssertionError) as error:
+            return type(error).__name__
+        return result, strides(result), arguments
+
+    tensors = [leaf for leaf in tree_leaves(make()) if torch.is_tensor(leaf)]
+    sizes = sorted({size for tensor in tensors for size in tensor.shape if size > 1})
+    fast = stator.compile(function, dynamic=True)
+    fast(*make())
+    for size in sizes[:4]:
+        for change in (size, size + 1), (size, size - 1, 0), (size, size + 2, 1):
+            assert_same(run(fast, change), run(function, change), tolerance=1e-3)
 
 
 def test_a_size_is_fixed_until_it_changes():

@@ -234,26 +234,28 @@ static bool changes_object(const Region *region) {
   return false;
 }
 
-/* Calls a body, which gives a list of tensors and their structure. */
-static void call_body(Region *region, Slot body, Slot argument, Crossings *returned,
-                      Argument *condition) {
+static Slot call_purely(Region *region, Slot body, Slot argument) {
   Machine *machine = region->machine;
-  if (!is_sound(region)) return;
+  if (!is_sound(region)) return NO_SLOT;
   begin_body(region);
   machine->recorder->region_depth++;
-  Slot pair = call_slots(machine, body, &argument, 1);
+  Slot result = call_slots(machine, body, &argument, 1);
   machine->recorder->region_depth--;
   if (is_sound(region) && (changes_tensor(region) || changes_object(region))) {
+    const char *subject = changes_tensor(region) ? "a tensor" : "an object";
     region_refuse(machine, "body",
-                  PyUnicode_FromFormat("It changes %s that it did not make.",
-                                       changes_tensor(region) ? "a tensor" : "an object"));
+                  PyUnicode_FromFormat("It changes %s that it did not make.", subject));
   }
-  if (is_sound(region) && condition) {
-    *condition = take_condition(region, pair);
-  } else if (is_sound(region)) {
-    take_tensors(region, sequence_item(machine, pair, 0), returned);
+  return result;
+}
+
+/* A body gives a list of tensors, and their structure. */
+static void call_body(Region *region, Slot body, Slot argument, Crossings *returned) {
+  Slot pair = call_purely(region, body, argument);
+  if (is_sound(region)) {
+    take_tensors(region, sequence_item(region->machine, pair, 0), returned);
     slot_drop(region->structure);
-    region->structure = slot_copy(sequence_item(machine, pair, 1));
+    region->structure = slot_copy(sequence_item(region->machine, pair, 1));
   }
   slot_drop(pair);
 }
@@ -349,11 +351,11 @@ static Slot model_if(Machine *machine, const Call *call) {
   Argument argument = take_condition(&region, call->arguments[0]);
   add_bracket(&region, OP_IF, &argument, 1, NULL, NULL);
   enter_scope(&region);
-  call_body(&region, call->arguments[1], slot_constant(Py_None), &region.given, NULL);
+  call_body(&region, call->arguments[1], slot_constant(Py_None), &region.given);
   argument = list_values(&region, region.given.items, region.given.count);
   add_bracket(&region, OP_ELSE, &argument, 1, NULL, NULL);
   leave_scope(&region);
-  call_body(&region, call->arguments[2], region.structure, &region.returned, NULL);
+  call_body(&region, call->arguments[2], region.structure, &region.returned);
   match(&region, region.given.count, "branches", "The branches of a cond give");
   argument = list_values(&region, region.returned.items, region.returned.count);
   return close_region(&region, OP_END_IF, &argument, 1, &region.given, call->arguments[3]);
@@ -369,9 +371,11 @@ static Slot model_while(Machine *machine, const Call *call) {
   Argument argument = list_values(&region, region.given.items, region.given.count);
   enter_scope(&region);
   Slot carries = add_bracket(&region, OP_WHILE, &argument, 1, &region.given, NULL);
-  call_body(&region, call->arguments[1], carries, NULL, &argument);
+  Slot condition = call_purely(&region, call->arguments[1], carries);
+  argument = take_condition(&region, condition);
+  slot_drop(condition);
   add_bracket(&region, OP_DO, &argument, 1, NULL, NULL);
-  call_body(&region, call->arguments[2], carries, &region.returned, NULL);
+  call_body(&region, call->arguments[2], carries, &region.returned);
   slot_drop(carries);
   match(&region, region.given.count, "body", CARRIES);
   argument = list_values(&region, region.returned.items, region.returned.count);
@@ -393,7 +397,7 @@ static Slot model_for(Machine *machine, const Call *call) {
   for (uint32_t i = count; is_sound(&region) && i < given->count; i++) take_row(&given->items[i]);
   enter_scope(&region);
   Slot inside = add_bracket(&region, OP_FOR, arguments, 3, given, NULL);
-  call_body(&region, call->arguments[2], inside, returned, NULL);
+  call_body(&region, call->arguments[2], inside, returned);
   slot_drop(inside);
   match(&region, count, "body", CARRIES);
   if (is_sound(&region)) {
