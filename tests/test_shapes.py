@@ -192,6 +192,12 @@ def test_a_pin_is_logged_with_its_line(caplog):
     ]
 
 
+def test_a_pinned_product_is_logged(caplog):
+    with caplog.at_level(logging.INFO, "stator.dynamic"):
+        stator.compile(lambda x: torch.fft.rfft(x.flatten()), dynamic=True)(torch.randn(3, 4))
+    assert "is pinned to 12 by" in caplog.text
+
+
 def test_a_broken_assumption_is_named():
     fast = stator.compile(lambda x: x + 1 if len(x) > 4 else x, dynamic=True)
     fast(torch.randn(6))

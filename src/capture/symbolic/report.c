@@ -81,15 +81,18 @@ PyObject *sizes_describe_assumptions(const Segment *segment, const int64_t *symb
   return speller_close(&speller);
 }
 
+static PyObject *describe_pin(const Segment *segment, const Pin *pin) {
+  Speller speller;
+  if (speller_open(&speller, segment))
+    size_spell(&segment->sizes->pool, pin->size, speller.names, &speller.text);
+  return Py_BuildValue("NL(ziz)", speller_close(&speller), (long long)pin->size.hint,
+                       pin->source.file, pin->source.line, pin->source.function);
+}
+
 PyObject *sizes_describe_symbols(const Segment *segment, const Tape *tape) {
-  PyObject *names = name_symbols(segment);
-  PyObject *pins = names ? PyList_New(tape->symbols->pins.count) : NULL;
+  PyObject *pins = PyList_New(tape->symbols->pins.count);
   for (uint32_t i = 0; pins && i < tape->symbols->pins.count; i++) {
-    Pin pin = tape->symbols->pins.items[i];
-    PyObject *name = PyList_GET_ITEM(names, size_symbol_number(&segment->sizes->pool, pin.symbol));
-    pins = list_fill(pins, i,
-                     Py_BuildValue("OL(ziz)", name, (long long)pin.symbol.hint, pin.source.file,
-                                   pin.source.line, pin.source.function));
+    pins = list_fill(pins, i, describe_pin(segment, &tape->symbols->pins.items[i]));
   }
-  return Py_BuildValue("{sNsN}", "symbols", names, "pins", pins);
+  return pins ? Py_BuildValue("{sNsN}", "symbols", name_symbols(segment), "pins", pins) : NULL;
 }

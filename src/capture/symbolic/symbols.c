@@ -110,11 +110,14 @@ Size symbolic_simplify(Tape *tape, Size size) {
 
 /* ---- Learning ---- */
 
+static void note_pin(Tape *tape, Size size) {
+  check_memory(tape, ARRAY_PUSH(&tape->symbols->pins, (Pin){size, tape->graph->source}));
+}
+
 static void replace(Tape *tape, int32_t number, Size size) {
-  Symbols *symbols = tape->symbols;
-  Pin pin = {symbols->facts.symbols.items[number].symbol, tape->graph->source};
-  if (size_is_constant(size)) check_memory(tape, ARRAY_PUSH(&symbols->pins, pin));
-  facts_replace(&symbols->facts, number, size);
+  SizeFacts *facts = &tape->symbols->facts;
+  if (size_is_constant(size)) note_pin(tape, facts->symbols.items[number].symbol);
+  facts_replace(facts, number, size);
 }
 
 /* Solves `difference == 0` for its latest symbol that allows it. A symbol that data defines stays
@@ -154,6 +157,10 @@ void symbolic_settle(Tape *tape) {
     Size difference = symbolic_apply(tape, SIZE_SUBTRACT, assumption.left, assumption.right);
     if (size_is_constant(difference)) continue;
     if (assumption.relation == RELATION_EQUAL && solve(tape, difference)) continue;
+    if (assumption.relation == RELATION_EQUAL && size_is_constant(assumption.right) &&
+        !symbolic_depend_on_data(tape, assumption.left)) {
+      note_pin(tape, assumption.left);
+    }
     facts_learn(&symbols->facts, assumption);
     if (symbols->facts.known.count > MAX_KNOWN) symbols->facts.known.count = MAX_KNOWN;
   }

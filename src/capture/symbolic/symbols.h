@@ -12,9 +12,9 @@
 #include "capture/torch/recording.h"
 #include "shape/facts.h"
 
-/* An input's symbol that the program turned out to need as a constant. */
+/* A size of the inputs that the program turned out to need as a constant. */
 typedef struct Pin {
-  Size symbol;
+  Size size;
   Source source;
 } Pin;
 
