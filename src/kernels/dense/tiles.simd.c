@@ -6,8 +6,12 @@ enum { LINE_BYTES = 64 };
 
 typedef enum TileForm { TILE_PLAIN, TILE_PAIRED, TILE_PACKING } TileForm;
 
+/* Two bfloat16 are read as one float, from wherever the first of them lies. */
+typedef float LooseFloat __attribute__((aligned(2), may_alias));
+
 VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
-  return is_paired ? (Vector)((VectorPairs){0} + *(const Pair *)source) : vector_splat(*source);
+  if (is_paired) return (Vector)((VectorPairs){0} + *(const Pair *)source);
+  return vector_splat(*(const LooseFloat *)source);
 }
 
 /* The rows of the left operand, each one addressing mode away from one of two pointers. */
