@@ -1,5 +1,6 @@
 """Programs in the corners of the language and of PyTorch, written as `guard_programs` are."""
 
+import collections
 import itertools
 import sys
 import types
@@ -532,3 +533,147 @@ def case_id_compare(compile):
     x = torch.ones(1)
     for k in range(8):
         yield f(x, x if k in (3, 4, 6) else torch.ones(1))
+
+
+def case_identity_of_computed_bool(compile):
+
+    def matched(x):
+        match x.sum().item() > 0:
+            case True:
+                return 1
+            case False:
+                return 2
+
+    for body in (matched, lambda x: (x > 0).all().item() is True):
+        f = compile(body)
+        yield [f(torch.ones(2) * k) for k in (1, 1, 1, -1, -1, 1)]
+
+
+def case_extend_sees_its_container(compile):
+
+    def body():
+        seen, queue, members = [], collections.deque(), {0}
+        seen.extend(k for k in (1, 2, 1, 3, 2) if k not in seen)
+        queue.extend(len(queue) for _ in range(3))
+        members.update(len(members) for _ in range(3))
+        seen.extend(seen)
+        queue.extend(queue)
+        return seen, list(queue), sorted(members)
+
+    f = compile(body)
+    yield [f() for _ in range(3)]
+
+
+def case_reflected_before_concatenation(compile):
+
+    class Right:
+        def __radd__(self, left):
+            return "added"
+
+        def __rmul__(self, left):
+            return "multiplied"
+
+    f = compile(lambda left, right: (left + right, left * right))
+    for left in ("a", "a", b"a", collections.deque(), [1]):
+        yield f(left, Right())
+
+
+def case_iter_runs_once(compile):
+
+    class Loader:
+        epoch = 0
+
+        def __iter__(self):
+            self.epoch += 1
+            self.left = 2
+            return self
+
+        def __next__(self):
+            if not self.left:
+                raise StopIteration
+            self.left -= 1
+            return self.epoch
+
+    for wrap in (enumerate, zip, itertools.accumulate, itertools.pairwise):
+        loader = Loader()
+        f = compile(lambda source, wrap=wrap: list(wrap(source)))
+        yield [f(loader) for _ in range(3)]
+    escape = compile(lambda source: enumerate(source))
+    yield [list(escape(loader)) for _ in range(3)]
+
+
+def case_next_through_super(compile):
+
+    class Successors(map):
+        def __next__(self):
+            return super().__next__() + 1
+
+    f = compile(lambda source: next(source))
+    source = Successors(int, "123")
+    yield [f(source) for _ in range(3)]
+
+
+def case_attribute_of_aliased_tensor(compile):
+
+    def body(x, y):
+        x.mark = 1
+        return getattr(y, "mark", 0)
+
+    f = compile(body)
+    for is_aliased in (False, False, True, True, False):
+        x = torch.ones(1)
+        yield f(x, x if is_aliased else torch.ones(1))
+
+
+def case_class_read_through_earlier_proxy(compile):
+
+    class Holder:
+        value = None
+
+    def body(value):
+        attributes = vars(Holder)
+        Holder.value = value
+        return attributes["value"]
+
+    f = compile(body)
+    yield [f([i]) for i in range(4)]
+
+
+def case_numpy_number_compared_with_list(compile):
+    f = compile(lambda: (np.int64(1) == [1, 2]).tolist())
+    yield [f() for _ in range(3)]
+
+
+def case_context_from_the_caller(compile):
+
+    def body():
+        try:
+            raise ValueError
+        except ValueError as error:
+            return error.__context__ is None
+
+    f = compile(body)
+    yield [f() for _ in range(3)]
+    try:
+        raise KeyError
+    except KeyError:
+        result = f()
+    yield result
+
+
+def case_variable_becomes_nan(compile):
+    f = compile(lambda a, b: a in [b])
+    nan = float("nan")
+    yield [f(a, b) for a, b in ((1.0, 2.0), (3.0, 4.0), (5.0, 6.0), (nan, nan), (nan, -nan))]
+
+
+def case_value_sent_to_new_generator(compile):
+
+    def body(value):
+        try:
+            return (item for item in "a").send(value)
+        except TypeError:
+            return "refused"
+
+    f = compile(body)
+    yield [f(value) for value in (None, None, 3, 3, None)]

@@ -23,6 +23,16 @@ OrderedItems = type(collections.OrderedDict[Any, Any]().items())
 _MISSING: Any = object()
 
 
+class Opened:
+    """Hands on an iterator without calling its `__iter__`, which may have effects."""
+
+    def __init__(self, iterator: Items) -> None:
+        self.iterator = iterator
+
+    def __iter__(self) -> Items:
+        return self.iterator
+
+
 def reduce(function: Function, iterable: Source, /, initial: Any = _MISSING) -> Any:
     total = initial
     for item in iterable:
@@ -70,14 +80,14 @@ def reversed_by_index(sequence: Sequence[Any]) -> Items:
 
 
 def accumulate(iterable: Source, func: Function | None = None, *, initial: Any = None) -> Items:
-    def totals(items: Items, total: Any) -> Items:
+    def totals(items: Source, total: Any) -> Items:
         if total is not _MISSING:
             yield total
         for item in items:
             total = item if total is _MISSING else (func or operator.add)(total, item)
             yield total
 
-    return totals(iter(iterable), _MISSING if initial is None else initial)
+    return totals(Opened(iter(iterable)), _MISSING if initial is None else initial)
 
 
 def from_iterable(iterables: Iterable[Source], /) -> Items:
@@ -135,7 +145,7 @@ def count(start: Any = 0, step: Any = 1) -> Items:
 
 
 def cycle(iterable: Source, /) -> Items:
-    def rounds(items: Items) -> Items:
+    def rounds(items: Source) -> Items:
         seen = []
         for item in items:
             seen.append(item)
@@ -143,28 +153,28 @@ def cycle(iterable: Source, /) -> Items:
         for index in itertools.count() if seen else ():
             yield seen[index % len(seen)]
 
-    return rounds(iter(iterable))
+    return rounds(Opened(iter(iterable)))
 
 
 def dropwhile(predicate: Function, iterable: Source, /) -> Items:
-    def rest(items: Items) -> Items:
+    def rest(items: Source) -> Items:
         is_dropping = True
         for item in items:
             is_dropping = is_dropping and bool(predicate(item))
             if not is_dropping:
                 yield item
 
-    return rest(iter(iterable))
+    return rest(Opened(iter(iterable)))
 
 
 def takewhile(predicate: Function, iterable: Source, /) -> Items:
-    def head(items: Items) -> Items:
+    def head(items: Source) -> Items:
         for item in items:
             if not predicate(item):
                 return
             yield item
 
-    return head(iter(iterable))
+    return head(Opened(iter(iterable)))
 
 
 def filterfalse(predicate: Function | None, iterable: Source, /) -> Items:
@@ -185,14 +195,14 @@ def islice(iterable: Source, /, *bounds: int | None) -> Items:
 
 
 def pairwise(iterable: Source, /) -> Items:
-    def pairs(items: Items) -> Items:
+    def pairs(items: Source) -> Items:
         previous = _MISSING
         for item in items:
             if previous is not _MISSING:
                 yield previous, item
             previous = item
 
-    return pairs(iter(iterable))
+    return pairs(Opened(iter(iterable)))
 
 
 def repeat(object: Any, times: int | None = None) -> Items:

@@ -281,6 +281,9 @@ static int store_in_object(Machine *machine, Slot owner, PyObject *name, Slot va
   if (type_has_instance_dict(type)) {
     Slot dict = instance_dict(machine, owner);
     if (!dict.object) return -1;
+    /* That another tensor lacks the attribute is guarded without a register for its dict. */
+    Ref tensor = bridge_is_plain_type(type) ? record_identity(machine, owner) : 0;
+    if (tensor) fact_of(machine, tensor)->flags |= FACT_UNIQUE;
     if (value.object) return table_store(machine, dict, slot_constant(name), value);
     int deleted = table_delete(machine, dict, slot_constant(name));
     if (deleted != 0) return deleted < 0 ? -1 : 0;

@@ -37,15 +37,13 @@ static Slot model_length(Machine *machine, const Call *call) {
                                               : call_unmodelled(machine, call);
 }
 
+static int append(Machine *machine, Slot deque, Slot item) {
+  return slot_status(call_method(machine, deque, NAME(append), &item, 1));
+}
+
 static Slot model_extend(Machine *machine, const Call *call) {
   if (!twin_of(machine, call->arguments[0])) return call_unmodelled(machine, call);
-  Slots items = {0};
-  int status = iterable_drain(machine, call->arguments[1], &items);
-  for (uint32_t i = 0; status == 0 && i < items.count; i++)
-    status =
-        slot_status(call_method(machine, call->arguments[0], NAME(append), &items.items[i], 1));
-  slots_release(&items);
-  return slot_none_unless(status);
+  return slot_none_unless(iterable_feed(machine, call->arguments[1], call->arguments[0], append));
 }
 
 static Slot model_deque(Machine *machine, const Call *call) {

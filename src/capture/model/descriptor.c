@@ -170,6 +170,8 @@ static Slot read_of_new_exception(Machine *machine, Slot descriptor, Slot instan
     return slot_copy(field_load(machine, instance, offsetof(PyBaseExceptionObject, args)));
   Slot value = read_natively(descriptor, instance, Py_TYPE(instance.object));
   if (value.object && value.object != Py_None) value.ref = record_opaque(machine, 0);
+  if (strcmp(name, "__context__") == 0)
+    recorder_stop(machine, STOP_QUIET, "a context may be the exception that the caller handles");
   return value;
 }
 

@@ -303,8 +303,19 @@ static Slot model_proxy(Machine *machine, const Call *call) {
   return proxy_create(machine, call->arguments[0]);
 }
 
+static bool shows_written_class(const Machine *machine, Slot proxy) {
+  PyObject *writes = machine->recording ? machine->recorder->class_writes : NULL, *write;
+  for (Py_ssize_t position = 0; writes && PyDict_Next(writes, &position, NULL, &write);)
+    if (type_own_dict((PyTypeObject *)PyTuple_GET_ITEM(write, 0)) ==
+        *field_at(proxy.object, layout.proxy_mapping))
+      return true;
+  return false;
+}
+
 /* A proxy hands each of its methods to its mapping. */
 static Slot model_proxy_method(Machine *machine, const Call *call) {
+  if (shows_written_class(machine, call->arguments[0]))
+    return call_residual(machine, call, STOP_QUIET, "a class is listed after it was written");
   Slot method =
       attribute_load(machine, field_load(machine, call->arguments[0], layout.proxy_mapping),
                      PyDescr_NAME(call->callable.object));

@@ -88,24 +88,41 @@ static Slot model_iterate_table(Machine *machine, const Call *call) {
   return iterator;
 }
 
+/* What to give a C class in place of an iterator. It calls `__iter__` on its arguments, and the
+ * program's own must not run a second time. */
+static Slot hand_over(Machine *machine, Slot iterator) {
+  PyTypeObject *type = Py_TYPE(iterator.object);
+  if (type->tp_iter == PyObject_SelfIter && !(type->tp_flags & Py_TPFLAGS_HEAPTYPE))
+    return slot_copy(iterator);
+  Slot class = slot_constant(names_resolve("stator._substitutes", "Opened"));
+  Slot opened =
+      class.object ? record_build(machine, native_call, (Slot[]){class, iterator}, 2, 0) : NO_SLOT;
+  slot_drop(class);
+  return opened;
+}
+
 /* Builds an iterator over others, which are made of the arguments from `first` to `end`. */
 static Slot combine(Machine *machine, const Call *call, Cursor cursor, Py_ssize_t first,
                     Py_ssize_t end) {
-  Slots arguments = {0};
+  Slots arguments = {0}, parts = {0};
   int status = 0;
   for (Py_ssize_t i = 0; status == 0 && i < call_total(call); i++) {
     Slot argument = call->arguments[i];
     if (i >= end && !value_pin(machine, argument))
       recorder_stop(machine, STOP_OBJECT, "an iterator is given an object as an option");
-    status = slots_give(&arguments, i >= first && i < end ? iterator_create(machine, argument)
-                                                          : slot_copy(argument));
+    bool is_part = i >= first && i < end;
+    if (is_part) status = slots_give(&parts, iterator_create(machine, argument));
+    if (status == 0)
+      status = slots_give(&arguments, is_part ? hand_over(machine, parts.items[i - first])
+                                              : slot_copy(argument));
   }
   Call inner = *call;
   inner.arguments = arguments.items;
   cursor.part_count = end - first;
   Slot iterator = status < 0 ? NO_SLOT
                              : attach(machine, call_recorded(machine, &inner, STEP_BUILD, NO_SLOT),
-                                      cursor, arguments.items + first);
+                                      cursor, parts.items);
+  slots_release(&parts);
   slots_release(&arguments);
   return iterator;
 }
@@ -273,6 +290,8 @@ Slot iterator_next(Machine *machine, Slot iterator) {
 }
 
 Slot iterator_send(Machine *machine, Slot iterator, Slot value, bool *has_returned) {
+  /* A generator that has not begun accepts only None. */
+  guard_type(machine, value);
   if (generator_is_followed(machine, iterator) && generator_accepts(machine, iterator, value))
     return generator_resume(machine, iterator, value, has_returned);
   if (slot_is_late(machine, iterator) && !PyGen_Check(iterator.object) &&
@@ -288,7 +307,11 @@ Slot iterator_send(Machine *machine, Slot iterator, Slot value, bool *has_return
 }
 
 Slot model_next(Machine *machine, const Call *call) {
-  if (call->names || !PyIter_Check(call->arguments[0].object))
+  /* A subclass reaches the `__next__` that it overrides through `super`. */
+  bool is_overridden = Py_IS_TYPE(call->callable.object, &PyWrapperDescr_Type) &&
+                       ((PyWrapperDescrObject *)call->callable.object)->d_wrapped !=
+                           (void *)Py_TYPE(call->arguments[0].object)->tp_iternext;
+  if (call->names || is_overridden || !PyIter_Check(call->arguments[0].object))
     return call_unmodelled(machine, call);
   if (call->count > 1) {
     Slot item = iterator_next(machine, call->arguments[0]);
@@ -332,6 +355,27 @@ int iterable_take(Machine *machine, Slot iterable, Py_ssize_t limit, Slots *item
   for (Py_ssize_t i = 0; iterator.object && i < limit; i++)
     if (slots_give(items, iterator_next(machine, iterator)) < 0 || interpreter_breathe(machine) < 0)
       break;
+  slot_drop(iterator);
+  return PyErr_Occurred() ? -1 : 0;
+}
+
+int iterable_feed(Machine *machine, Slot iterable, Slot container, Adder add) {
+  PyTypeObject *type = guard_type(machine, iterable);
+  if (type == &PyTuple_Type || type == &PyList_Type || iterable.object == container.object) {
+    Slots items = {0};
+    int status = iterable_drain(machine, iterable, &items);
+    for (uint32_t i = 0; status == 0 && i < items.count; i++)
+      status = add(machine, container, items.items[i]);
+    slots_release(&items);
+    return status;
+  }
+  Slot iterator = iterator_create(machine, iterable);
+  while (iterator.object && !PyErr_Occurred()) {
+    Slot item = iterator_next(machine, iterator);
+    if (!item.object) break;
+    if (add(machine, container, item) == 0) interpreter_breathe(machine);
+    slot_drop(item);
+  }
   slot_drop(iterator);
   return PyErr_Occurred() ? -1 : 0;
 }

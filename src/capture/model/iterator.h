@@ -23,4 +23,8 @@ Slot iterator_over(Machine *machine, const Call *call, const Slots *items);
 
 Slot model_next(Machine *machine, const Call *call);
 
+typedef int (*Adder)(Machine *machine, Slot container, Slot item);
+/* Adds each item before it takes the next, since the iterable may look at the container. */
+int iterable_feed(Machine *machine, Slot iterable, Slot container, Adder add);
+
 #endif

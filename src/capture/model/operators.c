@@ -109,6 +109,8 @@ static bool declines(Machine *machine, Slot method, Slot other) {
   if (owner == &PyLong_Type || owner == &PyBool_Type || owner == &PyFloat_Type ||
       owner == &PyComplex_Type)
     return !is_builtin_number(other.object);
+  /* NumPy makes an array of anything else. */
+  if (is_numpy_number(owner) && !bridge_is_tensor(other.object)) return false;
   bool is_comparison =
       ((PyWrapperDescrObject *)method.object)->d_wrapped == (void *)owner->tp_richcompare;
   return is_comparison && is_scalar_type(owner) && !PyObject_TypeCheck(other.object, owner) &&
@@ -127,8 +129,11 @@ static bool try_method(Machine *machine, Slot method, Slot self, Slot other, Slo
 /* Concatenation and repetition come after all arithmetic. */
 static bool is_sequence_method(Slot method) {
   if (!method.object || !Py_IS_TYPE(method.object, &PyWrapperDescr_Type)) return false;
-  PyTypeObject *owner = PyDescr_TYPE(method.object);
-  return owner == &PyList_Type || owner == &PyTuple_Type;
+  const PySequenceMethods *methods = PyDescr_TYPE(method.object)->tp_as_sequence;
+  const void *slot = ((PyWrapperDescrObject *)method.object)->d_wrapped;
+  return methods &&
+         (slot == (void *)methods->sq_concat || slot == (void *)methods->sq_repeat ||
+          slot == (void *)methods->sq_inplace_concat || slot == (void *)methods->sq_inplace_repeat);
 }
 
 static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, PyObject *name) {
@@ -198,10 +203,15 @@ int operator_holds(Machine *machine, int operator, Slot left, Slot right) {
   return truth_of_result(machine, operator_compare(machine, operator, left, right));
 }
 
+static bool may_be_nan(const Machine *machine, Slot value) {
+  return PyFloat_Check(value.object) &&
+         (isnan(PyFloat_AS_DOUBLE(value.object)) || value_is_variable(machine, value));
+}
+
 int items_equal(Machine *machine, Slot left, Slot right) {
   /* Among scalars only a NaN differs from itself. */
   bool may_skip = is_scalar(left) && is_scalar(right) &&
-                  (!PyFloat_Check(left.object) || !isnan(PyFloat_AS_DOUBLE(left.object)));
+                  !(may_be_nan(machine, left) && may_be_nan(machine, right));
   if (!may_skip && guard_same(machine, left, right)) return 1;
   return operator_holds(machine, Py_EQ, left, right);
 }

@@ -155,15 +155,7 @@ int list_extend(Machine *machine, Slot list, Slot iterable) {
   if (!machine->recording)
     return slot_status(
         slot_constant(PyList_Type.tp_as_sequence->sq_inplace_concat(list.object, iterable.object)));
-  Slots items = {0};
-  int status = iterable_drain(machine, iterable, &items);
-  /* What came before an error stays. */
-  PyObject *error = exception_take();
-  for (uint32_t i = 0; i < items.count && !PyErr_Occurred(); i++)
-    status |= list_append(machine, list, items.items[i]);
-  slots_release(&items);
-  if (error) exception_restore(error);
-  return status;
+  return iterable_feed(machine, iterable, list, list_append);
 }
 
 /* The operands are the list, the stop, and the new items. */

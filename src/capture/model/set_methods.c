@@ -9,6 +9,10 @@ static PyObject *native_update(PyObject *const *operands, Py_ssize_t count, intp
   return PyObject_CallMethod((PyObject *)&PySet_Type, "update", "OO", operands[0], operands[1]);
 }
 
+static int add_member(Machine *machine, Slot set, Slot member) {
+  return table_store(machine, set, member, NO_SLOT);
+}
+
 int set_update(Machine *machine, Slot set, Slot iterable) {
   guard_type(machine, iterable);
   /* CPython merges a table its own way, which decides the order of the result. */
@@ -17,17 +21,13 @@ int set_update(Machine *machine, Slot set, Slot iterable) {
     recorder_stop(machine, STOP_QUIET, "a table is merged into a set from before");
   if (!machine->recording)
     return slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
+  if (!is_table) return iterable_feed(machine, iterable, set, add_member);
   Slots members = {0};
   int status = iterable_drain(machine, iterable, &members);
-  if (status == 0 && is_table)
+  if (status == 0)
     status = slot_status(record_store(machine, set, native_update, (Slot[]){set, iterable}, 2, 0));
-  for (uint32_t i = 0; status == 0 && i < members.count; i++) {
-    if (is_table) {
-      table_note(machine, set, members.items[i], NO_SLOT);
-    } else {
-      status = table_store(machine, set, members.items[i], NO_SLOT);
-    }
-  }
+  for (uint32_t i = 0; status == 0 && i < members.count; i++)
+    table_note(machine, set, members.items[i], NO_SLOT);
   slots_release(&members);
   return status;
 }

@@ -266,7 +266,16 @@ bool guard_same(Machine *machine, Slot a, Slot b) {
     guard_value(machine, b);
   }
   bool has_late = slot_is_late(machine, a) || slot_is_late(machine, b);
-  if (has_late) return same;
+  if (has_late) {
+    /* A new object is no other, but a number that data decides may be any of its type. */
+    bool has_number = slot_has_fact(machine, a, FACT_SIZE | FACT_NUMBER) ||
+                      slot_has_fact(machine, b, FACT_SIZE | FACT_NUMBER);
+    if (has_number && guard_type(machine, a) == guard_type(machine, b)) {
+      guard_value(machine, a);
+      guard_value(machine, b);
+    }
+    return same;
+  }
   if (same && !is_constant(a.object)) {
     record_identity(machine, a);
     record_identity(machine, b);
