@@ -88,6 +88,17 @@ def test_one_graph_serves_every_size(name, tmp_path):
             assert_runs_like(each, function, torch.randn(sizes))
 
 
+def test_repeated_products_are_computed_where_the_data_matters():
+    identity = torch.eye(3)
+
+    def function(x):
+        count = (-(x @ identity) @ identity < 0).sum().item()
+        torch._check(count > 0)
+        return x.new_ones(count)
+
+    assert_runs_like(stator.export(function, (torch.ones(1, 3),)), function, torch.rand(1, 3) + 1)
+
+
 def test_ties_need_no_pytorch():
     program = stator.export(lambda x: x.topk(2), (torch.randn(5),))
     values, places = program.module()(torch.tensor([1.0, 3, 3, 3, 0]))

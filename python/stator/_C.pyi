@@ -162,6 +162,9 @@ class Tracer:
     #: (file, line, function) for what is recorded now, or None for the running frame's.
     source: tuple[str, int, str] | None
     data_is_made_up: bool
+    #: With a dict here, a product may be given the elements of an earlier one of its type.
+    products: dict[Any, Any] | None
+    has_reused: bool
 
     def __init__(self, tensor_type: type, rewrites: Any, *hidden_folders: str) -> None: ...
     def add_symbol(self, name: str, origin: int, hint: int, /, *range: int) -> Any: ...

@@ -111,6 +111,7 @@ static PyObject *close_tracer(Tracer *tracer, PyObject *unused) {
   Py_CLEAR(tracer->rewrites);
   Py_CLEAR(tracer->hidden_folders);
   Py_CLEAR(tracer->source);
+  Py_CLEAR(tracer->products);
   Py_RETURN_NONE;
 }
 
@@ -248,6 +249,8 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
+    {"products", T_OBJECT, offsetof(Tracer, products), 0, NULL},
+    {"has_reused", T_BOOL, offsetof(Tracer, has_reused), READONLY, NULL},
     {"source", T_OBJECT, offsetof(Tracer, source), 0, NULL},
     {"data_is_made_up", T_BOOL, offsetof(Tracer, data_is_made_up), 0, NULL},
     {0},
