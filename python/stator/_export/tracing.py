@@ -72,7 +72,7 @@ class Traced(torch.Tensor):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Traced({str(self.dtype).removeprefix('torch.')}{list(self.shape)})"
 
     def __format__(self, _: str) -> str:
