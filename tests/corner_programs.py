@@ -3,6 +3,7 @@
 import collections
 import itertools
 import sys
+import threading
 import types
 import weakref
 
@@ -677,3 +678,41 @@ def case_value_sent_to_new_generator(compile):
 
     f = compile(body)
     yield [f(value) for value in (None, None, 3, 3, None)]
+
+
+def case_state_that_c_code_reads(compile):
+    class Settings:
+        k = 1
+
+        def __hash__(self):
+            return -1
+
+    local = threading.local()
+    local.k = 0
+
+    def body(x, code):
+        local.__dict__["k"] = Settings.k
+        text = "{0.k}".format(Settings)  # noqa: UP030, UP032
+        return x + local.k, text, SystemExit(code).code, hash(Settings())
+
+    f = compile(body)
+    for Settings.k, code in [(1, None)] * 3 + [(2, 5)] * 2:
+        yield f(torch.randn(4), code)
+
+
+def case_failed_search_compares_once(compile):
+    log = []
+
+    class Loud:
+        def __eq__(self, other):
+            log.append(other)
+            return False
+
+    def body(x):
+        try:
+            [1, 2].remove(Loud())
+        except ValueError:
+            return x + 1
+
+    yield from feed(compile(body), 3)
+    yield log

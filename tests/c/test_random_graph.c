@@ -27,7 +27,9 @@ int main(void) {
   }
   for (Op op = 0; op < OP_COUNT; op++) {
     const OpInfo *info = op_info(op);
-    if (info->class == CLASS_ATEN || (info->flags & OP_FLOATING)) continue;
+    /* Control flow has graphs of its own, in test_staged.c. */
+    if (info->class == CLASS_ATEN || info->class == CLASS_CONTROL || (info->flags & OP_FLOATING))
+      continue;
     EXPECT_THAT(was_seen[op], "no graph has `%s`", info->name);
   }
   return expect_summary();

@@ -192,7 +192,8 @@ static PyObject *native_find(PyObject *const *operands, Py_ssize_t count, intptr
 /* A write to a thread-local object ends the segment, so a read can be made at its start. */
 static Slot search_thread_local(Machine *machine, Slot owner, PyObject *name) {
   Slot descriptor = type_lookup(machine, Py_TYPE(owner.object), name);
-  if (descriptor.object && guard_type(machine, descriptor)->tp_descr_get)
+  if ((descriptor.object && guard_type(machine, descriptor)->tp_descr_get) ||
+      PyUnicode_Compare(name, NAME(__dict__)) == 0)
     recorder_stop(machine, STOP_OBJECT, "%U of a thread-local object is computed", name);
   Slot found = record_query(machine, native_find, (Slot[]){owner, slot_constant(name)}, 2, 0);
   if (found.object && guard_same(machine, found, slot_constant(ABSENT))) Py_CLEAR(found.object);

@@ -51,6 +51,15 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
   PyTypeObject *wanted = hook_result_type(hook);
   if (!result.object || !wanted) return result;
   PyTypeObject *type = guard_type(machine, result);
+  /* -1 and what is too wide for a hash are hashed in turn. */
+  bool is_reduced = hook == HOOK_HASH && type == wanted &&
+                    !slot_has_fact(machine, result, FACT_ADDRESS) && value_pin(machine, result) &&
+                    PyLong_AsLongAndOverflow(result.object, &(int){0}) == -1;
+  if (is_reduced) {
+    Slot reduced = slot_constant(PyLong_FromSsize_t(PyObject_Hash(result.object)));
+    slot_drop(result);
+    return reduced;
+  }
   bool is_negative = hook == HOOK_LENGTH && PyLong_Check(result.object) &&
                      PyNumber_AsSsize_t(result.object, NULL) < 0;
   if (hook == HOOK_LENGTH && type == wanted &&
@@ -109,6 +118,16 @@ static Slot model_object_str(Machine *machine, const Call *call) {
   Slot method =
       type_lookup(machine, Py_TYPE(call->arguments[0].object), hook_name((Hook)call->detail));
   return check_result(machine, call, call_special(machine, method, call->arguments, 1));
+}
+
+/* A field such as `{0.name}` would read a class's attribute unseen. */
+static Slot model_format(Machine *machine, const Call *call) {
+  for (Py_ssize_t i = 1; i < call_total(call); i++) {
+    PyObject *argument = call->arguments[i].object;
+    if (PyType_Check(argument) && !is_constant_item(argument))
+      return call_unmodelled(machine, call);
+  }
+  return call_pure(machine, call);
 }
 
 static Slot model_callable(Machine *machine, const Call *call) {
@@ -245,6 +264,7 @@ const Model builtin_models[] = {
   {"object.__format__", model_object_str, 2, 2, NULL, HOOK_STR},
   {"ascii bin chr divmod hex oct ord dict.__repr__ set.__repr__ type.__repr__ "
    "type.__or__ type.__ror__ sys:intern os:fspath", call_pure, 1, 2},
+  {"str.format", model_format, 1, ANY_COUNT, "*"},
   {"callable", model_callable, 1, 1},
   {"id", model_id, 1, 1},
   {"globals", model_globals, 0, 0},

@@ -83,6 +83,8 @@ static bool may_allocate(Machine *machine, const Call *call) {
 }
 
 static void note_exception(Machine *machine, Slot exception, const Call *call) {
+  /* Some classes copy an argument to a field, which is taken for a constant if it is None. */
+  for (Py_ssize_t i = 1; i < call_total(call); i++) guard_type(machine, call->arguments[i]);
   sequence_note(machine, field_adopt(machine, exception, offsetof(PyBaseExceptionObject, args)),
                 call->arguments + 1, call->count - 1);
 }

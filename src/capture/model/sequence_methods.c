@@ -192,7 +192,14 @@ static Slot model_index(Machine *machine, const Call *call) {
   if (call->count > 2) return call_pure(machine, call);
   Slot self = call->arguments[0];
   Py_ssize_t position = find_item(machine, self, call->arguments[1], 0);
-  if (position == -1) return call_residual(machine, call, STOP_QUIET, "an item is not found");
+  if (position == -1 && !call->detail && PyList_Check(self.object)) {
+    /* Its message quotes the item. */
+    recorder_stop(machine, STOP_QUIET, "an item is not found");
+    PyErr_Format(PyExc_ValueError, "%R is not in list", call->arguments[1].object);
+  } else if (position == -1) {
+    PyErr_SetString(PyExc_ValueError, call->detail ? "list.remove(x): x not in list"
+                                                   : "tuple.index(x): x not in tuple");
+  }
   if (position < 0) return NO_SLOT;
   if (!call->detail) return slot_constant(PyLong_FromSsize_t(position));
   return slot_none_unless(position < Py_SIZE(self.object)
