@@ -93,3 +93,12 @@ def test_comparison_with_a_float_follows_the_default_dtype():
                 assert torch.equal(fast(counts), above(counts))
         finally:
             torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_roots_as_powers_of_minus_zero_and_infinity(dtype):
+    def roots(x):
+        return torch.stack([x**0.5, x**-0.5])
+
+    x = torch.tensor([-0.0, -INF, 4], dtype=dtype)
+    torch.testing.assert_close(compiled(roots, torch.ones_like(x))(x), roots(x), equal_nan=True)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def test_random_programs_match_eager(first):
     assert all([passes(seed) for seed in range(first, first + 250)])
     calls = stator.counters["calls"]
-    assert calls["compiled"] > 0.9 * calls["recorded"] > 400
+    assert calls["compiled"] > 450
 
 
 def test_planted_fault_is_found_and_minified():

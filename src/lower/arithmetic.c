@@ -154,6 +154,9 @@ ValueId rule_power(Builder *b, ValueId x, double exponent) {
 ValueId lower_power(Builder *b) {
   ValueId x = argument_operand(b, 0);
   if (argument_is_constant_number(b, 1)) {
+    /* For float16 alone eager takes no square root, which differs at minus zero and infinity. */
+    if (result_dtype(b) == DTYPE_FLOAT16 && fabs(argument_real(b, 1)) == 0.5)
+      return binary(b, OP_POWER, x, like(b, x, argument_real(b, 1)));
     if (is_result_floating(b)) return rule_power(b, x, argument_real(b, 1));
     int64_t exponent = argument_whole(b, 1);
     return exponent < 0 ? decline(b) : power_by_squaring(b, x, exponent);
