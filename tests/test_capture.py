@@ -365,3 +365,8 @@ def test_is_compiling_only_under_fullgraph():
 
     assert stator.compile(probe)(torch.zeros(())).item() == 0
     assert stator.compile(probe, fullgraph=True)(torch.zeros(())).item() == 1
+
+
+def test_module_is_made_inside_after_torch_compile_has_run():
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    assert_compiles(stator.compile(lambda x: nn.Tanh()(x), fullgraph=True), torch.tanh, 3)

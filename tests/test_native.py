@@ -1,5 +1,6 @@
 """Native code: the same bits as the block executor, and what a user sees of its builds."""
 
+import gc
 import os
 import time
 
@@ -10,6 +11,14 @@ from torch import nn
 
 import stator
 from support import assert_near, natively, run_python
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_plans(fresh):
+    """`wait` builds every plan that is alive, and these tests count builds."""
+    gc.collect()
+    stator.wait()
+    stator.counters.clear()
 
 
 def stencil(u):

@@ -1,8 +1,10 @@
 /* Python functions that are not simply interpreted. They are known by their module and name, so
  * that none of these modules has to be imported. */
+#include <stddef.h>
 #include <string.h>
 
 #include "capture/cpython/internals.h"
+#include "capture/model/containers.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
 #include "capture/symbolic/numbers.h"
@@ -127,6 +129,17 @@ static Slot rule_check(Machine *machine, const Call *call) {
   return slot_none();
 }
 
+/* Once TorchDynamo has run, it wraps the constructor of every module for its own bookkeeping. */
+static Slot rule_unwrapped(Machine *machine, const Call *call) {
+  Slot closure = field_load(machine, call->callable, offsetof(PyFunctionObject, func_closure));
+  if (!closure.object || sequence_length(machine, closure) != 1)
+    return call_unmodelled(machine, call);
+  Slot wrapped =
+      field_load(machine, sequence_item(machine, closure, 0), offsetof(PyCellObject, ob_ref));
+  return wrapped.object ? call_forward(machine, call, wrapped, NO_SLOT, 0)
+                        : call_unmodelled(machine, call);
+}
+
 typedef struct Rule {
   const char *module;    /* and its submodules */
   const char *functions; /* qualified names, or NULL for all; the first row that matches decides */
@@ -145,6 +158,7 @@ static const Rule rules[] = {
   {"torch", "_check_is_size", rule_control},
   {"typing_extensions", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
   {"warnings", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
+  {"torch._dynamo", "install_generation_tagging_init.<locals>.patched_init", rule_unwrapped},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", rule_residual},
