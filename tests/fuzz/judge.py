@@ -38,9 +38,9 @@ def is_close(got, want, tolerance, scale=0.0):
 
 
 def is_same(got, want, is_exact):
-    if not torch.equal(got, want) and not is_close(
-        got, want, 0 if is_exact else TOLERANCES.get(want.dtype, 0), scale=0.5
-    ):
+    # A float64 may have been computed as a float32.
+    tolerance = 0 if is_exact else max(TOLERANCES.get(want.dtype, 0), TOLERANCES[torch.float32])
+    if not torch.equal(got, want) and not is_close(got, want, tolerance, scale=0.5):
         return False
     if not is_exact or not want.is_floating_point():
         return True
