@@ -113,7 +113,8 @@ def times(table, peak):
     rows = []
     for name, results in table.items():
         steady = steady_times(results)
-        row = [figure(steady[who] * 1e3) if who in steady else "failed" for who in raced]
+        absent = {who: "failed" if who in results else "-" for who in raced}
+        row = [figure(steady[who] * 1e3) if who in steady else absent[who] for who in raced]
         is_dense = workloads.WORKLOADS[name][0] == "model" and "stator" in steady
         share = f"{operations(name) / steady['stator'] / peak:.0%}" if is_dense else ""
         starts = [results.get(who, {}).get("start") for who in ("inductor", "stator")]

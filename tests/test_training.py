@@ -394,3 +394,20 @@ def test_a_node_outlives_its_program_and_then_frees_its_inputs():
     y.sum().backward()
     assert_close(source.grad, source.cos() * source.sin().cos())
     assert watched() is None
+
+
+def test_operand_that_eager_does_not_save_may_be_overwritten():
+    def attend(queries, keys, values):
+        return torch.nn.functional.scaled_dot_product_attention(queries, keys, values).sum()
+
+    def gradient(function, queries, keys, values):
+        queries, values = queries.clone(), values.clone().requires_grad_()
+        loss = function(queries, keys, values)
+        queries.zero_()
+        return torch.autograd.grad(loss, values)[0]
+
+    fast = stator.compile(attend)
+    for _ in range(3):
+        operands = torch.randn(3, 2, 5, 4)
+        torch.testing.assert_close(gradient(fast, *operands), gradient(attend, *operands))
+    assert stator.counters["calls"]["compiled"] == 2

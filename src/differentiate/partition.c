@@ -81,6 +81,15 @@ static void begin_piece(Partition *cut, uint32_t piece) {
   }
 }
 
+/* Eager spells out attention that is not on four dimensions, and saves scaled copies. */
+static bool eager_saves_operands(const Partition *cut) {
+  const Graph *captured = cut->b->captured;
+  if (cut->node->op == OP_HOST) return false;
+  if ((uint32_t)cut->node->origin >= captured->nodes.count) return true;
+  const Node *origin = &captured->nodes.items[cut->node->origin];
+  return origin->op != OP_ATEN_SCALED_DOT_PRODUCT_ATTENTION || graph_type(captured, origin->arguments[0].value)->rank == 4;
+}
+
 static void note_read(ValueId value, void *context) {
   Partition *cut = context;
   const Graph *graph = cut->b->graph;
@@ -97,7 +106,7 @@ static void note_read(ValueId value, void *context) {
     bool widens = node->op == OP_CONVERT && is_half(dtype_of(cut->b, node->arguments[0].value));
     if (!plan->has_storage && (op_info(node->op)->class == CLASS_VIEW || widens)) continue;
     plan->is_read = true;
-    plan->is_shared |= cut->node->op != OP_HOST && !graph_type(graph, value)->is_number;
+    plan->is_shared |= eager_saves_operands(cut) && !graph_type(graph, value)->is_number;
     return;
   }
 }

@@ -1,5 +1,7 @@
 /* Runs a block program. Nothing here allocates, and a tile costs a few nanoseconds besides the
  * primitives that it calls. */
+#include <string.h>
+
 #include "runtime/block_program.h"
 
 typedef struct Frame {
@@ -22,6 +24,7 @@ static void open_frame(Frame *frame, const BlockProgram *program, const HostTens
   frame->bases[BASE_REGISTERS] = scratch + program->registers_offset;
   frame->bases[BASE_NUMBERS] = program->numbers;
   frame->loop_count = program->nest->loops.count;
+  memset(frame->counters, 0, sizeof frame->counters);
   frame->extents[EXTENT_ONE] = 1;
   frame->is_first = frame->is_last = true;
 }

@@ -35,6 +35,7 @@ static void test_arena(void) {
     sizes[i] = i % 100 == 7 ? 100000 : i % 50;
     blocks[i] = arena_allocate(&arena, sizes[i], 1);
     EXPECT(blocks[i] && (uintptr_t)blocks[i] % 16 == 0);
+    if (!blocks[i]) return;
     EXPECT(sizes[i] == 0 || (blocks[i][0] == 0 && blocks[i][sizes[i] - 1] == 0));
     memset(blocks[i], (unsigned char)i, sizes[i]);
   }

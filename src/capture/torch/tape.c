@@ -286,9 +286,10 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
     return run_autograd_switch(tape, call);
   }
   Invocation invocation;
-  tape->call_is_bound = !tape->autocasts && binder_bind_call(call, &invocation);
+  bool is_bound = !tape->autocasts && binder_bind_call(call, &invocation);
+  tape->call_is_bound = is_bound;
   rules_begin_call(tape);
-  if (tape->call_is_bound) {
+  if (is_bound) {
     PyObject *result = tape_run_plainly(call);
     if (result) operation_record(tape, &invocation, result);
     Py_XDECREF(invocation.gathered);

@@ -40,6 +40,7 @@ static Status evaluate_pointwise(const Evaluation *evaluation) {
 
 static Status evaluate_by_class(const Evaluation *evaluation) {
   if (evaluation->op == OP_CHECK || evaluation->op == OP_REQUIRE) return evaluate_test(evaluation);
+  if (!evaluation->result.type) return evaluation_undefined(evaluation);
   switch (op_info(evaluation->op)->class) {
   case CLASS_POINTWISE: return evaluate_pointwise(evaluation);
   case CLASS_SOURCE:

@@ -368,18 +368,19 @@ const char *verify_primitive(const Graph *graph, const Node *node) {
   Subject subject = {graph, node->op, node->arguments, node->argument_count, NULL, NULL};
   if (node->result_count > 0) subject.result = graph_type(graph, node->first_result);
   if (node->arguments[0].kind == ARGUMENT_VALUE) subject.x = operand(&subject, 0);
+  if (node->op == OP_CHECK || node->op == OP_REQUIRE) return subject.x ? check_test(&subject) : "it needs an operand";
+  RULE(subject.result, "it needs a result");
+  if (node->op == OP_CONSTANT) return check_constant(&subject);
+  if (node->op == OP_FILL) return NULL;
+  if (node->op == OP_IOTA) return check_iota(&subject);
+  if (node->op == OP_CONCATENATE) return check_concatenate(&subject);
+  RULE(subject.x, "it needs an operand");
   if (op_info(node->op)->class == CLASS_POINTWISE) return check_pointwise(&subject);
   if (op_info(node->op)->class == CLASS_REDUCTION) return check_reduction(&subject);
   switch (node->op) {
-  case OP_CONSTANT: return check_constant(&subject);
-  case OP_FILL: return NULL;
-  case OP_IOTA: return check_iota(&subject);
-  case OP_CHECK:
-  case OP_REQUIRE: return check_test(&subject);
   case OP_REINDEX: return check_index_map(&subject, 1, subject.result);
   case OP_RESHAPE: return check_reshape(&subject);
   case OP_PAD: return check_pad(&subject);
-  case OP_CONCATENATE: return check_concatenate(&subject);
   case OP_UPDATE: return check_update(&subject);
   case OP_GATHER: return check_indices(&subject, subject.result);
   case OP_SCATTER: return check_scatter(&subject);
