@@ -87,7 +87,8 @@ static bool eager_saves_operands(const Partition *cut) {
   if (cut->node->op == OP_HOST) return false;
   if ((uint32_t)cut->node->origin >= captured->nodes.count) return true;
   const Node *origin = &captured->nodes.items[cut->node->origin];
-  return origin->op != OP_ATEN_SCALED_DOT_PRODUCT_ATTENTION || graph_type(captured, origin->arguments[0].value)->rank == 4;
+  return origin->op != OP_ATEN_SCALED_DOT_PRODUCT_ATTENTION ||
+         graph_type(captured, origin->arguments[0].value)->rank == 4;
 }
 
 static void note_read(ValueId value, void *context) {

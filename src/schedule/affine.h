@@ -31,7 +31,9 @@ typedef struct Interval {
   int64_t lowest, highest; /* both included */
 } Interval;
 
-static inline LoopSet loop_bit(int loop) { return (LoopSet)1 << (unsigned)loop % (8 * sizeof(LoopSet)); }
+static inline LoopSet loop_bit(int loop) {
+  return (LoopSet)1 << (unsigned)loop % (8 * sizeof(LoopSet));
+}
 
 Extents extents_of(const Type *type);
 LoopSet extents_moving(const Extents *extents); /* those whose size is not 1 */

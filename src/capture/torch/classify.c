@@ -155,7 +155,9 @@ bool classify_is_residual(const char *name) {
   return is_listed(residual_names, name) || classify_switches_autograd(name);
 }
 
-bool classify_switches_autograd(const char *name) { return is_listed("requires_grad_ detach_", name); }
+bool classify_switches_autograd(const char *name) {
+  return is_listed("requires_grad_ detach_", name);
+}
 
 /* The C function inside an operator does not say which overload it is, so only ATen's are taken:
  * the tape sees those in the dispatcher. */

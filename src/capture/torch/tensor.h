@@ -15,7 +15,7 @@ const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data);
 
 /* These four never raise. */
 bool tensor_is_ordinary(PyObject *tensor); /* neither a subclass, nor wrapped by a transform */
-char *tensor_data(PyObject *tensor); /* of a tensor that `tensor_inspect` accepts */
+char *tensor_data(PyObject *tensor);       /* of a tensor that `tensor_inspect` accepts */
 bool tensor_requires_grad(PyObject *tensor);
 int64_t tensor_storage_offset(PyObject *tensor);
 

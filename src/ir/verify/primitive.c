@@ -368,7 +368,8 @@ const char *verify_primitive(const Graph *graph, const Node *node) {
   Subject subject = {graph, node->op, node->arguments, node->argument_count, NULL, NULL};
   if (node->result_count > 0) subject.result = graph_type(graph, node->first_result);
   if (node->arguments[0].kind == ARGUMENT_VALUE) subject.x = operand(&subject, 0);
-  if (node->op == OP_CHECK || node->op == OP_REQUIRE) return subject.x ? check_test(&subject) : "it needs an operand";
+  if (node->op == OP_CHECK || node->op == OP_REQUIRE)
+    return subject.x ? check_test(&subject) : "it needs an operand";
   RULE(subject.result, "it needs a result");
   if (node->op == OP_CONSTANT) return check_constant(&subject);
   if (node->op == OP_FILL) return NULL;
