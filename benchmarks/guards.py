@@ -1,8 +1,8 @@
 """Compares what a warm call of BERT-base costs before and after its graph, here and in TorchDynamo.
 
 Both get a backend whose compiled graph returns stored results at once, so a call is all overhead:
-checking guards, gathering the inputs and rebuilding the result. TorchDynamo's guards are also timed
-alone, by calling its guard manager directly. Hooks are guarded on both sides.
+checking guards, gathering the inputs and rebuilding the result. The guards are also timed alone,
+by calling each side's checker directly. Hooks are guarded on both sides.
 """
 
 import timeit
@@ -20,7 +20,7 @@ def remembering_backend(graph_module, example_inputs):
 
 
 def microseconds(call):
-    return min(timeit.repeat(call, number=200, repeat=15)) / 200 * 1e6
+    return min(timeit.repeat(call, number=20, repeat=300)) / 20 * 1e6
 
 
 def time_calls(compile, model, args):
@@ -28,6 +28,14 @@ def time_calls(compile, model, args):
     for _ in range(3):
         compiled(*args)
     return microseconds(lambda: compiled(*args))
+
+
+def time_our_guards(model, args):
+    compiled = stator.compile(model.__call__)
+    compiled(*args)
+    if reason := compiled._stator_check(*args):
+        raise AssertionError(f"a guard fails, so their time would mean nothing: {reason}")
+    return microseconds(lambda: compiled._stator_check(*args))
 
 
 def time_dynamo_guards(model, args):
@@ -50,12 +58,10 @@ def main():
     with torch._dynamo.config.patch(skip_nnmodule_hook_guards=False):
         theirs = time_calls(torch.compile, model, args)
         their_guards = time_dynamo_guards(model, args)
-    print(observe.machine())
-    print(
-        f"Stator, a whole call       {ours:8.1f} us  ({stator.metrics()[-1]['guard_count']} guards)"
-    )
-    print(f"TorchDynamo, a whole call  {theirs:8.1f} us  (Stator's is {ours / theirs:.2f} of it)")
-    print(f"TorchDynamo, guards alone  {their_guards:8.1f} us  ({ours / their_guards:.2f} of it)")
+    our_guards = time_our_guards(model, args)
+    print(f"{observe.machine()}; {stator.metrics()[-1]['guard_count']} guards")
+    for title, us, them in (("guards", our_guards, their_guards), ("a whole call", ours, theirs)):
+        print(f"{title:13} Stator {us:6.1f} us, TorchDynamo {them:6.1f} us: {us / them:.2f} of it")
 
 
 if __name__ == "__main__":

@@ -370,3 +370,12 @@ def test_is_compiling_only_under_fullgraph():
 def test_module_is_made_inside_after_torch_compile_has_run():
     torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
     assert_compiles(stator.compile(lambda x: nn.Tanh()(x), fullgraph=True), torch.tanh, 3)
+
+
+def test_guards_can_be_checked_without_a_call():
+    hooks, x = {}, torch.ones(2)
+    fast = stator.compile(lambda x: x + 1 if hooks else x - 1)
+    fast(x)
+    assert fast._stator_check(x) is None
+    hooks["new"] = print
+    assert "hooks" in fast._stator_check(x)

@@ -6,6 +6,7 @@
 #include "capture/cpython/internals.h"
 #include "capture/interpreter/interpreter.h"
 #include "capture/names.h"
+#include "capture/trace/replay.h"
 
 enum { STACK_SLOTS = 16 };
 
@@ -32,15 +33,9 @@ static bool pytorch_forces_eager(void) {
   return forces_eager;
 }
 
-static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count,
-                               PyObject *names) {
-  Function *self = (Function *)object;
-  if (!self->target)
-    return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
-  if (function_forces_eager || pytorch_forces_eager() || !PYTHON_IS_SUPPORTED) {
-    call_counts.eager++;
-    return PyObject_Vectorcall(self->target, arguments, flagged_count, names);
-  }
+static inline PyObject *run_on_machine(Function *self, PyObject *(*run)(Machine *),
+                                       PyObject *const *arguments, size_t flagged_count,
+                                       PyObject *names) {
   if (names && PyTuple_GET_SIZE(names) == 0) names = NULL;
   Py_ssize_t count = PyVectorcall_NARGS(flagged_count) + (names ? PyTuple_GET_SIZE(names) : 0);
   Py_ssize_t slot_count = FRAME_LOCALS + count + 1;
@@ -59,11 +54,40 @@ static PyObject *function_call(PyObject *object, PyObject *const *arguments, siz
                      .cache = &self->cache,
                      .session = self->session};
   Py_INCREF(self);
-  PyObject *result = driver_run(&machine);
+  PyObject *result = run(&machine);
   frame_truncate(&root, 0);
   Py_DECREF(self);
   if (slots != small) PyMem_Free(slots);
   return result;
+}
+
+static PyObject *function_call(PyObject *object, PyObject *const *arguments, size_t flagged_count,
+                               PyObject *names) {
+  Function *self = (Function *)object;
+  if (!self->target)
+    return PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
+  if (function_forces_eager || pytorch_forces_eager() || !PYTHON_IS_SUPPORTED) {
+    call_counts.eager++;
+    return PyObject_Vectorcall(self->target, arguments, flagged_count, names);
+  }
+  return run_on_machine(self, driver_run, arguments, flagged_count, names);
+}
+
+static PyObject *diagnose_entry(Machine *machine) {
+  const Site *site = site_find(machine->cache, cache_key(machine));
+  if (!site || !site->segments.count) return PyUnicode_FromString("nothing has been recorded");
+  Segment *segment = site->segments.items[0];
+  segment->references++;
+  PyObject *reason = segment_diagnose(segment, machine);
+  segment_release(segment);
+  return reason;
+}
+
+static PyObject *function_check(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+  Function *self = (Function *)object;
+  return self->target
+             ? run_on_machine(self, diagnose_entry, arguments, (size_t)count, NULL)
+             : PyErr_Format(PyExc_ReferenceError, "this compiled function is being collected");
 }
 
 static PyObject *function_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -147,6 +171,7 @@ static PyObject *function_repr(PyObject *object) {
 }
 
 static PyMethodDef function_methods[] = {
+    {"_stator_check", (PyCFunction)(void (*)(void))function_check, METH_FASTCALL, NULL},
     {"__reduce__", function_reduce, METH_NOARGS, NULL},
     {"__deepcopy__", function_deep_copy, METH_O, NULL},
     {0},

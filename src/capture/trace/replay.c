@@ -168,6 +168,19 @@ static inline PyObject *run_early_step(const Run *run, Step *step) {
   }
 }
 
+/* A load is mostly followed by a guard on its type, and for a table of hooks by one on its length.
+ * Passing them here spares two jumps that are hard to predict. Returns the last step passed. */
+static inline int pass_followers(const Run *run, int index, PyObject *loaded) {
+  const Step *next = &run->segment->steps.items[index + 1];
+  int left = run->segment->early_count - index - 1;
+  if (left < 2 || next->kind != STEP_HAS_TYPE || next->a != index ||
+      (PyObject *)Py_TYPE(loaded) != ((PyWeakReference *)next->object)->wr_object)
+    return index;
+  bool is_measured =
+      next[1].kind == STEP_HAS_LENGTH && next[1].a == index && has_length(loaded, next[1].number);
+  return index + 1 + is_measured;
+}
+
 /* Returns the step that failed, or `early_count`. */
 static int run_early_steps(const Run *run, int index) {
   const Segment *segment = run->segment;
@@ -181,6 +194,7 @@ static int run_early_steps(const Run *run, int index) {
       PyErr_Clear();
       break;
     }
+    index = pass_followers(run, index, result);
   }
   if (was_collecting) PyGC_Enable();
   return index;
