@@ -106,7 +106,7 @@ static Flow use_cell(Machine *machine, Frame *frame, const Instruction *instruct
   Slot cell = *frame_local(frame, instruction->argument);
   if (instruction->opcode == DO_STORE_CELL)
     return frame_consume(frame, 1, field_store(machine, cell, CELL_CONTENT, *frame_peek(frame, 1)));
-  Slot content = field_load(machine, cell, CELL_CONTENT);
+  Slot content = cell_load(machine, cell, bytecode_local_name(frame->code, instruction->argument));
   if (!content.object) return raise_unbound(frame->code, instruction->argument);
   if (instruction->opcode == DO_LOAD_CELL) return frame_replace(frame, 0, slot_copy(content));
   return frame_consume(frame, 0, field_store(machine, cell, CELL_CONTENT, NO_SLOT));

@@ -67,6 +67,9 @@ static PyObject *describe_register(const Segment *segment, Ref ref, int budget) 
   case STEP_WEAK_CONSTANT: return PyUnicode_FromString(class_name(step->object));
   case STEP_SLOT: return describe_slot(step);
   case STEP_SIZE: return PyUnicode_FromString("<a size>");
+  case STEP_FIELD:
+    if (step->b) return Py_NewRef(segment->steps.items[step->b].object);
+    break;
   case STEP_QUERY: return describe_query(segment, step, budget - 1);
   case STEP_DICT_ITEM:
   case STEP_NO_DICT_ITEM: return describe_dict_item(segment, step, budget - 1);

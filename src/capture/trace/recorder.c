@@ -361,6 +361,15 @@ Slot field_load(Machine *machine, Slot owner, Py_ssize_t offset) {
   return value;
 }
 
+Slot cell_load(Machine *machine, Slot cell, PyObject *name) {
+  Ref label = record_operand(machine, slot_constant(name));
+  Slot content = field_load(machine, cell, offsetof(PyCellObject, ob_ref));
+  if (!machine->recording || content.ref <= label) return content;
+  Step *step = &machine->recorder->steps.items[content.ref];
+  if (step->kind == STEP_FIELD && fact_of(machine, step->a)->object == cell.object) step->b = label;
+  return content;
+}
+
 static PyObject *native_store_field(PyObject *const *operands, Py_ssize_t count, intptr_t offset) {
   (void)count;
   Py_XSETREF(*field_at(operands[0], offset), Py_XNewRef(operands[1]));

@@ -31,7 +31,7 @@ enum {
   X(CONSTANT, 0)                    /* object */ \
   X(WEAK_CONSTANT, 0)               /* the target of object, which is alive */ \
   X(SLOT, 0)                        /* slot `number` of the frame at depth `count`, named object */ \
-  X(FIELD, STEP_CHECKS)             /* the object at byte `number` of a, named `word`  */ \
+  X(FIELD, STEP_CHECKS)             /* the object at byte `number` of a, named b or `word` */ \
   X(INSTANCE_DICT, 0)               /* a.__dict__ */ \
   X(TYPE_ATTRIBUTE, STEP_CHECKS)    /* the attribute named object along the bases of a */ \
   X(DICT_ITEM, STEP_CHECKS)         /* a[b], or a[object] */ \
