@@ -5,6 +5,12 @@
 
 static const Size ONE = {1, 0};
 
+/* For a size at whose 0 eager raises. */
+static Size positive(Inference *in, Size size) {
+  if (size.hint > 0) infer_less(in, size_constant(0), size);
+  return size;
+}
+
 static Dimensions pointwise(Inference *in) {
   Dimensions common = {0};
   for (int i = 0; i < in->call->argument_count; i++) {
@@ -28,7 +34,7 @@ static Dimensions with_axis_halved(Inference *in) {
 /* ---- Reductions ---- */
 
 /* The variant is the position of the dimensions. The real rank tells whether they are kept. */
-static Dimensions reduce(Inference *in) {
+static Dimensions reduce_with(Inference *in, bool has_identity) {
   Dimensions x = operand_at(in, 0), result = {0};
   const Argument *axes = given_at(in, in->variant);
   if (axes->kind == ARGUMENT_VALUE) return pointwise(in); /* max(a, b) */
@@ -38,11 +44,15 @@ static Dimensions reduce(Inference *in) {
     for (uint32_t i = 0; axes->kind == ARGUMENT_LIST && i < axes->count; i++) {
       is_reduced |= given_axis(in, &axes->items[i], x.rank) == d;
     }
+    if (is_reduced && !has_identity) positive(in, x.sizes[d]);
     if (!is_reduced || real_rank(in) == x.rank)
       result.sizes[result.rank++] = is_reduced ? ONE : x.sizes[d];
   }
   return result;
 }
+
+static Dimensions reduce(Inference *in) { return reduce_with(in, true); }
+static Dimensions choose_element(Inference *in) { return reduce_with(in, false); }
 
 static Dimensions top(Inference *in) {
   Dimensions x = operand_at(in, 0);
@@ -198,9 +208,13 @@ static Size reach_of(Inference *in, Window window) {
 
 /* Rounding up adds no window that begins in the padding after the end. */
 static Size count_windows(Inference *in, Size size, Window window, bool rounds_up) {
-  Size before_end = sum_of(in, size, window.padding);
+  Size before_end = sum_of(in, positive(in, size), window.padding);
   Size room = difference_of(in, sum_of(in, before_end, window.padding), reach_of(in, window));
-  if (!rounds_up) return sum_of(in, quotient_of(in, room, window.stride), ONE);
+  if (!rounds_up) {
+    positive(in, sum_of(in, room, ONE));
+    return sum_of(in, quotient_of(in, room, window.stride), ONE);
+  }
+  positive(in, sum_of(in, room, window.stride));
   return least_of(in, sum_of(in, quotient_rounded_up(in, room, window.stride), ONE),
                   quotient_rounded_up(in, before_end, window.stride));
 }
@@ -277,10 +291,11 @@ static Dimensions resample(Inference *in) {
   const Argument *factors = given_at(in, in->call->argument_count - 1);
   for (int d = 0; d < in->variant && in->variant <= x.rank; d++) {
     Size *size = &x.sizes[x.rank - in->variant + d];
+    positive(in, *size);
     if (given_at(in, 1)->kind == ARGUMENT_LIST) {
       *size = spatial(in, 1, d, ONE);
     } else if (factors->kind == ARGUMENT_LIST && (uint32_t)d < factors->count) {
-      *size = scale_size(in, *size, &factors->items[d]);
+      *size = positive(in, scale_size(in, *size, &factors->items[d]));
     } else {
       return infer_decline(in);
     }
@@ -300,10 +315,12 @@ const SizeRule ARITHMETIC_SIZE_RULES[] = {
      "bucketize isin log_sigmoid_forward",
      as_first_operand, 0},
     {"glu", with_axis_halved, 0},
-    {"sum nansum prod mean max min amax amin aminmax any all _is_any_true _is_all_true argmax "
-     "argmin count_nonzero var std var_mean std_mean logsumexp median nanmedian mode",
+    {"sum nansum prod mean any all _is_any_true _is_all_true count_nonzero var std var_mean "
+     "std_mean logsumexp",
      reduce, 1},
-    {"linalg_vector_norm norm kthvalue", reduce, 2},
+    {"max min amax amin aminmax argmax argmin median nanmedian mode", choose_element, 1},
+    {"linalg_vector_norm norm", reduce, 2},
+    {"kthvalue", choose_element, 2},
     {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy_with_logits", loss_by_element, 0},
     {"nll_loss_forward", loss_by_class, 0},
     {"topk", top, 0},
