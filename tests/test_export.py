@@ -64,6 +64,9 @@ SIZE_CASES = {
     "reductions": lambda x: (x.sum(), x.mean(0), x.max(1), x.softmax(-1), x.var(0), x.topk(2)[0]),
     "factories": lambda x: (torch.arange(1, x.shape[0] * 2, 3), torch.eye(x.shape[1]).tril()),
     "floats": lambda x: (x * x.shape[1] ** -0.5, x / x.numel(), x + (x.shape[0] / 2 + 0.25)),
+    "builtins": lambda x: (x[: min(x.shape[0], 3)] / math.sqrt(x.shape[1]), max(5, x.shape[1])),
+    "linspace": lambda x: x * torch.linspace(-1, 2, x.shape[1]),
+    "store_by_mask": lambda x: (x * 1).index_put_((x > 0,), x[x > 0].cumsum(0)),
     "numbers": lambda x: (x.shape[0] * 2, torch.tensor([x.shape[1], 3]), x.shape[0] > 4),
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
     "windows": lambda x: F.interpolate(
@@ -88,15 +91,55 @@ def test_one_graph_serves_every_size(name, tmp_path):
             assert_runs_like(each, function, torch.randn(sizes))
 
 
-def test_repeated_products_are_computed_where_the_data_matters():
-    identity = torch.eye(3)
+def test_skipped_arithmetic_is_done_where_the_data_matters():
+    identity = torch.eye(128)
 
     def function(x):
-        count = (-(x @ identity) @ identity < 0).sum().item()
+        count = (-F.linear(x, identity) @ identity @ identity < 0).sum().item()
         torch._check(count > 0)
         return x.new_ones(count)
 
-    assert_runs_like(stator.export(function, (torch.ones(1, 3),)), function, torch.rand(1, 3) + 1)
+    example = torch.ones(2, 128).index_fill(0, torch.tensor(0), -1)
+    assert_runs_like(stator.export(function, (example,)), function, torch.rand(2, 128) + 1)
+
+
+def test_skipped_arithmetic_keeps_eagers_errors_and_aliases():
+    def aliases(x):
+        first, second = x.exp(), x.exp()
+        torch.positive(first).add_(1)
+        torch.positive(second).mul_(2)
+        return first, second
+
+    example = (torch.randn(128, 128),)
+    assert_runs_like(stator.export(aliases, example), aliases, torch.randn(128, 128))
+    with pytest.raises(RuntimeError, match=r"\(128x128 and 3x2\)"):
+        stator.export(nn.Linear(3, 2), example)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.argmax(0),
+        lambda x: x.amin(),
+        lambda x: F.conv1d(x.t()[:, None], torch.ones(1, 1, 2)),
+        lambda x: F.max_pool1d(x.t(), 2),
+        lambda x: F.adaptive_avg_pool2d(x[None], 2),
+    ],
+)
+def test_a_size_too_small_for_an_operator_is_refused(function):
+    program = stator.export(function, (torch.randn(4, 3),), dynamic_shapes=(ROWS,))
+    assert_runs_like(program, function, torch.randn(2, 3))
+    with pytest.raises(ValueError, match="rows must be at least"):
+        program.module()(torch.randn(0, 3))
+
+
+def test_a_branch_may_keep_an_empty_tensor_from_an_operator():
+    def function(x):
+        return torch.cond(x.shape[0] > 0, lambda t: t.amax(0) + t[0], lambda t: t.sum(0), (x,))
+
+    program = stator.export(function, (torch.randn(4, 3),), dynamic_shapes=(ROWS,))
+    assert_runs_like(program, lambda x: torch.zeros(3), torch.randn(0, 3))
+    assert_runs_like(program, lambda x: x[0] * 2, torch.randn(1, 3))
 
 
 def test_ties_need_no_pytorch():
@@ -374,6 +417,50 @@ def test_buffers_are_the_programs_own(tmp_path):
         stator.export(model, (torch.randn(4, 3),), strict=True)
 
 
+def test_a_weight_cannot_be_given_traced_data():
+    def assigns(x):
+        y = x * 1
+        y.data = x.t() * 2
+        return y + 1
+
+    assert_runs_like(stator.export(assigns, (torch.ones(2, 3),)), assigns, torch.randn(2, 3))
+    lazy = nn.LazyLinear(2)
+    with pytest.raises(exc.AttributeMutationError, match="call it once first"):
+        stator.export(lazy, (torch.ones(2, 3),))
+    assert lazy(torch.ones(2, 3)).shape == (2, 2)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("function", "phrase"),
+    [
+        (lambda x: torch.autograd.grad(x.requires_grad_().sum(), x), "takes gradients"),
+        (lambda x: x * (x.data_ptr() == x.sin().data_ptr()), "address"),
+        (None, "TorchScript"),
+    ],
+)
+def test_what_a_graph_cannot_tell_is_refused(function, phrase):
+    with pytest.raises(exc.Unsupported, match=phrase):
+        stator.export(function or torch.jit.script(nn.Tanh()), (torch.ones(2),))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        stator.compile,
+        lambda net: torch.compile(net, backend="eager"),
+        lambda net: stator.export(net, (torch.ones(2, 8),), dynamic_shapes=(ROWS,)).module(),
+    ],
+    ids=["stator", "dynamo", "program"],
+)
+def test_a_model_that_is_compiled_already(wrap, caplog):
+    net = nn.Sequential(nn.Linear(8, 4), nn.GELU()).eval()
+    wrapped = wrap(net)
+    program = stator.export(lambda x: wrapped(x) + 1, (torch.ones(3, 8),), dynamic_shapes=(ROWS,))
+    assert_runs_like(program, lambda x: net(x) + 1, torch.randn(5, 8))
+    assert not caplog.text
+
+
 def test_random_operators_draw_as_in_eager(tmp_path):
     def function(x):
         return F.dropout(x, 0.5) + torch.rand(x.shape[0], 1)
@@ -476,6 +563,37 @@ def test_a_table_rewrites_a_custom_operator_inside_a_branch():
     lowered = program.run_decompositions({torch.ops.test_export.doublings.default: as_loop})
     assert not lowered.host_ops and "while_loop" in str(lowered) and "silu" not in str(lowered)
     assert_runs_like(lowered, lambda x: doublings(x, 50.0), x)
+
+
+@torch.library.custom_op("test_export::positive_rows", mutates_args=())
+def positive_rows(x: torch.Tensor) -> torch.Tensor:
+    assert x[-1, 0] > 0 > x[0, 0]
+    return x[x[:, 0] > 0]
+
+
+@positive_rows.register_fake
+def _(x):
+    return x.new_empty(torch.library.get_ctx().new_dynamic_size(), x.shape[1])
+
+
+@pytest.mark.parametrize("shapes", [None, (ROWS,)])
+def test_a_custom_operator_sees_real_data_and_may_size_by_it(shapes):
+    def function(x):
+        return positive_rows(F.linear(x, torch.eye(128))) + x[0]
+
+    def rising(last):
+        return torch.linspace(-1, last, 9)[:, None].repeat(1, 128)
+
+    program = stator.export(function, (rising(1),), dynamic_shapes=shapes)
+    assert_close(program.module()(rising(5)), function(rising(5)))
+
+
+def test_decompositions_fix_no_size():
+    layer = nn.LSTM(3, 2).eval()
+    program = stator.export(layer, (torch.randn(4, 2, 3),), dynamic_shapes=(BOTH,))
+    assert_runs_like(program.run_decompositions(), layer, torch.randn(6, 3, 3))
+    with pytest.raises(exc.IncorrectUsage, match="maps operators"):
+        program.run_decompositions({"lstm": torch.lstm})
 
 
 def test_decompositions_give_core_aten():

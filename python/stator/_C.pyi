@@ -165,8 +165,8 @@ class Tracer:
     source: tuple[str, int, str] | None
     data_is_made_up: bool
     #: With a dict here, a product may be given the elements of an earlier one of its type.
-    products: dict[Any, Any] | None
-    has_reused: bool
+    samples: dict[Any, Any] | None
+    took_shortcut: bool
 
     def __init__(self, tensor_type: type, rewrites: Any, *hidden_folders: str) -> None: ...
     def add_symbol(self, name: str, origin: int, hint: int, /, *range: int) -> Any: ...

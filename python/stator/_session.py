@@ -98,6 +98,8 @@ class Session:
             self._refuse(kind, message, stack)
 
     def on_fallback(self, kind: str, reason: str, stack: Stack) -> None:
+        if kind == "ambient" and torch.compiler.is_exporting():
+            return
         counters["unimplemented"][reason] += 1
         # A debugger or a mode comes from outside the program, and must not stop it from running.
         if self.fullgraph and kind != "ambient":

@@ -143,9 +143,9 @@ def load(path: str | os.PathLike[str]) -> ExportedProgram:
     """
     path = os.fspath(path)
     with open(path, "rb") as file:
-        is_archive = file.read(4) == b"PK\3\4" and zipfile.is_zipfile(file)
-    if path.endswith(".pt2") and not is_archive:
-        raise ValueError(f"{path}: it is truncated, or is no archive of torch.export.save")
+        is_archive = file.read(4) == b"PK\3\4"
+        if is_archive and not zipfile.is_zipfile(file):
+            raise ValueError(f"{path}: it is truncated, or is no archive of torch.export.save")
     if is_archive:
         from stator._export import foreign
 

@@ -1,11 +1,17 @@
-"""The few calls in which PyTorch would make a symbolic number plain before it dispatches."""
+"""The few calls that would make a symbolic number plain, or that the dispatcher does not see."""
 
+import builtins
+import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_any, tree_map
+
+if TYPE_CHECKING:
+    from stator._export.tracing import Session
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _MASKS = (torch.bool, torch.uint8)
@@ -71,9 +77,18 @@ def _make_tensor(data: Any, dtype: torch.dtype | None = None, *_: Any, **__: Any
     return _stack(data, dtype or torch.tensor(tree_map(_example_of, data)).dtype)
 
 
+def _space_evenly(start: Any, end: Any, steps: Any, dtype: Any = None, **_: Any) -> Any:
+    dtype = dtype or torch.get_default_dtype()
+    if type(steps) not in SYMBOLIC or not dtype.is_floating_point:
+        return NotImplemented
+    fractions = torch.arange(steps, dtype=torch.float64) / torch.sym_max(steps - 1, 1)
+    return (start + (end - start) * fractions).to(dtype)
+
+
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.Tensor.__getitem__: _get_item,
     torch.Tensor.__setitem__: _set_item,
+    torch.linspace: _space_evenly,
     torch.tensor: _make_tensor,
     torch.as_tensor: _make_tensor,
     torch.Tensor.new_tensor: lambda like, data, dtype=None, **_: _make_tensor(
@@ -88,14 +103,47 @@ _READERS = {
 }
 
 
+_DIFFERENTIATORS = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+
+
+def _also_on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any], count: int) -> Any:
+    @functools.wraps(plain)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == count and not kwargs:
+            kinds = set(map(type, args))
+            if kinds & _SYMBOLIC_NUMBERS and kinds <= _NUMBERS:
+                return symbolic(*args)
+        return plain(*args, **kwargs)
+
+    return call
+
+
+_SYMBOLIC_NUMBERS = {torch.SymInt, torch.SymFloat}
+_NUMBERS = {int, float, *_SYMBOLIC_NUMBERS}
+#: What stands in for Python's own functions while a call is recorded: (owner, name, stand-in).
+STAND_INS = [
+    (builtins, "min", _also_on_sizes(min, torch.sym_min, 2)),
+    (builtins, "max", _also_on_sizes(max, torch.sym_max, 2)),
+    (math, "sqrt", _also_on_sizes(math.sqrt, lambda size: torch.sym_float(size) ** 0.5, 1)),
+    (math, "pow", _also_on_sizes(math.pow, lambda size, power: torch.sym_float(size) ** power, 2)),
+]
+
+
 class Calls(TorchFunctionMode):
-    def __init__(self, follow: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        self._follow = follow
+    def __init__(self, session: "Session") -> None:
+        self._session = session
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if function in _READERS:
-            return getattr(self._follow(args[0]), _READERS[function])(*args[1:], **kwargs)
+            return getattr(self._session.follow(args[0]), _READERS[function])(*args[1:], **kwargs)
+        if function in _DIFFERENTIATORS:
+            raise self._session.refusal("operator", "The code takes gradients.")
+        if isinstance(function, torch._C.ScriptMethod):
+            raise self._session.refusal("script", "The code calls a TorchScript module.")
+        if function == _SET_DATA:
+            return self._session.assign_data(*args)
         replacement = _REPLACEMENTS.get(function)
         result = replacement(*args, **kwargs) if replacement and args else NotImplemented
         return function(*args, **kwargs) if result is NotImplemented else result

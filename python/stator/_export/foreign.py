@@ -14,10 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from stator._export import structure
 from stator._export.dimensions import Dimension, Leaf, Origin, Symbol, bound
-from stator._export.recording import Request, Weight
+from stator._export.recording import Recording, Request, Weight, record
 from stator._export.refusals import UNBOUNDED, refusal
 from stator._export.to_fx import ON_SIZES
-from stator._export.tracing import Session
+from stator._export.tracing import REWRITTEN, Session
+from stator.exc import IncorrectUsage, UserError
 
 if TYPE_CHECKING:
     from stator._export.program import ExportedProgram
@@ -121,10 +122,13 @@ def load(path: str) -> torch.export.ExportedProgram:
     """A container's class is registered by the module that defines it, so that is imported."""
     with zipfile.ZipFile(path) as archive:
         models = [name for name in archive.namelist() if re.search(r"/models/[^/]+\.json$", name)]
+        if not models:
+            raise ValueError(f"{path}: it is an archive, but not one of torch.export.save")
         text = b"".join(archive.read(name) for name in models).decode().replace("\\", "")
     for name in set(re.findall(r'"type": "([\w.]+)\.\w+", "context"', text)) - {"builtins"}:
         importlib.import_module(name)
-    return torch.export.load(path)
+    with open(path, "rb") as file:  # given a path, PyTorch insists on its suffix
+        return torch.export.load(file)
 
 
 def _read_size(size: Any, ranges: Mapping[Any, Any], fallback: str) -> Dimension | None:
@@ -228,7 +232,7 @@ def _read_own_size(size: Any, symbols: Sequence[Mapping[str, Any]], fallback: st
         return Dimension(Symbol(fallback, Origin.AUTO, 0, UNBOUNDED))
     symbol = symbols[size[1]]
     least, greatest = symbol.get("min", 0), symbol.get("max", UNBOUNDED)
-    return Dimension(Symbol(symbol["name"], Origin.AUTO, least, greatest), scale, offset)
+    return Dimension(Symbol(symbol["name"], Origin.DYNAMIC, least, greatest), scale, offset)
 
 
 def _hint_of(size: Any) -> int:
@@ -273,8 +277,9 @@ def _own_leaves(program: "ExportedProgram") -> list[Leaf]:
     return leaves
 
 
-def request_again(program: "ExportedProgram", table: Mapping[Any, Callable[..., Any]]) -> Request:
-    decompositions: dict[Any, Callable[..., Any]] = {}
+def decompose(program: "ExportedProgram", table: Mapping[Any, Callable[..., Any]]) -> Recording:
+    """An operator stays whole if PyTorch's decomposition of it would fix a size that varies."""
+    decompositions: dict[Any, Any] = {}
     for key, function in table.items():
         is_packet = isinstance(key, torch._ops.OpOverloadPacket)
         overloads = (
@@ -282,14 +287,38 @@ def request_again(program: "ExportedProgram", table: Mapping[Any, Callable[..., 
             if is_packet
             else [getattr(key, "_opoverload", key)]
         )
+        if not callable(function) or not isinstance(overloads[0], torch._ops.OperatorBase):
+            raise IncorrectUsage(
+                f"The table maps operators of torch.ops to functions, not {key!r} to {function!r}."
+            )
         decompositions |= dict.fromkeys(overloads, function)
+    while True:
+        try:
+            return record(_request_again(program, decompositions))
+        except UserError as error:
+            operator = vars(error).pop(REWRITTEN, None)
+            if operator is None or operator in decompositions:
+                raise
+            decompositions[operator] = None
+
+
+def run_inside(session: Session, program: "ExportedProgram", inputs: Sequence[Any]) -> Any:
+    """Records a program's operators as part of another."""
+    weights, source = program.state_dict | program.constants, session.source
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        module, signature = program.graph_module, program.graph_signature
+    outputs = _run_flat(session, module, signature, weights, inputs)
+    session.source = source
+    return program._build_result(outputs)
+
+
+def _request_again(program: "ExportedProgram", decompositions: Mapping[Any, Any]) -> Request:
     weights = program.state_dict | program.constants
     ports = [each for each in program._recording.signature["inputs"] if each["kind"] != "user"]
     names = {
         id(weights[port["name"]]): Weight(port["kind"], [port["name"], *port.get("aliases", ())])
         for port in ports
     }
-    module, signature, leaves = program.graph_module, program.graph_signature, _own_leaves(program)
 
     def run(session: Session, values: list[Any]) -> Any:
         inputs = [
@@ -297,11 +326,11 @@ def request_again(program: "ExportedProgram", table: Mapping[Any, Callable[..., 
             for each in values
             if not isinstance(each, _Spelled)
         ]
-        return program._build_result(_run_flat(session, module, signature, weights, inputs))
+        return run_inside(session, program, inputs)
 
     return Request(
         lambda session, values: session.call_model(run, session, values),
-        leaves,
+        _own_leaves(program),
         program._python["positional"],
         lambda tensor: names.get(id(tensor), Weight("constant", ["constant"])),
         decompositions,

@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_unflatten
 
 from stator._config import config
 from stator._export import structure
-from stator._export.recording import Recording, record
+from stator._export.recording import Recording
+from stator._export.tracing import current_session
 
 
 class Range(NamedTuple):
@@ -95,6 +96,10 @@ class ExportedProgram:
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         inputs = tuple(self._read_arguments(args, kwargs))
+        if session := torch.compiler.is_exporting() and current_session():
+            from stator._export import foreign
+
+            return foreign.run_inside(session, self, inputs)
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return self._build_result(self._model.run(inputs, self._weights))
 
@@ -152,13 +157,13 @@ class ExportedProgram:
     def run_decompositions(
         self, table: Mapping[Any, Callable[..., Any]] | None = None
     ) -> "ExportedProgram":
-        """A program of Core ATen operators, as far as PyTorch has decompositions for them.
+        """A program of Core ATen operators, as far as PyTorch can decompose them at every size.
 
         `table` maps an operator to a Python function that is recorded in its place.
         """
         from stator._export import foreign
 
-        return ExportedProgram(record(foreign.request_again(self, table or {})))
+        return ExportedProgram(foreign.decompose(self, table or {}))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.stator` file, atomically. Warns if the program still needs PyTorch."""

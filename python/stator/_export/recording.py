@@ -121,17 +121,17 @@ def _check_overlaps(weights: Sequence[torch.Tensor], written: Sequence[torch.Ten
 
 
 def _record(request: Request, leaves: list[Leaf], values: Mapping[Any, int]) -> Recording:
-    """Repeated products are skipped, unless the data turns out to matter."""
+    """Large arithmetic is skipped, unless the data turns out to matter."""
     session = Session(request.decompositions)
-    session.products = {}
+    session.samples = {}
     try:
         recording = _record_in(session, request, leaves, values)
         given = {symbol.name for symbol in values}
         sized_by_data = any(each["name"] not in given for each in recording.signature["symbols"])
-        if not (session.has_reused and sized_by_data):
+        if not (session.took_shortcut and sized_by_data):
             return recording
     except Exception as error:
-        if not session.has_reused or isinstance(error, exc.AttributeMutationError):
+        if not session.took_shortcut or isinstance(error, exc.AttributeMutationError):
             raise
     return _record_in(Session(request.decompositions), request, leaves, values)
 

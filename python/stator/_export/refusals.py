@@ -74,6 +74,12 @@ _REFUSALS = {
         "A body returns new tensors and changes nothing else; a carry keeps its dtype and sizes.",
     ),
     "operator": _Refusal(exc.Unsupported, None, "Compute this outside the exported model."),
+    "data": _Refusal(
+        exc.AttributeMutationError,
+        None,
+        "Write to it with copy_(). If the model makes its weights lazily, call it once first.",
+    ),
+    "script": _Refusal(exc.Unsupported, None, "Export the module from which it was made."),
     "tensor": _Refusal(exc.Unsupported, None, "Only plain, dense tensors on the CPU are exported."),
     "internal": _Refusal(exc.InternalError, None, "This is a bug in Stator; please report it."),
 }
@@ -127,6 +133,8 @@ def violation(
         advice = (
             f"Only {least} works: make it static or Dim.AUTO, or change the line that fixes it."
         )
+        if not operator:
+            advice += "\nlen(x), int() and range() fix a size; x.shape[0] and torch.sym_int do not."
     cause = f"{operator} has no rule for sizes that vary, and" if operator else "the code"
     message = f"The dimension {name} was declared dynamic, but {cause} needs {condition}."
     return refusal("pinned", message, advice)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 aten = torch.ops.aten
+Indices = list[torch.Tensor | None]
 
 
 class WithSession(NamedTuple):
@@ -32,11 +33,11 @@ def _constrain_size(size: Any, *, min: int | None = None, max: int | None = None
     _constrain(size, min=min or 0, max=max)
 
 
-def _index(tensor: torch.Tensor, indices: list[torch.Tensor | None]) -> Any:
+def _without_masks(tensor: torch.Tensor, indices: Indices) -> Indices | None:
     """A mask becomes the positions that it holds, so that one size alone depends on data."""
     if not any(each is not None and each.dtype in (torch.bool, torch.uint8) for each in indices):
-        return NotImplemented
-    positions: list[torch.Tensor | None] = []
+        return None
+    positions: Indices = []
     for each in indices:
         if each is None or each.dtype not in (torch.bool, torch.uint8):
             positions.append(each)
@@ -44,7 +45,18 @@ def _index(tensor: torch.Tensor, indices: list[torch.Tensor | None]) -> Any:
         for size, indexed in zip(each.shape, tensor.shape[len(positions) :], strict=False):
             check(size == indexed, "the shape of the mask does not match the indexed tensor")
         positions += each.nonzero().unbind(1)
-    return aten.index.Tensor(tensor, positions)
+    return positions
+
+
+def _index(tensor: torch.Tensor, indices: Indices) -> Any:
+    positions = _without_masks(tensor, indices)
+    return aten.index.Tensor(tensor, positions) if positions else NotImplemented
+
+
+def _index_put(tensor: torch.Tensor, indices: Indices, values: torch.Tensor, *rest: Any) -> Any:
+    """One value for all needs no positions."""
+    positions = _without_masks(tensor, indices) if values.dim() > 0 else None
+    return aten.index_put.default(tensor, positions, values, *rest) if positions else NotImplemented
 
 
 def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> Any:
@@ -96,6 +108,7 @@ _REWRITES: dict[Any, Any] = {
     aten.detach_.default: lambda tensor: tensor,
     aten.is_same_size.default: lambda a, b: a.shape == b.shape,
     aten.index.Tensor: _index,
+    aten.index_put.default: _index_put,
     aten.native_batch_norm.default: _batch_norm,
     aten._native_batch_norm_legit.default: _legit_batch_norm,
     aten.size.default: WithSession(_pinned_sizes),

@@ -1,6 +1,7 @@
 """Notes the Python state that a call can reach, to find what it changed and put that back."""
 
 import logging
+import operator
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from stator._export.tracing import Traced
 _TRACED = (Traced, torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = (type(None), bool, int, float, str, bytes)
 _NOT_ENTERED = (*_PLAIN, torch.Tensor, type, types.ModuleType, logging.Logger)
+_MODULES_OWN = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
 _MOST_ITEMS = 10_000  # of a container that is looked into; a vocabulary is not
 
 
@@ -27,12 +29,17 @@ class Holder(NamedTuple):
         return _contents(self.live)
 
     def has_changed(self) -> bool:
-        before, now = self.before, self.now()
+        before = self.before
+        if not before and not self.live:
+            return False
+        now = self.now()
         if len(before) != len(now) or isinstance(before, set):
             return len(before) != len(now) or before != now
         if isinstance(before, dict):
-            return any(key not in now or now[key] is not item for key, item in before.items())
-        return any(a is not b for a, b in zip(before, now, strict=True))
+            if before.keys() != now.keys():
+                return True
+            before, now = before.values(), map(now.__getitem__, before)
+        return any(map(operator.is_not, before, now))
 
     def describe_change(self) -> str:
         if not isinstance(self.before, dict):
@@ -65,9 +72,10 @@ def _contents(live: Any) -> Any:
             return [live.cell_contents]
         except ValueError:
             return []
-    contents = dict(live) if isinstance(live, dict) else live.copy()
-    if isinstance(contents, dict):
-        contents.pop("__warningregistry__", None)  # where `warnings` notes what it has shown
+    if not isinstance(live, dict):
+        return live.copy()
+    contents = dict(live)
+    contents.pop("__warningregistry__", None)  # where `warnings` notes what it has shown
     return contents
 
 
@@ -122,13 +130,16 @@ class State:
     ) -> Iterator[tuple[str, Any]]:
         is_module = isinstance(value, nn.Module)
         for key, item in attributes.items():
+            if is_module and key in _MODULES_OWN:
+                continue
             if is_module and key in ("_parameters", "_buffers", "_modules"):
-                self._note(f"{name}.", item)
+                if isinstance(item, dict):  # TorchScript's are not
+                    self._note(f"{name}.", item)
                 yield from ((f"{name}.{inner}", each) for inner, each in item.items())
-            elif not isinstance(item, _PLAIN) and not (is_module and "_hooks" in key):
+            elif not isinstance(item, _PLAIN):
                 yield f"{name}.{key}", item
         if is_module:
-            yield name, type(value).forward
+            yield name, getattr(type(value), "forward", None)
 
     def _enter_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         """What a library keeps in its globals is its own business."""

@@ -3,18 +3,24 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
 import torch.fx.experimental.sym_node  # gives SymInt its arithmetic
 from torch._higher_order_ops import utils as higher_order
+from torch._library import fake_impl, simple_registry
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from stator import _C, exc
 from stator._export import control, refusals, rewrites
-from stator._export.calls import SYMBOLIC, Calls
+from stator._export.calls import STAND_INS, SYMBOLIC, Calls
+
+#: The attribute of a refusal that names the outermost operator whose rewriting led to it.
+REWRITTEN = "_stator_rewritten"
 
 _ONE_AT_A_TIME = threading.RLock()  # PyTorch's flags are the whole process's
 
@@ -69,6 +75,9 @@ class Traced(torch.Tensor):
     def __dlpack__(self, **_: Any) -> NoReturn:
         self._refuse("is handed to another library")
 
+    def data_ptr(self) -> NoReturn:
+        self._refuse("is asked for its address")
+
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
 
@@ -96,7 +105,7 @@ class Session(_C.Tracer):
         self.is_recording = False
         self.opened = "PyTorch"  # the composite whose operators are being recorded
         self._failure: exc.StatorError | None = None
-        self._rewriting: set[Any] = set()
+        self._rewriting: list[Any] = []
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     @contextlib.contextmanager
@@ -128,9 +137,12 @@ class Session(_C.Tracer):
                 (torch.compiler, "_is_exporting_flag", True),
                 (higher_order, "_hop_compile_and_call", call),
                 (self, "is_recording", True),
+                *STAND_INS,
             ):
                 stack.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
+            if "torch._dynamo" in sys.modules:  # so part of the model may be under torch.compile
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(torch.no_grad())
             # Below autograd, a composite such as `linear` reaches the tracer whole.
             stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
@@ -154,7 +166,7 @@ class Session(_C.Tracer):
 
     def call_body(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Records a call of the user's code."""
-        with Calls(self.follow):
+        with Calls(self):
             return self.inside(function, *args, **kwargs)
 
     def inside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -178,14 +190,17 @@ class Session(_C.Tracer):
     def rewrite(self, operator: Any, function: Any, args: Any, kwargs: Any) -> Any:
         if operator in self._rewriting:
             return NotImplemented
-        self._rewriting.add(operator)
+        self._rewriting.append(operator)
         try:
             if isinstance(function, rewrites.WithSession):
                 return function.call(self, *args, **kwargs)
             with torch._C._EnableTorchFunction():
                 return self.call_body(function, *args, **kwargs)
+        except exc.UserError as error:
+            vars(error)[REWRITTEN] = operator
+            raise
         finally:
-            self._rewriting.remove(operator)
+            self._rewriting.pop()
 
     def open(self, operator: Any, key: Any, args: Any, kwargs: Any) -> Any:
         """Records the operators that a composite is made of."""
@@ -213,8 +228,12 @@ class Session(_C.Tracer):
             return self.follow(value)
         return self.pin(value, self.opened) if isinstance(value, torch.SymInt) else value
 
-    def meta_sizes(self, operator: Any, arguments: Any) -> list[torch.Size] | None:
-        """The sizes of an operator's results according to its meta kernel, if that can tell."""
+    def meta_sizes(self, operator: Any, arguments: Any) -> list[list[Any]] | None:
+        """The sizes of an operator's results according to its meta kernel, if that can tell.
+
+        One that a custom operator takes from data is -1: it shows by changing with the answer
+        that the kernel is given.
+        """
 
         def to_meta(value: Any) -> Any:
             if isinstance(value, torch.Tensor):
@@ -224,12 +243,14 @@ class Session(_C.Tracer):
         failure = self._failure
         try:
             args, kwargs = tree_map(to_meta, arguments)
-            with torch._C._EnablePythonDispatcher():
-                results = tree_leaves(operator(*args, **kwargs))
+            first, second = (_fake_shapes(operator, args, kwargs, size) for size in (64, 4096))
         except Exception:
             self._failure = failure
             return None
-        return [result.shape for result in results if isinstance(result, torch.Tensor)]
+        return [
+            [a if str(a) == str(b) else -1 for a, b in zip(*shapes, strict=True)]
+            for shapes in zip(first, second, strict=True)
+        ]
 
     def run_on_other_data(self, operator: Any, arguments: Any) -> Any:
         """In a body that the example would not reach, an index may be out of range."""
@@ -242,6 +263,10 @@ class Session(_C.Tracer):
                 return operator(*others, **kwargs)
         return operator(*args, **kwargs)
 
+    def repeat_first_row(self, rows: torch.Tensor, weight: Any, bias: Any) -> torch.Tensor:
+        first = torch.nn.functional.linear(rows[(slice(1),) * (rows.dim() - 1)], weight, bias)
+        return first.new_empty(*rows.shape[:-1], len(weight)).copy_(first)
+
     def before_write(self, tensor: torch.Tensor) -> None:
         self._originals.append((tensor, tensor.clone()))
 
@@ -253,9 +278,32 @@ class Session(_C.Tracer):
         """Makes `tensor` another name for `other`, as an operator that reshapes in place does."""
         if not isinstance(tensor, Traced) or not isinstance(other, Traced):
             raise self.refusal("operator", "The code changes the sizes of a weight in place.")
-        with torch._C._DisableTorchDispatch():
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             tensor.data = other
         tensor.shadow = other.shadow
+
+    def assign_data(self, tensor: torch.Tensor, other: torch.Tensor) -> None:
+        """A weight must never be left with the memory of a traced tensor, which has none."""
+        if not isinstance(tensor, Traced):
+            raise self.refusal("data", "The code assigns to the .data of a weight.")
+        self.rebind(tensor, self.follow(other))
+
+
+def _fake_shapes(operator: Any, args: Any, kwargs: Any, dynamic_size: int) -> list[torch.Size]:
+    def answer(**_: Any) -> int:
+        return dynamic_size
+
+    fake = simple_registry.singleton.find(operator.name()).fake_impl.kernel
+    context = types.SimpleNamespace(new_dynamic_size=answer, create_unbacked_symint=answer)
+    with torch._C._EnablePythonDispatcher(), fake_impl.set_ctx_getter(lambda: context):
+        results = tree_leaves((fake or operator)(*args, **kwargs))
+    return [result.shape for result in results if isinstance(result, torch.Tensor)]
+
+
+def current_session() -> Session | None:
+    """The one that is recording this thread's operators."""
+    modes = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    return next((mode for mode in modes if isinstance(mode, Session)), None)
 
 
 def _has_symbols(values: Any) -> bool:

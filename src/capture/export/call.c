@@ -4,7 +4,6 @@
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/library.h"
-#include "capture/torch/tensor.h"
 
 bool call_is_named(const TracedCall *call, const char *names) {
   return call->overload->is_aten && is_listed(names, call->overload->base_name);
@@ -107,7 +106,7 @@ PyObject *call_pack(const Overload *overload, PyObject *const *values) {
   return Py_BuildValue("NN", positional, keywords);
 }
 
-static PyObject *run_really(const TracedCall *call) {
+PyObject *call_run_really(const TracedCall *call) {
   const Overload *overload = call->overload;
   PyObject *result = PyObject_Vectorcall(
       overload->function, call->reals, (size_t)overload->positional_count, overload->keyword_names);
@@ -117,40 +116,6 @@ static PyObject *run_really(const TracedCall *call) {
   PyErr_Clear();
   return PyObject_CallMethod((PyObject *)call->tracer, "run_on_other_data", "ON", overload->object,
                              call_pack(overload, call->reals));
-}
-
-/* All that decides the type of a product's result. */
-static PyObject *describe_call(const TracedCall *call) {
-  PyObject *key = PyTuple_New(call->overload->parameter_count + 1);
-  key = key ? list_fill(key, 0, Py_NewRef(call->overload->object)) : NULL;
-  for (int i = 0; key && i < call->overload->parameter_count; i++) {
-    PyObject *real = call->reals[i];
-    Geometry geometry;
-    char *data;
-    bool is_tensor = bridge_is_tensor(real) && !tensor_inspect(real, &geometry, &data);
-    key = list_fill(key, i + 1, is_tensor ? tensor_pack_geometry(&geometry) : PyObject_Repr(real));
-  }
-  return key;
-}
-
-/* Products take most of the real run's time, and layers repeat. The graph depends on no data unless
- * the model reads some, so a product may borrow the elements of an earlier one of its type. */
-PyObject *call_run(const TracedCall *call) {
-  PyObject *products = call->tracer->products;
-  if (!products || !PyDict_Check(products) || call->is_constant || call->overload->writes ||
-      !call_is_named(call, "linear matmul mm bmm addmm conv1d conv2d conv3d convolution "
-                           "scaled_dot_product_attention")) {
-    return run_really(call);
-  }
-  PyObject *key = describe_call(call);
-  PyObject *earlier = key ? PyDict_GetItemWithError(products, key) : NULL;
-  call->tracer->has_reused |= earlier != NULL;
-  PyObject *result = earlier            ? PyObject_CallMethod(earlier, "clone", NULL)
-                     : PyErr_Occurred() ? NULL
-                                        : run_really(call);
-  if (result && !earlier && PyDict_SetItem(products, key, result) < 0) Py_CLEAR(result);
-  Py_XDECREF(key);
-  return result;
 }
 
 static bool pin_arguments(Tracer *tracer, const Argument *arguments, uint32_t count) {

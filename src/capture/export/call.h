@@ -25,11 +25,14 @@ typedef struct TracedCall {
 /* call.c. A call is to be released whether it could be read or not. */
 bool call_read(TracedCall *call);
 void call_release(TracedCall *call);
-PyObject *call_run(const TracedCall *call); /* on the real tensors */
+PyObject *call_run_really(const TracedCall *call); /* on the real tensors */
 bool call_is_named(const TracedCall *call, const char *names);
 bool call_pin_sizes(TracedCall *call);
 /* The positional arguments and the keywords, as a pair. */
 PyObject *call_pack(const Overload *overload, PyObject *const *values);
+
+/* shortcut.c. As `call_run_really`, but the elements of the result may be others. */
+PyObject *call_run(const TracedCall *call);
 
 /* record.c. Adds the node of a call that has run, and gives its result with the model's tensors. */
 PyObject *call_record(TracedCall *call, PyObject *real_result);

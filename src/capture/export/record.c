@@ -118,15 +118,17 @@ static PyObject *rebuild(const Recording *recording, PyObject *result, uint32_t 
 
 /* ---- Sizes ---- */
 
-/* Only the host can tell these, and it measures them in each run. */
+/* Only the host can tell such a size, and it measures it in each run. */
+static Size measure(Tracer *tracer, Size real) {
+  return symbols_add(tracer, (SymbolRecord){ORIGIN_DATA, NO_VALUE}, NULL, real.hint,
+                     (Bounds){0, INT64_MAX});
+}
+
 static void measure_sizes(const Recording *recording) {
   for (uint32_t i = 0; i < recording->returned_count; i++) {
     Dimensions *sizes = &recording->sizes[i];
     int count = call_is_named(recording->call, "nonzero") ? 1 : sizes->rank;
-    for (int d = 0; d < count; d++) {
-      sizes->sizes[d] = symbols_add(recording->tracer, (SymbolRecord){ORIGIN_DATA, NO_VALUE}, NULL,
-                                    sizes->sizes[d].hint, (Bounds){0, INT64_MAX});
-    }
+    for (int d = 0; d < count; d++) sizes->sizes[d] = measure(recording->tracer, sizes->sizes[d]);
   }
 }
 
@@ -143,7 +145,9 @@ static bool borrow_sizes(const Recording *recording) {
     agrees = number_read_sizes(PyList_GET_ITEM(listed, i), &found[i]) &&
              found[i].rank == recording->sizes[i].rank;
     for (int d = 0; agrees && d < found[i].rank; d++) {
-      agrees = found[i].sizes[d].hint == recording->sizes[i].sizes[d].hint;
+      Size *size = &found[i].sizes[d], real = recording->sizes[i].sizes[d];
+      if (size->hint < 0) *size = measure(recording->tracer, real);
+      agrees = size->hint == real.hint;
     }
   }
   for (uint32_t i = 0; agrees && i < recording->returned_count; i++) recording->sizes[i] = found[i];
@@ -161,7 +165,7 @@ static bool find_sizes(const Recording *recording) {
   /* With a mask, `index` was rewritten. */
   bool may_measure =
       overload->has_dynamic_shape && !call->is_constant && !call_is_named(call, "index");
-  if (!call->varies && !may_measure) return true;
+  if (!call->varies && !may_measure && overload->is_aten) return true;
   if (overload->is_aten && infer_sizes(tracer->graph, &tracer->facts, &inferred, recording->sizes,
                                        (int)recording->returned_count)) {
     return symbols_settle(tracer);

@@ -134,6 +134,11 @@ static bool add_check(Tracer *tracer, SizeAssumption condition) {
   graph_add_node(tracer->graph, OP_ATEN__ASSERT_ASYNC_MSG, NULL, arguments, COUNT_OF(arguments),
                  NULL, 0);
   text_release(&message);
+  return tracer_is_sound(tracer);
+}
+
+static bool check_and_learn(Tracer *tracer, SizeAssumption condition) {
+  if (!add_check(tracer, condition)) return false;
   if (condition_holds_at_hints(condition)) facts_learn(&tracer->facts, condition);
   return tracer_is_sound(tracer);
 }
@@ -238,7 +243,8 @@ bool symbols_assume(Tracer *tracer, SizeAssumption condition, Demand demand) {
   if (facts_decide(&tracer->facts, condition) == VERDICT_TRUE) return true;
   SymbolOrigin origin = symbols_origin(tracer, a);
   if (symbols_origin(tracer, b) > origin) origin = symbols_origin(tracer, b);
-  if (origin >= ORIGIN_COMPUTED && demand == DEMAND_CHECK) return add_check(tracer, condition);
+  if (origin >= ORIGIN_COMPUTED && demand == DEMAND_CHECK)
+    return check_and_learn(tracer, condition);
   if (origin >= ORIGIN_DATA) return refuse_decision(tracer, condition, origin);
   if (origin == ORIGIN_COMPUTED) {
     return pin_symbols(tracer, a, true) && pin_symbols(tracer, b, true) &&
@@ -248,7 +254,9 @@ bool symbols_assume(Tracer *tracer, SizeAssumption condition, Demand demand) {
    * goes for a model's own code, but there it has to be shown. */
   if (holds_from(tracer, condition, 2)) {
     if (demand == DEMAND_LIBRARY) return true;
-    if (demand == DEMAND_CHECK) return keep(tracer, condition);
+    /* A branch may be there just to keep an empty tensor from this operator. */
+    if (demand == DEMAND_CHECK)
+      return (tracer->regions.count ? add_check : keep)(tracer, condition);
     Doubt doubt = {condition, holds_from(tracer, condition, 1) ? 1 : 2};
     check_memory(tracer, ARRAY_PUSH(&tracer->doubts, doubt));
     return tracer_is_sound(tracer);

@@ -111,7 +111,7 @@ static PyObject *close_tracer(Tracer *tracer, PyObject *unused) {
   Py_CLEAR(tracer->rewrites);
   Py_CLEAR(tracer->hidden_folders);
   Py_CLEAR(tracer->source);
-  Py_CLEAR(tracer->products);
+  Py_CLEAR(tracer->samples);
   Py_RETURN_NONE;
 }
 
@@ -249,8 +249,8 @@ static PyMethodDef methods[] = {
 };
 
 static PyMemberDef members[] = {
-    {"products", T_OBJECT, offsetof(Tracer, products), 0, NULL},
-    {"has_reused", T_BOOL, offsetof(Tracer, has_reused), READONLY, NULL},
+    {"samples", T_OBJECT, offsetof(Tracer, samples), 0, NULL},
+    {"took_shortcut", T_BOOL, offsetof(Tracer, took_shortcut), READONLY, NULL},
     {"source", T_OBJECT, offsetof(Tracer, source), 0, NULL},
     {"data_is_made_up", T_BOOL, offsetof(Tracer, data_is_made_up), 0, NULL},
     {0},

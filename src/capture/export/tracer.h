@@ -86,8 +86,8 @@ struct Tracer {
   int32_t region_serial;
   Map strings;
   PyObject *tensor_type, *rewrites, *hidden_folders;
-  PyObject *products; /* a dict of results that may be reused, by `describe_call`; or NULL */
-  char has_reused;
+  PyObject *samples; /* see shortcut.c: a dict of results by their calls' types, or NULL */
+  char took_shortcut;
   PyObject *source;     /* (file, line, function) for all that is recorded now, or None or NULL */
   char data_is_made_up; /* so an operator that refuses its operands may be given others */
 };
