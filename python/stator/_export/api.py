@@ -15,6 +15,7 @@ from stator._export import structure
 from stator._export.dimensions import read_leaves
 from stator._export.program import ExportedProgram
 from stator._export.recording import Recording, Request, Weight, record
+from stator._export.refusals import refusal
 from stator._export.state import State
 from stator._export.tracing import Session
 from stator.exc import IncorrectUsage
@@ -24,6 +25,8 @@ def _weights_of(model: Any) -> dict[int, Weight]:
     owner = getattr(model, "__self__", model)
     weights: dict[int, Weight] = {}
     if isinstance(owner, nn.Module):
+        if any(isinstance(each, torch.jit.ScriptModule) for each in owner.modules()):
+            raise refusal("script", "The model is, or holds, a TorchScript module.")
         for kind, named in ("parameter", owner.named_parameters), ("buffer", owner.named_buffers):
             for name, tensor in named(remove_duplicate=False):
                 weights.setdefault(id(tensor), Weight(kind, [])).names.append(name)

@@ -140,8 +140,6 @@ class Calls(TorchFunctionMode):
             return getattr(self._session.follow(args[0]), _READERS[function])(*args[1:], **kwargs)
         if function in _DIFFERENTIATORS:
             raise self._session.refusal("operator", "The code takes gradients.")
-        if isinstance(function, torch._C.ScriptMethod):
-            raise self._session.refusal("script", "The code calls a TorchScript module.")
         if function == _SET_DATA:
             return self._session.assign_data(*args)
         replacement = _REPLACEMENTS.get(function)
