@@ -13,7 +13,11 @@ from stator import _function
 from stator._session import Session, sessions
 
 _MOST_TWINS = 64  # a class that each call defines anew is not worth compiling
-_apply = vars(torch.autograd.Function)["apply"].__func__
+
+
+def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`Function.apply`, whichever language PyTorch has it in."""
+    return vars(torch.autograd.Function)["apply"].__get__(None, cls)(*args, **kwargs)
 
 
 def enter(session_number: int, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -22,7 +26,7 @@ def enter(session_number: int, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def leave(session_number: int, cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _apply(_twin_of(cls, sessions[session_number]), *args, **kwargs)
+    return apply(_twin_of(cls, sessions[session_number]), *args, **kwargs)
 
 
 def _twin_of(cls: Any, session: Session) -> Any:

@@ -26,10 +26,20 @@ static Slot model_break(Machine *machine, const Call *call) {
                        call->detail ? "a disabled function is called" : "an explicit graph break");
 }
 
+/* `Function.apply` of PyTorch 2.14, if it was bound before the call. */
+static Slot model_function_apply(Machine *machine, const Call *call) {
+  Slot apply = slot_constant(names_resolve("stator._custom_functions", "apply"));
+  Slot type = slot_of_type((PyTypeObject *)PyCFunction_GET_SELF(call->callable.object));
+  Slot result = apply.object ? call_forward(machine, call, apply, type, 0) : NO_SLOT;
+  slot_drop(apply);
+  return result;
+}
+
 const Model compiler_models[] = {
     {"stator:Function.__call__", model_inner_call, 1, ANY_COUNT, "*"},
     {"stator:Function.__get__", model_inner_bind, 2, 3},
     {"stator:graph_break", model_break, 0, ANY_COUNT, "*"},
     {"stator:call_disabled", model_break, 1, ANY_COUNT, "*", true},
+    {"torch._C:_FunctionBase.apply", model_function_apply, 0, ANY_COUNT, "*"},
     {0},
 };

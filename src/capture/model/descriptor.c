@@ -200,12 +200,23 @@ static Slot read_getter(Machine *machine, Slot descriptor, Slot instance) {
                   : refuse_read(machine, descriptor, instance, Py_TYPE(instance.object));
 }
 
+/* Since PyTorch 2.14 `autograd.Function.apply` is written in C. */
+static Slot bind_function_apply(Machine *machine, PyTypeObject *type) {
+  Slot apply = slot_constant(names_resolve("stator._custom_functions", "apply"));
+  Slot method = apply.object ? method_create(machine, apply, slot_of_type(type)) : NO_SLOT;
+  slot_drop(apply);
+  return method;
+}
+
 /* For the descriptors of C classes, which apply only to their own instances. */
 static Slot read_builtin(Machine *machine, Slot descriptor, Slot instance, PyTypeObject *type) {
   PyTypeObject *kind = Py_TYPE(descriptor.object);
   guard_value(machine, descriptor);
   descriptor.ref = 0;
   if (kind == &PyClassMethodDescr_Type) {
+    if (stop_for(descriptor, STOP_OBJECT) == STOP_QUIET &&
+        PyUnicode_CompareWithASCIIString(PyDescr_NAME(descriptor.object), "apply") == 0)
+      return bind_function_apply(machine, type);
     /* It holds its class, which no segment may keep alive. */
     if (type->tp_flags & Py_TPFLAGS_HEAPTYPE)
       return refuse_read(machine, descriptor, instance, type);

@@ -165,6 +165,7 @@ static const Rule rules[] = {
   {"re", "_compile", rule_primed},
   {"functools", "singledispatch.<locals>.dispatch", rule_primed},
   {"torch.autograd.function", "Function.apply", rule_custom_function},
+  {"stator._custom_functions", "apply", rule_custom_function},
   {"stator._custom_functions", "leave", rule_twin},
   {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
   {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
