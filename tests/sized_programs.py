@@ -117,6 +117,17 @@ GENERAL = {
             x.view(len(x), -1) + 1,
         )
     ),
+    "training": lambda x, y: (
+        F.batch_norm(x, None, None, training=True),
+        F.dropout(x + 1, 0.3, inplace=True),
+        F.dropout1d(x, 0.3),
+    ),
+    "composite_losses": lambda x, y: (
+        F.cross_entropy(x, x.argmax(1)),
+        F.l1_loss(x, x.sin()),
+        F.kl_div(x, x.exp(), reduction="batchmean"),
+    ),
+    "similar": lambda x, y: (F.cosine_similarity(x, x[:1], -1), F.instance_norm(x)),
     "repeats": lambda x, y: (x.repeat_interleave(2, dim=1), y.repeat_interleave(3), x.ravel()),
 }
 GENERAL |= {
@@ -163,5 +174,11 @@ PARTICULAR = {
     "summed": lambda x, y: torch.einsum("abc,bac->c", x, x) + torch.tensordot(x, y, 1).sum(),
     "grid": lambda x, y: torch.meshgrid(x[0, 0], y[0], indexing="ij"),
     "cast_view": torch.autocast("cpu")(lambda x, y: x.reshape(6, -1).reshape(-1, 3, 2)),
+    "smoothed": lambda x, y: F.cross_entropy(x, x.argmax(1), ignore_index=2, label_smoothing=0.2),
+    "soft_classes": lambda x, y: (F.cross_entropy(y, y.exp()), F.cross_entropy(x, x.exp())),
+    "dropped_attention": lambda x, y: F.scaled_dot_product_attention(x, x, x, None, 0.3, True),
+    "grouped_attention": lambda x, y: F.scaled_dot_product_attention(
+        x.repeat(3, 1, 1), x, x, dropout_p=0.3, enable_gqa=True
+    ),
     "class_losses": lambda x, y: (F.cross_entropy(x[0], y[:, 0].long() * 0), F.mse_loss(x[0], y)),
 }

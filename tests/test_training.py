@@ -411,3 +411,121 @@ def test_operand_that_eager_does_not_save_may_be_overwritten():
         operands = torch.randn(3, 2, 5, 4)
         torch.testing.assert_close(gradient(fast, *operands), gradient(attend, *operands))
     assert stator.counters["calls"]["compiled"] == 2
+
+
+def slice_and_use(x):
+    pooled = x.sin()[:, 0]
+    return pooled, pooled.exp()
+
+
+def view_of_a_view(x):
+    rows = x.sin()[1:]
+    return rows, rows[0], rows[0] * rows
+
+
+def view_of_all(x):
+    y = x.sin()
+    same = y.view(y.shape)
+    return same, same.cos() * y
+
+
+def view_of_an_input(x):
+    same = x.view_as(x)
+    return same, same.exp() * x
+
+
+def parts(x):
+    first, second = x.exp().chunk(2)
+    return first, first * second
+
+
+def written_view(x):
+    y = x * 2
+    row = y[0].mul_(3)
+    return y, row, row.sin()
+
+
+@pytest.mark.parametrize(
+    "function", [slice_and_use, view_of_a_view, view_of_all, view_of_an_input, parts, written_view]
+)
+def test_a_view_receives_the_gradient_of_all_that_was_computed_from_it(function):
+    def scenario(function):
+        x = leaf(4, 3)
+        results = function(x)
+        return [
+            torch.autograd.grad(y.square().sum(), (x, *results), None, True, allow_unused=True)
+            for y in results
+        ]
+
+    same_as_eager(scenario, function)
+
+
+def test_a_hook_on_a_view_that_has_been_used_already():
+    def function(x):
+        y = x.sin()
+        row = y[0]
+        used = row.exp()
+        row.register_hook(lambda gradient: gradient * 5)
+        return (used + y).sum()
+
+    def scenario(function):
+        x = leaf(4, 3)
+        return torch.autograd.grad(function(x), x)
+
+    same_as_eager(scenario, function)
+
+
+def test_a_graph_that_saves_nothing_goes_back_twice():
+    def scenario(function):
+        x = leaf(3)
+        y = function(x)
+        y.sum().backward()
+        y.sum().backward()
+        return x.grad
+
+    same_as_eager(scenario, lambda x: torch.cat([x + 1, -x]))
+
+
+def test_each_write_to_an_input_counts_as_a_version():
+    def scenario(function):
+        x = torch.randn(3)
+        function(x)
+        return x, x._version
+
+    same_as_eager(scenario, lambda x: x.mul_(2)[1:].add_(1).sum())
+
+
+def test_one_recording_serves_every_length():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.2, batch_first=True)
+    table = nn.Embedding(11, 16)
+    weights = [*layer.parameters(), table.weight]
+
+    def function(tokens):
+        hidden = layer(table(tokens))
+        first = hidden[:, 0]
+        logits = hidden[:, :-1] @ table.weight.t()
+        return first, F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten()) + first.mean()
+
+    def gradients(function, tokens):
+        torch.manual_seed(0)
+        first, loss = function(tokens)
+        return loss, torch.autograd.grad(loss, [first, *weights]), torch.rand(1)
+
+    fast = stator.compile(function, fullgraph=True)
+    for shape in (3, 5), (4, 7), *((3 + length % 4, length) for length in range(8, 20)):
+        tokens = torch.randint(11, shape)
+        got, operators = aten_arithmetic(lambda: gradients(fast, tokens))
+        assert_close(got, gradients(function, tokens), rtol=1e-4, atol=1e-5)
+    assert stator.counters["calls"] == {"recorded": 2, "compiled": 12}
+    assert not {"aten::mm", "aten::bmm", "aten::addmm", "aten::mul"} & set(operators)
+
+
+def test_nodes_of_many_sizes_outlive_the_plans_that_are_kept():
+    fast = stator.compile(lambda x: x.sin().mean(), dynamic=True)
+    inputs = [leaf(length) for length in range(2, 140)]
+    total = sum(map(fast, inputs))
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": len(inputs) - 1}
+    del fast
+    stator.reset()
+    gc.collect()
+    assert_close(torch.autograd.grad(total, inputs), [x.cos() / len(x) for x in inputs])

@@ -166,7 +166,7 @@ class Session:
         log = _logs.topics["dynamic"]
         log.info("%s has symbolic sizes: %s", self.origin, ", ".join(record["symbols"]))
         for name, value, (filename, line, function) in record["pins"]:
-            cause = f"{filename}:{line} in {function}" if filename else "the need for gradients"
+            cause = f"{filename}:{line} in {function}" if filename else "the inputs' layout"
             log.info("%s is pinned to %d by %s", name, value, cause)
 
     def on_failure(self, error: BaseException, stack: Stack) -> None:

@@ -16,6 +16,9 @@
 
 typedef struct DerivativeRequest {
   const bool *inputs, *outputs; /* which require gradients */
+  /* By value: the caller is given this view of an input or an output. Where a gradient reaches one
+   * it is an exit, and that piece has only views. */
+  const bool *views;
   /* By value, or NULL: the node that overwrote it in eager, else 0. */
   const NodeId *overwriters;
 } DerivativeRequest;

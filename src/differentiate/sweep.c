@@ -28,7 +28,8 @@ typedef struct PieceKey {
 typedef struct Sweep {
   Joint *joint;
   Pullback pullback;
-  size_t words; /* of a set */
+  size_t words;         /* of a set */
+  int32_t member_count; /* the outputs, and the views so far that sets have beside them */
   ARRAY(uint64_t) sets;
   Map set_by_hash, piece_by_key;
   ARRAY(PieceKey) keys; /* by piece */
@@ -76,6 +77,8 @@ static SetId outputs_reached(Sweep *sweep, const Node *node) {
     for (int32_t at = sweep->first_partial[v]; at != NONE; at = sweep->partials.items[at].next)
       set = unite(sweep, set, sweep->keys.items[sweep->partials.items[at].piece].set, NONE);
     set = unite(sweep, set, NONE, sweep->position[v]);
+    if (sweep->joint->request->views[v] && sweep->first_partial[v] != NONE)
+      set = unite(sweep, set, NONE, sweep->member_count++);
   }
   return set;
 }
@@ -257,9 +260,13 @@ static Status run_sweep(Sweep *sweep, Error *error) {
 }
 
 Status joint_sweep(Joint *joint, Error *error) {
+  const Graph *captured = joint->builder.captured;
+  size_t most_members = captured->outputs.count;
+  for (uint32_t v = 0; v < captured->values.count; v++) most_members += joint->request->views[v];
   Sweep sweep = {.joint = joint,
                  .pullback = {.b = &joint->builder, .joint = joint},
-                 .words = joint->builder.captured->outputs.count / WORD_BITS + 1};
+                 .words = most_members / WORD_BITS + 1,
+                 .member_count = (int32_t)captured->outputs.count};
   Status status = run_sweep(&sweep, error);
   ARRAY_RELEASE(&sweep.sets);
   ARRAY_RELEASE(&sweep.keys);

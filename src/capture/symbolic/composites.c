@@ -24,13 +24,41 @@ static const char blind_callables[] =
     "max min norm linalg_norm linalg_vector_norm zeros_like ones_like full_like empty_like "
     "new_tensor as_tensor asarray pow floor_divide remainder masked_fill masked_fill_ fill_ clamp "
     "where argmax argmin any all cumsum cat stack squeeze unsqueeze transpose gelu fliplr flipud "
-    "nonzero argwhere masked_select bincount _unique* unique_consecutive";
+    "nonzero argwhere masked_select bincount _unique* unique_consecutive "
+    "dropout_ alpha_dropout* batch_norm l1_loss kl_div";
 
 typedef struct Composite {
   const char *callables;
   const char *operators; /* that it may run, besides casts and its namesake */
   bool reads_operands;   /* the sizes that it passes are not only its own integers */
+  /* Pins the sizes from which it computes other numbers, given its first two operands. False if all
+   * must be. May be NULL. */
+  bool (*prepare)(Tape *tape, const Varying *first, const Varying *second);
 } Composite;
+
+static void add_size(Tape *tape, Size size);
+
+/* The scale comes from the size of a head, and grouped keys are repeated by a ratio. */
+static bool prepare_attention(Tape *tape, const Varying *query, const Varying *key) {
+  if (query->rank < 2 || key->rank != query->rank) return false;
+  symbolic_pin(tape, query->sizes[query->rank - 1]);
+  int heads = query->rank - 3;
+  if (heads < 0 || query->sizes[heads].hint == key->sizes[heads].hint) return true;
+  int64_t all = symbolic_pin(tape, query->sizes[heads]).hint;
+  add_size(tape, size_constant(all / Py_MAX(symbolic_pin(tape, key->sizes[heads]).hint, 1)));
+  return true;
+}
+
+/* Smoothing is divided by the number of classes, and a loss on probabilities by that of the rows.
+ */
+static bool prepare_entropy(Tape *tape, const Varying *scores, const Varying *target) {
+  const TapeCall *call = tape->current_call;
+  for (int i = 0; scores->rank > 0 && i < tape_call_size(call); i++) {
+    if (PyFloat_Check(call->arguments[i]) && PyFloat_AS_DOUBLE(call->arguments[i]) != 0)
+      symbolic_pin(tape, scores->sizes[scores->rank > 1]);
+  }
+  return target->rank < scores->rank;
+}
 
 static const Composite COMPOSITES[] = {
     {"rand randn randint randperm zeros ones full empty arange eye linspace new_zeros new_ones "
@@ -42,7 +70,21 @@ static const Composite COMPOSITES[] = {
      "alias "
      "clone contiguous bmm mm mv dot addmm add add_ mul sum index_select",
      true},
-    {"cross_entropy_loss nll_loss_nd", "log_softmax _log_softmax nll_loss_forward", true},
+    {"cross_entropy_loss nll_loss_nd",
+     "log_softmax _log_softmax nll_loss_forward nll_loss2d_forward view contiguous clone sum neg "
+     "eq "
+     "masked_fill_ bitwise_not add mul div",
+     true, prepare_entropy},
+    {"scaled_dot_product_attention",
+     "_fused_sdp_choice _scaled_dot_product_flash_attention_for_cpu scalar_tensor where ones tril "
+     "unsqueeze expand clone view _unsafe_view transpose bmm mm add add_ mul _safe_softmax "
+     "empty_like bernoulli_ div_",
+     true, prepare_attention},
+    {"feature_dropout* feature_alpha_dropout*", "new_empty bernoulli_ add add_ mul mul_ div_",
+     true},
+    {"instance_norm",
+     "repeat view contiguous clone empty native_batch_norm _native_batch_norm_legit", true},
+    {"cosine_similarity", "expand linalg_vector_norm clone clamp_min_ div mul sum", true},
 };
 
 /* One that would be bound, but for the casts of autocast. */
@@ -138,12 +180,23 @@ static const char *name_of(PyObject *callable) {
   return overload ? overload->base_name : classify_name(callable);
 }
 
+static bool prepare(Tape *tape) {
+  const TapeCall *call = tape->current_call;
+  const Composite *composite = tape->symbols->composite;
+  if (!composite->prepare) return true;
+  if (call->positional_count < 2 || call->operand_count < 2) return false;
+  Varying first = layout_of(tape, call->operands[0].id);
+  Varying second = layout_of(tape, call->operands[1].id);
+  return composite->prepare(tape, &first, &second);
+}
+
 void composite_begin(Tape *tape) {
   const char *name = name_of(tape->current_call->callable);
   bool is_blind = is_listed(blind_callables, name);
   tape->symbols->composite = is_blind ? NULL : find_composite(tape, name);
   if (tape->symbols->composite) {
     collect_sizes(tape);
+    if (!prepare(tape)) pin_call(tape);
   } else if (is_blind) {
     rules_pin_integers(tape, tape->current_call);
   } else {

@@ -219,17 +219,11 @@ static SizeTable *make_table(const Tape *tape) {
   return NULL;
 }
 
-/* Whether every symbol is pinned, after pinning those that the gradients need. */
-static bool settle_as_fixed(Tape *tape) {
+static bool are_all_pinned(const Tape *tape) {
   SizeFacts *facts = &tape->symbols->facts;
   bool is_fixed = !tape->symbols->has_data_symbols;
-  bool pins = !tape->symbols->is_staged && has_history(tape);
-  tape->graph->source = (Source){0};
-  for (uint32_t i = 0; is_fixed && i < facts->symbols.count; i++) {
-    Size symbol = facts->symbols.items[i].symbol;
-    if (pins) symbolic_pin(tape, symbol);
-    is_fixed = pins || size_is_constant(facts_normalize(facts, symbol));
-  }
+  for (uint32_t i = 0; is_fixed && i < facts->symbols.count; i++)
+    is_fixed = size_is_constant(facts_normalize(facts, facts->symbols.items[i].symbol));
   return is_fixed;
 }
 
@@ -240,7 +234,7 @@ static void fix(Size *size, void *unused) {
 
 SizeTable *symbolic_finish(Tape *tape) {
   const Graph *graph = tape->graph;
-  bool is_fixed = settle_as_fixed(tape);
+  bool is_fixed = are_all_pinned(tape);
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
     node_visit_sizes(graph, &graph->nodes.items[i], is_fixed ? fix : normalize,
                      &tape->symbols->facts);

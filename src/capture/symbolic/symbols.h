@@ -91,8 +91,7 @@ typedef struct SizeTable {
   SizePool pool; /* only the assumptions that can be checked before the program runs */
 } SizeTable;
 
-/* Rewrites the tape's graph with all that has been learnt. A graph that needs gradients is pinned.
- * NULL on failure, with no exception. */
+/* Rewrites the tape's graph with all that has been learnt. NULL on failure, with no exception. */
 SizeTable *symbolic_finish(Tape *tape);
 void size_table_destroy(SizeTable *table);
 /* The first assumption that does not hold, or NULL. */

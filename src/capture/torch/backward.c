@@ -156,31 +156,42 @@ static PyObject *run_piece(const Backward *backward) {
   return is_plain ? run_compiled(backward) : run_eagerly(backward);
 }
 
+static bool refuse_node(void) {
+  PyErr_SetString(PyExc_TypeError, "this node was not made by a compiled program");
+  return false;
+}
+
+/* This raises as eager does if a saved tensor has been changed or freed. A node that saves nothing
+ * may run again, as eager's may. */
+static bool take_saved(Backward *backward, PyObject *node) {
+  bool saves = !backward->piece || backward->piece->saved.count > 0;
+  backward->saved = saves ? PyObject_GetAttrString(node, "saved_tensors") : PyTuple_New(0);
+  return backward->saved &&
+         ((backward->piece && backward->piece->saved.count == PyTuple_Size(backward->saved)) ||
+          refuse_node());
+}
+
+/* Leaves the piece NULL if the node has given up its call. */
 static bool find_piece(Backward *backward, PyObject *node, Py_ssize_t seed_count) {
   backward->call = PyObject_GetAttrString(node, "call");
   PyObject *number = backward->call ? PyObject_GetAttrString(node, "piece") : NULL;
   if (!number) return false;
   size_t index = PyLong_AsSize_t(number);
   Py_DECREF(number);
+  if (backward->call == Py_None) return !PyErr_Occurred();
   Training *training = backward->training = training_of_call(backward->call);
-  if (training && index < training->derivative.pieces.count) {
-    backward->piece = &training->derivative.pieces.items[index];
-    backward->compiled = &training->pieces[index];
-    if (backward->piece->exits.count == seed_count &&
-        backward->piece->saved.count == PyTuple_Size(backward->saved))
-      return true;
-  }
-  PyErr_SetString(PyExc_TypeError, "this node was not made by a compiled program");
-  return false;
+  if (!training || index >= training->derivative.pieces.count) return refuse_node();
+  backward->piece = &training->derivative.pieces.items[index];
+  backward->compiled = &training->pieces[index];
+  return backward->piece->exits.count == seed_count || refuse_node();
 }
 
 PyObject *training_run_backward(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
   (void)module;
   if (count < 1) return PyErr_Format(PyExc_TypeError, "expected a node of autograd");
-  /* This raises as eager does if a saved tensor has been changed or freed. */
-  Backward backward = {.saved = PyObject_GetAttrString(arguments[0], "saved_tensors"),
-                       .seeds = arguments + 1};
-  bool is_found = backward.saved && find_piece(&backward, arguments[0], count - 1);
+  Backward backward = {.seeds = arguments + 1};
+  bool is_found =
+      find_piece(&backward, arguments[0], count - 1) && take_saved(&backward, arguments[0]);
   PyObject *gradients = is_found ? run_piece(&backward) : NULL;
   /* The inputs go when the saved tensors do. */
   if (gradients && backward.piece->saved.count > 0 &&

@@ -4,10 +4,12 @@
 #include <time.h>
 
 #include "capture/failure/failure.h"
+#include "capture/torch/family.h"
 #include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "capture/torch/training.h"
+#include "lower/lower.h"
 
 /* The live tensors of one storage that is not an input's. */
 typedef struct Claim {
@@ -16,21 +18,27 @@ typedef struct Claim {
   int32_t output; /* -1 until it is added */
 } Claim;
 
+/* To autograd, a view of all of a tensor is still another tensor. */
+static bool is_as_good_as_root(const Tape *tape, TapeId id) {
+  return storage_is_whole(tape, id) && !tape_root(tape, id)->requires_grad;
+}
+
 static void claim(const Tape *tape, Claim *claims, TapeId id) {
   Claim *mine = &claims[tape_tensor(tape, id)->storage];
   if (mine->count++ == 0) *mine = (Claim){1, TAPE_NONE, -1};
   if (id == tape_storage(tape, id)->root ||
-      (mine->owner == TAPE_NONE && storage_is_whole(tape, id) && gradient_is_roots(tape, id))) {
+      (mine->owner == TAPE_NONE && is_as_good_as_root(tape, id))) {
     mine->owner = id;
   }
 }
 
-/* A view that fills its storage alone needs no base: nobody can tell that it was one. */
+/* A view that fills its storage alone needs no base: nobody can tell that it was one. With a
+ * history it must have a value of its own, or it would be given the gradients of its base. */
 static bool stands_alone(const Tape *tape, const Claim *claim, TapeId id) {
   const Tracked *tensor = tape_tensor(tape, id);
   const Tracked *root = tape_root(tape, id);
   return claim->count == 1 && tensor->data == root->data &&
-         (!tensor->requires_grad || gradient_is_roots(tape, id)) &&
+         (!tensor->requires_grad || (gradient_is_view(tape, id) && !storage_is_whole(tape, id))) &&
          tensor->geometry.dtype == root->geometry.dtype && geometry_is_dense(&tensor->geometry) &&
          geometry_span(&tensor->geometry) == geometry_span(&root->geometry);
 }
@@ -61,13 +69,41 @@ static bool add_delivery(Tape *tape, Claim *claims, TapeId id, Program *program)
                        .linkage = tensor->linkage,
                        .is_whole = storage_is_whole(tape, id),
                        .grad_is_enabled = tensor->grad_was_enabled,
-                       .has_history = tensor->requires_grad};
+                       .has_history = tensor->requires_grad,
+                       .value = NO_VALUE,
+                       .parent = -1};
   if (delivery.is_from_input || claim->owner != id) {
+    if (gradient_is_view(tape, id) && storage_has_view(tape, id)) delivery.value = tensor->value;
     delivery.geometry = tensor_pack_geometry(&tensor->geometry);
     if (!delivery.geometry) return false;
   }
   program->deliveries.items[program->deliveries.count++] = delivery;
   return true;
+}
+
+/* A view of a view is made from that one, whose gradient then includes its own. The gradient of
+ * `as_strided` cannot tell apart elements that overlap. */
+static bool find_parents(const Tape *tape, const TapeId *live, Program *program) {
+  const Graph *graph = tape->graph;
+  Map by_value = {0};
+  bool has_memory = true;
+  for (uint32_t i = 0; i < program->deliveries.count; i++) {
+    ValueId value = program->deliveries.items[i].value;
+    if (value != NO_VALUE && !geometry_may_repeat(&tape_tensor(tape, live[i])->geometry))
+      has_memory &= map_put(&by_value, (uint64_t)value, i);
+  }
+  for (uint32_t i = 0; i < program->deliveries.count; i++) {
+    Delivery *delivery = &program->deliveries.items[i];
+    ValueId value = delivery->value, contents = tape_storage(tape, live[i])->contents;
+    while (delivery->parent < 0 && value > contents &&
+           lower_is_view(graph, graph_producer(graph, value))) {
+      value = graph_producer(graph, value)->arguments[0].value;
+      const uint64_t *parent = map_find(&by_value, (uint64_t)value);
+      if (parent) delivery->parent = (int32_t)*parent;
+    }
+  }
+  map_release(&by_value);
+  return has_memory;
 }
 
 static bool add_deliveries(Tape *tape, const TapeId *live, int live_count, Program *program) {
@@ -78,7 +114,7 @@ static bool add_deliveries(Tape *tape, const TapeId *live, int live_count, Progr
     is_added = add_delivery(tape, claims, live[i], program);
   }
   memory_free(claims);
-  return is_added;
+  return is_added && find_parents(tape, live, program);
 }
 
 static bool add_inputs(Tape *tape, Program *program) {
@@ -105,7 +141,7 @@ static bool add_inputs(Tape *tape, Program *program) {
     const Write *write = &tape->writes.items[i];
     int32_t input = tape->storages.items[write->storage].input;
     if (input < 0 || !write->bumps_version) continue;
-    program->inputs.items[input].bumps_version = true;
+    program->inputs.items[input].version_bumps++;
     program->restricts_inputs = true;
   }
   return true;
@@ -212,8 +248,9 @@ static int compile(Program *program, const Tape *tape) {
   PyObject *is_custom = PyObject_GetAttrString(program->session, "has_custom_backend");
   if (!is_custom) return -1;
   double start = seconds_now();
-  int status = is_true_result(is_custom)
-                   ? compile_elsewhere(program, input_objects)
+  int status = is_true_result(is_custom) ? compile_elsewhere(program, input_objects)
+               : program->demand && !program->training
+                   ? family_create(program)
                    : program_compile_natively(program, PySequence_Fast_ITEMS(input_objects));
   program->backend_seconds = seconds_now() - start;
   return status;

@@ -61,7 +61,8 @@ ValueId gradient_read(Tape *tape, TapeId id) {
     return carries_gradient(tape, value) ? detach(tape, value) : value;
   if (storage->is_severed || (storage->root != id && !tensor->grad_was_enabled))
     tape_spoil(tape, TAPE_SIZED, "its operand was changed or viewed without gradients");
-  return value;
+  bool needs_own_value = gradient_is_view(tape, id) && geometry_count(&tensor->geometry) > 0;
+  return needs_own_value ? storage_read_view(tape, id) : value;
 }
 
 bool gradient_admit_write(Tape *tape, TapeId id) {

@@ -16,11 +16,11 @@ bool gradient_admit_write(Tape *tape, TapeId id); /* before `storage_write` */
 /* Notes which tensors the call has left with a history. */
 bool gradient_admit_call(Tape *tape, const TapeCall *call);
 
-/* Whether the tensor can stand for its root in autograd's eyes. */
-static inline bool gradient_is_roots(const Tape *tape, TapeId id) {
-  const Tracked *tensor = tape_tensor(tape, id);
-  return !tape_root(tape, id)->requires_grad ||
-         (tensor->linkage == LINKAGE_VIEW && tensor->grad_was_enabled);
+/* Whether autograd passes the tensor's gradient on to its root, which is another tensor. */
+static inline bool gradient_is_view(const Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id), *root = tape_root(tape, id);
+  return tensor != root && root->requires_grad && tensor->requires_grad &&
+         tensor->linkage == LINKAGE_VIEW && tensor->grad_was_enabled;
 }
 
 #endif

@@ -3,6 +3,7 @@
 #include "capture/torch/program.h"
 
 #include "capture/failure/failure.h"
+#include "capture/torch/family.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "capture/torch/training.h"
@@ -24,6 +25,8 @@ typedef struct Run {
 
 void program_destroy(Program *program) {
   if (!program) return;
+  family_destroy(program->family);
+  training_destroy_demand(program->demand);
   host_table_release(&program->host);
   if (program->executable) executable_destroy(program->executable);
   fault_release(&program->fault);
@@ -48,7 +51,7 @@ int program_traverse(const Program *program, visitproc visit, void *arg) {
   for (uint32_t i = 0; i < program->freezing.weights.count; i++) {
     Py_VISIT(program->freezing.weights.items[i].tensor);
   }
-  return 0;
+  return family_traverse(program->family, visit, arg);
 }
 
 PyObject *program_refusal(const Program *program) { return program->refusal; }
@@ -82,14 +85,10 @@ static bool read_inputs(const Run *run, PyObject *const *objects, void *const *d
   return true;
 }
 
-static Geometry geometry_now(const Run *run, DType dtype, const Varying *varying) {
-  Geometry geometry = {.dtype = dtype, .rank = varying->rank, .varying = varying};
-  return geometry_at(&geometry, run->program->graph->sizes, run->symbols);
-}
-
 static size_t span_now(const Run *run, const ProgramInput *input) {
   if (!input->varying) return input->span_bytes;
-  Geometry geometry = geometry_now(run, input->dtype, input->varying);
+  Geometry geometry = {input->dtype, input->varying->rank, .varying = input->varying};
+  geometry = geometry_at(&geometry, run->program->graph->sizes, run->symbols);
   return geometry_span_bytes(&geometry);
 }
 
@@ -116,8 +115,9 @@ static bool inputs_are_fit(const Run *run) {
 static bool bump_versions(const Run *run) {
   PyObject *written = PyList_New(0);
   for (uint32_t i = 0; written && i < run->program->inputs.count; i++) {
-    if (!run->program->inputs.items[i].bumps_version) continue;
-    if (PyList_Append(written, run->inputs[i].handle) < 0) Py_CLEAR(written);
+    for (int32_t bump = 0; written && bump < run->program->inputs.items[i].version_bumps; bump++) {
+      if (PyList_Append(written, run->inputs[i].handle) < 0) Py_CLEAR(written);
+    }
   }
   bool is_bumped = written && succeeded(PyObject_CallOneArg(library.increment_version, written));
   Py_XDECREF(written);
@@ -259,50 +259,20 @@ static ProgramOutcome run_graph(const Run *run, PyObject *const *objects) {
 
 /* Results. */
 
-static PyObject *make_view(const Delivery *delivery, PyObject *base) {
-  if (delivery->dtype != delivery->source_dtype) {
-    return tensor_reinterpret(base, delivery->source_dtype, delivery->geometry, delivery->dtype,
-                              delivery->byte_offset);
-  }
-  bool had_grad = ambient_set_grad(delivery->grad_is_enabled);
-  PyObject *view = tensor_view(base, delivery->geometry,
-                               delivery->byte_offset / (int64_t)dtype_bytes(delivery->dtype));
-  if (had_grad != delivery->grad_is_enabled) ambient_set_grad(had_grad);
-  return view;
-}
-
-static PyObject *deliver_view(const Delivery *delivery, PyObject *base) {
-  if (delivery->linkage == LINKAGE_VIEW) return make_view(delivery, base);
-  PyObject *alias = delivery->linkage == LINKAGE_DETACHED
-                        ? PyObject_CallOneArg(library.detach, base)
-                        : library_get(library.data, base);
-  if (alias && !delivery->is_whole) Py_SETREF(alias, make_view(delivery, alias));
-  return alias;
-}
-
-static PyObject *deliver(const Run *run, const Delivery *delivery) {
-  PyObject *base = (delivery->is_from_input ? run->inputs : run->outputs)[delivery->source].handle;
-  if (delivery->is_number) return element_to_python(delivery->dtype, tensor_data(base));
-  if (!delivery->geometry) return Py_NewRef(base);
-  if (!delivery->varying) return deliver_view(delivery, base);
-  Delivery now = *delivery;
-  Geometry geometry = geometry_now(run, now.dtype, now.varying);
-  now.geometry = tensor_pack_geometry(&geometry);
-  now.byte_offset = size_evaluate(run->program->graph->sizes, now.varying->offset, run->symbols) *
-                    (int64_t)dtype_bytes(now.dtype);
-  PyObject *view = now.geometry ? deliver_view(&now, base) : NULL;
-  Py_XDECREF(now.geometry);
-  return view;
-}
-
-static bool deliver_all(const Run *run, PyObject **tensors) {
-  for (uint32_t i = 0; i < run->program->deliveries.count; i++) {
-    tensors[i] = deliver(run, &run->program->deliveries.items[i]);
-    if (tensors[i]) continue;
-    while (i-- > 0) Py_CLEAR(tensors[i]);
-    return false;
-  }
-  return true;
+static bool deliver_all(const Run *run, PyObject *random_state, PyObject **tensors) {
+  const Program *program = run->program;
+  uint32_t count = program->deliveries.count;
+  Results results = {program->deliveries.items,
+                     program->graph->sizes,
+                     run->symbols,
+                     run->inputs,
+                     run->outputs,
+                     tensors};
+  for (uint32_t i = 0; i < count; i++) tensors[i] = NULL;
+  bool is_done = !program->training || training_attach(program, &results, random_state);
+  for (uint32_t i = 0; is_done && i < count; i++) is_done = delivery_make(&results, i) != NULL;
+  for (uint32_t i = 0; !is_done && i < count; i++) Py_CLEAR(tensors[i]);
+  return is_done;
 }
 
 static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void *const *data,
@@ -321,9 +291,7 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
   if (outcome == PROGRAM_FAILED) return failure_in_run(program, objects, run->symbols);
   if (outcome != PROGRAM_DONE) return outcome;
   bool is_done =
-      (!program->restricts_inputs || bump_versions(run)) &&
-      (!program->training || training_attach(program, run->inputs, run->outputs, state)) &&
-      deliver_all(run, tensors);
+      (!program->restricts_inputs || bump_versions(run)) && deliver_all(run, state, tensors);
   Py_XDECREF(state);
   release_outputs(run, program_running_graph(program)->outputs.count);
   return is_done ? PROGRAM_DONE : PROGRAM_FAILED;
@@ -332,6 +300,7 @@ static ProgramOutcome run_program(const Run *run, PyObject *const *objects, void
 ProgramOutcome program_run(Program *program, PyObject *const *inputs, void *const *data,
                            int64_t *symbols, PyObject **outputs) {
   if (!program->graph) return PROGRAM_DONE;
+  if (program->family) return family_run(program, inputs, data, symbols, outputs);
   size_t input_count = program->inputs.count;
   size_t output_count = program_running_graph(program)->outputs.count;
   if (input_count <= SMALL_INPUT_COUNT && output_count <= SMALL_OUTPUT_COUNT) {

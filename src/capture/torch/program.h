@@ -4,28 +4,16 @@
 #define STATOR_CAPTURE_TORCH_PROGRAM_H
 
 #include "capture/failure/fault.h"
+#include "capture/torch/delivery.h"
 #include "capture/torch/freezing.h"
 #include "capture/torch/host.h"
 #include "capture/torch/recording.h"
 
-/* How to make one live tensor from an input or an output of the graph. */
-typedef struct Delivery {
-  bool is_from_input;
-  bool is_number; /* the one element of the output, as a Python number */
-  int32_t source;
-  PyObject *geometry;     /* packed; NULL if the tensor is the source itself */
-  const Varying *varying; /* then `geometry` and `byte_offset` hold only at the hints */
-  int64_t byte_offset;
-  DType dtype, source_dtype;
-  Linkage linkage;
-  bool is_whole, grad_is_enabled;
-  bool has_history; /* autograd connects it to its source, which requires grad */
-} Delivery;
-
 typedef struct ProgramInput {
   size_t span_bytes; /* 0 for a number */
   const Varying *varying;
-  bool is_number, is_written, bumps_version, pins_offset;
+  bool is_number, is_written, pins_offset;
+  int32_t version_bumps;
   DType dtype;
   int64_t storage_offset;
 } ProgramInput;
@@ -35,6 +23,8 @@ struct Program {
   Graph *graph;              /* NULL if the program only guards */
   struct Training *training; /* if an output has a history; it owns both graphs */
   const Graph *forward;
+  struct GradientDemand *demand; /* what is to be differentiated */
+  struct Family *family;         /* in place of all that runs, if that has symbolic sizes */
   PyObject *refusal;
   PyObject *session;
   /* At most one of these two; neither if the graph has no operator. */

@@ -165,6 +165,10 @@ bool storage_is_whole(const Tape *tape, TapeId id);
 Size storage_offset_in_root(const Tape *tape, TapeId id); /* in elements */
 ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *data);
 ValueId storage_read(Tape *tape, TapeId id);
+/* As a value that is computed from the storage's contents, even if the view is whole or has just
+ * been written. `storage_has_view` tells whether the tensor's `value` is such a one. */
+ValueId storage_read_view(Tape *tape, TapeId id);
+bool storage_has_view(const Tape *tape, TapeId id);
 /* `value` has the tensor's geometry and is newer than any other write. */
 bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version);
 /* Notes a write that changes no element, only the version. */

@@ -1,6 +1,7 @@
 /* Describes programs and failures to Python. */
 #include "capture/torch/program.h"
 
+#include "capture/torch/family.h"
 #include "capture/torch/library.h"
 #include "capture/torch/training.h"
 #include "ir/format.h"
@@ -56,14 +57,15 @@ static PyObject *report_host_operators(const Program *program) {
 
 PyObject *program_describe(const Program *program, bool verbose) {
   const Graph *graph = program->graph;
+  const Program *first = family_first(program);
   PyObject *record = Py_BuildValue(
       "{sIsIsisNsd}", "op_count", graph ? graph->nodes.count - graph->inputs.count : 0,
       "input_count", program->inputs.count, "kernel_count",
-      program->executable ? executable_kernel_count(program->executable) : 0, "host_ops",
-      report_host_operators(program), "backend_seconds", program->backend_seconds);
+      first->executable ? executable_kernel_count(first->executable) : 0, "host_ops",
+      report_host_operators(first), "backend_seconds", program->backend_seconds);
   if (!record || !verbose) return record;
   PyObject *texts =
-      Py_BuildValue("{sNsN}", "graph", report_graph(graph), "plan", report_plan(program));
+      Py_BuildValue("{sNsN}", "graph", report_graph(graph), "plan", report_plan(first));
   if (!texts || PyDict_Update(record, texts) < 0) Py_CLEAR(record);
   Py_XDECREF(texts);
   return record;

@@ -130,8 +130,23 @@ ValueId storage_add_constant(Tape *tape, const Geometry *geometry, const char *d
   return value;
 }
 
-ValueId storage_read(Tape *tape, TapeId id) {
+bool storage_has_view(const Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  return tensor->read_from == tape_storage(tape, id)->contents && tensor->value > tensor->read_from;
+}
+
+ValueId storage_read_view(Tape *tape, TapeId id) {
   Tracked *tensor = tape_tensor(tape, id);
+  const Storage *storage = tape_storage(tape, id);
+  if (storage_has_view(tape, id)) return tensor->value;
+  tensor->value = add_window(tape, id, NO_VALUE);
+  tensor->read_from = tensor->value == NO_VALUE ? NO_VALUE : storage->contents;
+  note_alias(tape, tensor->value, storage);
+  return tensor->value;
+}
+
+ValueId storage_read(Tape *tape, TapeId id) {
+  const Tracked *tensor = tape_tensor(tape, id);
   const Storage *storage = tape_storage(tape, id);
   const Tracked *root = tape_root(tape, id);
   if (storage->is_outdated) {
@@ -146,10 +161,7 @@ ValueId storage_read(Tape *tape, TapeId id) {
     tape_spoil(tape, TAPE_RESIDUAL, "a view of another dtype is read after a write to its base");
     return NO_VALUE;
   }
-  tensor->value = add_window(tape, id, NO_VALUE);
-  tensor->read_from = tensor->value == NO_VALUE ? NO_VALUE : storage->contents;
-  note_alias(tape, tensor->value, storage);
-  return tensor->value;
+  return storage_read_view(tape, id);
 }
 
 static bool meets(const Tracked *tensor, const Geometry *geometry, const char *data) {

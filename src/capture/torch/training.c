@@ -33,21 +33,32 @@ static void deallocate(PyObject *self) {
 
 /* Preparing */
 
-/* An exit that is no output needs only its sizes and dtype. */
-static PyObject *describe_placeholders(const Training *training, const Piece *piece) {
+typedef struct GradientDemand {
+  Arena arena;
+  DerivativeRequest request;
+  const int32_t *deliveries; /* by value, where it is among the request's views */
+} GradientDemand;
+
+/* An exit that the caller is not given needs only its sizes and dtype. */
+static PyObject *describe_placeholder(const Graph *graph, const GradientDemand *demand,
+                                      Crossing exit) {
+  if (exit.position != NO_POSITION) Py_RETURN_NONE;
+  if (demand->request.views[exit.value]) return PyLong_FromLong(demand->deliveries[exit.value]);
+  Geometry geometry = geometry_of_type(graph_type(graph, exit.value));
+  for (int d = 0; d < geometry.rank; d++) geometry.strides[d] = 0;
+  return tensor_pack_geometry(&geometry);
+}
+
+static PyObject *describe_placeholders(const Graph *graph, const GradientDemand *demand,
+                                       const Piece *piece) {
   PyObject *all = PyTuple_New(piece->exits.count);
-  for (uint32_t i = 0; all && i < piece->exits.count; i++) {
-    Crossing exit = piece->exits.items[i];
-    Geometry geometry = geometry_of_type(graph_type(training->captured, exit.value));
-    for (int d = 0; d < geometry.rank; d++) geometry.strides[d] = 0;
-    all = list_fill(all, i,
-                    exit.position == NO_POSITION ? tensor_pack_geometry(&geometry)
-                                                 : Py_NewRef(Py_None));
-  }
+  for (uint32_t i = 0; all && i < piece->exits.count; i++)
+    all = list_fill(all, i, describe_placeholder(graph, demand, piece->exits.items[i]));
   return all;
 }
 
-static int adopt_derivative(Program *program, const Derivative *derivative) {
+static int adopt_derivative(Program *program, const GradientDemand *demand,
+                            const Derivative *derivative) {
   Training *training = (Training *)PyType_GenericAlloc(training_type, 0);
   if (!training) return -1;
   program->training = training;
@@ -62,32 +73,38 @@ static int adopt_derivative(Program *program, const Derivative *derivative) {
   }
   for (uint32_t i = 0; !PyErr_Occurred() && i < derivative->pieces.count; i++)
     training->pieces[i].placeholders =
-        describe_placeholders(training, &derivative->pieces.items[i]);
+        describe_placeholders(program->graph, demand, &derivative->pieces.items[i]);
   return PyErr_Occurred() ? -1 : 0;
 }
 
-static Status differentiate_tape(const Program *program, const Tape *tape, Derivative *derivative,
-                                 Error *error) {
+static bool fill_demand(const Program *program, const Tape *tape, GradientDemand *demand) {
   const Graph *graph = program->graph;
-  Arena arena = {0};
-  bool *inputs = ARENA_NEW(&arena, bool, graph->inputs.count + 1);
-  bool *outputs = ARENA_NEW(&arena, bool, graph->outputs.count + 1);
-  NodeId *overwriters = ARENA_NEW(&arena, NodeId, graph->values.count + 1);
-  Status status = inputs && outputs && overwriters ? STATUS_OK : error_no_memory(error);
-  if (status == STATUS_OK) {
-    for (uint32_t i = 0; i < graph->inputs.count; i++)
-      inputs[i] = tape_tensor(tape, tape->inputs.items[i])->requires_grad;
-    for (uint32_t i = 0; i < program->deliveries.count; i++) {
-      const Delivery *delivery = &program->deliveries.items[i];
-      if (!delivery->is_from_input) outputs[delivery->source] |= delivery->has_history;
-    }
-    for (uint32_t i = 0; i < tape->writes.count; i++)
-      overwriters[tape->writes.items[i].replaced] = tape->writes.items[i].writer;
-    DerivativeRequest request = {inputs, outputs, overwriters};
-    status = differentiate(graph, &request, derivative, error);
+  Arena *arena = &demand->arena;
+  bool *inputs = ARENA_NEW(arena, bool, graph->inputs.count + 1);
+  bool *outputs = ARENA_NEW(arena, bool, graph->outputs.count + 1);
+  bool *views = ARENA_NEW(arena, bool, graph->values.count + 1);
+  int32_t *deliveries = ARENA_NEW(arena, int32_t, graph->values.count + 1);
+  NodeId *overwriters = ARENA_NEW(arena, NodeId, graph->values.count + 1);
+  if (!inputs || !outputs || !views || !deliveries || !overwriters) return false;
+  for (uint32_t i = 0; i < graph->inputs.count; i++)
+    inputs[i] = tape_tensor(tape, tape->inputs.items[i])->requires_grad;
+  for (uint32_t i = 0; i < program->deliveries.count; i++) {
+    const Delivery *delivery = &program->deliveries.items[i];
+    if (!delivery->is_from_input) outputs[delivery->source] |= delivery->has_history;
+    if (delivery->value == NO_VALUE) continue;
+    views[delivery->value] = true;
+    deliveries[delivery->value] = (int32_t)i;
   }
-  arena_release(&arena);
-  return status;
+  for (uint32_t i = 0; i < tape->writes.count; i++)
+    overwriters[tape->writes.items[i].replaced] = tape->writes.items[i].writer;
+  demand->request = (DerivativeRequest){inputs, outputs, views, overwriters};
+  demand->deliveries = deliveries;
+  return true;
+}
+
+void training_destroy_demand(GradientDemand *demand) {
+  if (demand) arena_release(&demand->arena);
+  memory_free(demand);
 }
 
 static int refuse(Program *program, const char *reason) {
@@ -103,34 +120,54 @@ static bool has_writes(const Program *program, const Tape *tape) {
   return found;
 }
 
-int training_prepare(Program *program, const Tape *tape) {
-  bool has_history = false;
+/* The gradient of `as_strided` cannot tell such elements apart. */
+static int refuse_overlaps(Program *program) {
+  const Graph *graph = program->graph;
   for (uint32_t i = 0; i < program->deliveries.count; i++) {
     const Delivery *delivery = &program->deliveries.items[i];
-    if (!delivery->has_history) continue;
-    has_history |= !delivery->is_from_input;
-    /* The gradient of `as_strided` cannot tell such elements apart. */
-    if (delivery->is_from_input &&
-        geometry_may_repeat(&tape_tensor(tape, tape->inputs.items[delivery->source])->geometry))
+    if (!delivery->has_history || !delivery->is_from_input) continue;
+    Geometry input = geometry_of_type(graph_type(graph, graph->inputs.items[delivery->source]));
+    if (geometry_may_repeat(&input))
       return refuse(program, "gives a view of a tensor whose elements overlap");
   }
-  if (!has_history) return 0;
-  bool is_foreign = is_true_result(PyObject_GetAttrString(program->session, "has_custom_backend"));
-  if (is_foreign && has_writes(program, tape))
-    return refuse(program, "writes to a tensor, which autograd cannot follow in another backend");
-  Derivative derivative = {0};
+  return 0;
+}
+
+int training_differentiate(Program *program, const GradientDemand *demand) {
+  if (refuse_overlaps(program) < 0) return -1;
+  if (program->refusal) return 0;
+  Derivative derivative;
   Error error;
-  Status status = differentiate_tape(program, tape, &derivative, &error);
-  program->runs_under_autograd = is_foreign;
-  if (status == STATUS_OK && is_foreign) {
+  Status status = differentiate(program->graph, &demand->request, &derivative, &error);
+  if (status == STATUS_OK && program->runs_under_autograd) {
     derivative_release(&derivative);
     return 0;
   }
-  if (status == STATUS_OK && adopt_derivative(program, &derivative) == 0) return 0;
+  if (status == STATUS_OK && adopt_derivative(program, demand, &derivative) == 0) return 0;
   if (!program->training) derivative_release(&derivative);
   if (status == STATUS_UNSUPPORTED) return refuse(program, error.message);
   if (status != STATUS_OK) report_error(program->session, program->graph, &error);
   return -1;
+}
+
+int training_prepare(Program *program, const Tape *tape) {
+  bool has_history = false;
+  for (uint32_t i = 0; i < program->deliveries.count; i++) {
+    const Delivery *delivery = &program->deliveries.items[i];
+    has_history |= delivery->has_history && !delivery->is_from_input;
+  }
+  if (!has_history) return refuse_overlaps(program);
+  program->runs_under_autograd =
+      is_true_result(PyObject_GetAttrString(program->session, "has_custom_backend"));
+  if (program->runs_under_autograd && has_writes(program, tape))
+    return refuse(program, "writes to a tensor, which autograd cannot follow in another backend");
+  program->demand = memory_allocate(sizeof(GradientDemand));
+  if (!program->demand || !fill_demand(program, tape, program->demand)) {
+    PyErr_NoMemory();
+    return -1;
+  }
+  bool is_fixed = program->graph->sizes->symbol_count == 0;
+  return is_fixed ? training_differentiate(program, program->demand) : 0;
 }
 
 bool training_adopt(const Program *program, uint32_t output, PyObject *tensor,
@@ -178,6 +215,7 @@ static PyObject *hand_over(PyObject *module, PyObject *const *arguments, Py_ssiz
 
 typedef struct Attachment {
   const Training *training;
+  const Results *results;
   const HostTensor *inputs, *outputs;
   PyObject *call;
   PyObject *links; /* a list of the exits so far */
@@ -200,15 +238,21 @@ static PyObject *describe_call(const Program *program, const HostTensor *inputs,
                        random_state ? random_state : Py_None);
 }
 
+static PyObject *placeholder_of(const Attachment *attachment, uint32_t piece, uint32_t exit) {
+  return PyTuple_GET_ITEM(attachment->training->pieces[piece].placeholders, exit);
+}
+
+/* A view gets its history from its base, so the piece needs no tensor for it. */
 static PyObject *make_handover(const Attachment *attachment, uint32_t index) {
   const Piece *piece = &attachment->training->derivative.pieces.items[index];
   PyObject *exits = PyTuple_New(piece->exits.count);
   for (uint32_t i = 0; exits && i < piece->exits.count; i++) {
     Crossing exit = piece->exits.items[i];
-    PyObject *packed = PyTuple_GET_ITEM(attachment->training->pieces[index].placeholders, i);
+    PyObject *placeholder = placeholder_of(attachment, index, i);
     exits = list_fill(exits, i,
-                      packed == Py_None ? Py_NewRef(attachment->outputs[exit.position].handle)
-                                        : tensor_allocate(packed));
+                      placeholder == Py_None ? Py_NewRef(attachment->outputs[exit.position].handle)
+                      : PyLong_CheckExact(placeholder) ? Py_NewRef(Py_None)
+                                                       : tensor_allocate(placeholder));
   }
   PyObject *saved = exits ? PyTuple_New(piece->saved.count) : NULL;
   for (uint32_t i = 0; saved && i < piece->saved.count; i++) {
@@ -233,8 +277,12 @@ static bool attach_piece(const Attachment *attachment, uint32_t index) {
   PyObject *exits = PyObject_Call(apply, arguments, NULL);
   Py_DECREF(arguments);
   for (uint32_t i = 0; exits && i < piece->exits.count; i++) {
-    PyList_SET_ITEM(attachment->links, piece->exits.items[i].link,
-                    Py_NewRef(PyTuple_GET_ITEM(exits, i)));
+    PyObject *placeholder = placeholder_of(attachment, index, i);
+    PyObject *link = PyLong_CheckExact(placeholder)
+                         ? delivery_make(attachment->results, (uint32_t)PyLong_AsLong(placeholder))
+                         : PyTuple_GET_ITEM(exits, i);
+    PyList_SET_ITEM(attachment->links, piece->exits.items[i].link, Py_XNewRef(link));
+    if (!link) Py_CLEAR(exits);
   }
   return succeeded(exits);
 }
@@ -260,12 +308,13 @@ static bool find_apply(void) {
   return found != NULL;
 }
 
-bool training_attach(const Program *program, const HostTensor *inputs, HostTensor *outputs,
-                     PyObject *random_state) {
+bool training_attach(const Program *program, const Results *results, PyObject *random_state) {
+  const HostTensor *inputs = results->inputs;
+  HostTensor *outputs = results->outputs;
   const Derivative *derivative = &program->training->derivative;
   if (!apply && !find_apply()) return false;
   if (program->host.has_operators && !detach_outputs(program, outputs)) return false;
-  Attachment attachment = {program->training, inputs, outputs,
+  Attachment attachment = {program->training, results, inputs, outputs,
                            describe_call(program, inputs, outputs, random_state)};
   attachment.links = attachment.call ? PyList_New(derivative->link_count) : NULL;
   bool is_attached = attachment.links != NULL;

@@ -9,9 +9,11 @@
 typedef struct CompiledPiece {
   Executable *executable; /* made when the piece first runs */
   HostTable host;
-  PyObject *placeholders; /* by exit: the packed geometry of a stand-in, or None for an output */
-  PyObject *eager;        /* made when first needed */
-  bool is_abandoned;      /* it failed, and that was suppressed */
+  /* By exit: None for an output, the number of a view's delivery, or a stand-in's packed geometry.
+   */
+  PyObject *placeholders;
+  PyObject *eager;   /* made when first needed */
+  bool is_abandoned; /* it failed, and that was suppressed */
 } CompiledPiece;
 
 typedef struct Training {
@@ -27,18 +29,24 @@ enum { CALL_TRAINING, CALL_INPUTS, CALL_VERSIONS, CALL_RANDOM_STATE, CALL_LENGTH
 
 int training_initialize(PyObject *module);
 
-/* If an output requires grad, gives the program its `training`, which takes over its graph, or else
- * its `refusal`. The tape has been finished into the program, and still has the graph's history. */
+/* If an output requires grad, gives the program its `demand`, and if its sizes are fixed also
+ * differentiates it. The tape has been finished into the program, and still has the graph's
+ * history.
+ */
 int training_prepare(Program *program, const Tape *tape);
+void training_destroy_demand(struct GradientDemand *demand); /* takes NULL */
+
+/* Gives a program of fixed sizes its `training`, which takes over its graph, or else its `refusal`.
+ */
+int training_differentiate(Program *program, const struct GradientDemand *demand);
 
 /* `host_adopt` for an output of another backend, which keeps its history if eager's has one. */
 bool training_adopt(const Program *program, uint32_t output, PyObject *tensor,
                     const Occupied *occupied, size_t occupied_count, HostTensor *adopted);
 
-/* Gives the forward graph's outputs their histories; it may replace their handles. `random_state`
- * is the generator's before the run, or NULL. */
-bool training_attach(const Program *program, const HostTensor *inputs, HostTensor *outputs,
-                     PyObject *random_state);
+/* Gives the forward graph's outputs their histories; it may replace their handles, and make some
+ * of the results. `random_state` is the generator's before the run, or NULL. */
+bool training_attach(const Program *program, const Results *results, PyObject *random_state);
 
 Training *training_of_call(PyObject *call); /* NULL if it is no such tuple */
 
