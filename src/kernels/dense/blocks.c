@@ -111,10 +111,11 @@ Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t st
   int64_t bytes = length * format_bytes(block.format);
   int64_t advance =
       lesser(divide_up(runs * bytes, greater(steps * requests, 1)), MEMORY_LINE_BYTES);
+  int64_t whole = advance <= MEMORY_LINE_BYTES / UNROLLED_STEPS ? UNROLLED_STEPS : 1;
   return (Prefetch){.next_run = block.data,
                     .runs = runs,
                     .run_stride = stride * format_bytes(block.format),
-                    .run_steps = divide_up(bytes, advance * requests),
+                    .run_steps = round_up(divide_up(bytes, advance * requests), whole),
                     .advance = advance};
 }
 

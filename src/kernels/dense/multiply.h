@@ -14,6 +14,23 @@ VECTOR_INLINE Vector accumulate(Vector a, Vector b, Vector sum, Format format) {
   return sum;
 }
 
+/* A larger tile spreads the cost of its loop well enough. */
+#if defined(STATOR_VECTOR_AVX2)
+#define UNROLLS_TILES 1
+#else
+#define UNROLLS_TILES 0
+#endif
+
+/* For unrolled steps, whose loads a compiler would otherwise hoist until the sums spill. */
+VECTOR_INLINE Vector accumulate_in_order(Vector a, Vector b, Vector sum) {
+#if UNROLLS_TILES
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+#else
+  return multiply_add(a, b, sum);
+#endif
+}
+
 /* How many of the steps that a kernel has left lie in the current run. */
 VECTOR_INLINE int64_t take_steps(Prefetch *prefetch, int64_t steps) {
   if (prefetch->steps_left == 0) {

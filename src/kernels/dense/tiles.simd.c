@@ -4,7 +4,16 @@
 
 enum { LINE_BYTES = 64 };
 
-typedef enum TileForm { TILE_PLAIN, TILE_PAIRED, TILE_PACKING } TileForm;
+/* A core whose sibling is busy issues half as many instructions, and those of the loop itself then
+ * cost a tile of twelve sums a quarter of its speed. So two forms take UNROLLED_STEPS at once, from
+ * a packed panel: the first with the left's steps adjacent, the second with any stride. */
+typedef enum TileForm {
+  TILE_PLAIN,
+  TILE_PAIRED,
+  TILE_PACKING,
+  TILE_ADJACENT,
+  TILE_STRIDED
+} TileForm;
 
 /* Two bfloat16 are read as one float, from wherever the first of them lies. */
 typedef float LooseFloat __attribute__((aligned(2), may_alias));
@@ -17,13 +26,24 @@ VECTOR_INLINE Vector broadcast(const float *source, bool is_paired) {
 /* The rows of the left operand, each one addressing mode away from one of two pointers. */
 typedef struct LeftRows {
   const char *upper, *lower;
-  int64_t stride, triple_stride; /* in bytes */
+  int64_t stride, double_stride, triple_stride; /* in bytes */
 } LeftRows;
 
 VECTOR_INLINE const float *left_row(LeftRows left, int row) {
   int half = TILE_ROWS / 2, within = row % half;
-  int64_t offset = within == 3 ? left.triple_stride : within * left.stride;
+  int64_t offset = within == 3   ? left.triple_stride
+                   : within == 2 ? left.double_stride
+                                 : within * left.stride;
   return (const float *)(const void *)((row < half ? left.upper : left.lower) + offset);
+}
+
+/* Between unrolled steps, or the compiler spends instructions on sharing parts of the addresses. */
+VECTOR_INLINE void hide_addresses(LeftRows *left, TileForm form) {
+  OPAQUE(left->stride);
+  OPAQUE(left->double_stride);
+  if (form == TILE_ADJACENT) return;
+  OPAQUE(left->upper);
+  OPAQUE(left->lower);
 }
 
 VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, float *copy, int rows,
@@ -40,7 +60,8 @@ VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, fl
     VECTOR_UNROLL
     for (int vector = 0; vector < vectors; vector++) {
       Vector *sum = &sums[row * vectors + vector];
-      *sum = accumulate(factor, columns[vector], *sum, format);
+      *sum = form >= TILE_ADJACENT ? accumulate_in_order(factor, columns[vector], *sum)
+                                   : accumulate(factor, columns[vector], *sum, format);
     }
   }
 }
@@ -70,11 +91,14 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
   int64_t stride = job->left.row_stride * (int64_t)sizeof(float);
   const char *first = (const char *)job->left.data + first_row * stride;
-  LeftRows left = {first, first + TILE_ROWS / 2 * stride, stride, 3 * stride};
+  LeftRows left = {first, first + TILE_ROWS / 2 * stride, stride, 2 * stride, 3 * stride};
   int64_t left_step = (is_paired ? 2 : job->left.column_stride) * (int64_t)sizeof(float);
   const float *right = panel->data;
   float *copy = panel->copy;
   int64_t right_step = panel->row_stride;
+  if (form == TILE_ADJACENT) left_step = sizeof(float);
+  if (form >= TILE_ADJACENT) right_step = (int64_t)vectors * VECTOR_LANES;
+  const int unrolled = form >= TILE_ADJACENT ? UNROLLED_STEPS : 1;
 
   for (int64_t steps = job->depth >> is_paired; steps > 0;) {
     int64_t count = take_steps(&job->prefetch, steps), advance = job->prefetch.advance;
@@ -83,12 +107,17 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
     do {
       OPAQUE(left.upper);
       OPAQUE(left.lower);
-      wanted = request(wanted, advance, tile_requests(rows, vectors));
-      tile_step(sums, left, right, copy, rows, vectors, form, format);
-      if (form == TILE_PACKING) copy += (int64_t)vectors * VECTOR_LANES;
-      left.upper += left_step;
-      left.lower += left_step;
-      right += right_step;
+      wanted = request(wanted, advance * unrolled, tile_requests(rows, vectors));
+      VECTOR_UNROLL
+      for (int step = 0; step < UNROLLED_STEPS; step++) {
+        if (step >= unrolled) continue;
+        if (form >= TILE_ADJACENT) hide_addresses(&left, form);
+        tile_step(sums, left, right, copy, rows, vectors, form, format);
+        if (form == TILE_PACKING) copy += (int64_t)vectors * VECTOR_LANES;
+        left.upper += left_step;
+        left.lower += left_step;
+        right += right_step;
+      }
     } while (right != end);
     job->prefetch.at = wanted;
     steps -= count;
@@ -118,13 +147,34 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
 // clang-format on
 
 #define DEFINE_TILE(name, rows, vectors, form, format)                                             \
-  static void name##_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {    \
+  __attribute__((noinline)) static void name##_##rows##x##vectors(                                 \
+      Multiplication *job, int64_t row, const Panel *panel) {                                      \
     multiply_tile(job, row, panel, rows, vectors, form, format);                                   \
   }
 
+/* One request must cover the unrolled steps. Where it cannot, memory sets the pace anyway. */
+VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int rows,
+                                   int vectors) {
+  return UNROLLS_TILES && rows >= DOT_ROWS &&
+         (job->depth | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
+         panel->row_stride == (int64_t)vectors * VECTOR_LANES &&
+         job->prefetch.advance <= LINE_BYTES / UNROLLED_STEPS;
+}
+
 #define DEFINE_TILES(rows, vectors)                                                                \
-  DEFINE_TILE(tile, rows, vectors, TILE_PLAIN, FORMAT_FLOAT32)                                     \
-  DEFINE_TILE(pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)
+  DEFINE_TILE(plain, rows, vectors, TILE_PLAIN, FORMAT_FLOAT32)                                    \
+  DEFINE_TILE(adjacent, rows, vectors, TILE_ADJACENT, FORMAT_FLOAT32)                              \
+  DEFINE_TILE(strided, rows, vectors, TILE_STRIDED, FORMAT_FLOAT32)                                \
+  DEFINE_TILE(pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)                                   \
+  static void tile_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {      \
+    if (!suits_unrolling(job, panel, rows, vectors)) {                                             \
+      plain_##rows##x##vectors(job, row, panel);                                                   \
+    } else if (job->left.column_stride == 1) {                                                     \
+      adjacent_##rows##x##vectors(job, row, panel);                                                \
+    } else {                                                                                       \
+      strided_##rows##x##vectors(job, row, panel);                                                 \
+    }                                                                                              \
+  }
 TILES(DEFINE_TILES)
 
 #define LIST_TILES(rows, vectors)                                                                  \
@@ -165,7 +215,7 @@ VECTOR_INLINE void multiply_indexed(Multiplication *job, int64_t first_row, cons
              *lower = upper + TILE_ROWS / 2 * stride;
   const float *right = panel->data;
   for (const int32_t *offset = job->offsets, *end = offset + job->depth; offset < end; offset++) {
-    LeftRows left = {upper + *offset, lower + *offset, stride, 3 * stride};
+    LeftRows left = {upper + *offset, lower + *offset, stride, 2 * stride, 3 * stride};
     OPAQUE(left.upper);
     OPAQUE(left.lower);
     tile_step(sums, left, right, NULL, TILE_ROWS, vectors, TILE_PLAIN, FORMAT_FLOAT32);
