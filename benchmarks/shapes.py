@@ -4,6 +4,7 @@ shapes.py [sizes] [loop] [decode] [--inductor]
 """
 
 import argparse
+import statistics
 import time
 
 import torch
@@ -12,6 +13,9 @@ from torch._higher_order_ops import while_loop
 import observe
 import stator
 import workloads
+
+TOKENS = 24
+DECODING_ROUNDS = 5
 
 
 def best_of(calls, rounds):
@@ -78,7 +82,7 @@ def loop(_):
     print(f"40,960 rows: {longer * 1e3:.2f} ms ({longer / ours:.1f} times as long)")
 
 
-def seconds_per_token(model, prompt, count=24):
+def seconds_per_token(model, prompt):
     """The median time between two tokens of one `generate`, so the prompt does not count."""
     times = []
 
@@ -86,7 +90,7 @@ def seconds_per_token(model, prompt, count=24):
         times.append(time.perf_counter())
         return scores
 
-    settings = {"max_new_tokens": count, "min_new_tokens": count, "do_sample": False}
+    settings = {"max_new_tokens": TOKENS, "eos_token_id": None, "do_sample": False}
     model.generate(prompt, logits_processor=[note], **settings)
     return torch.tensor(times, dtype=torch.float64).diff().median().item()
 
@@ -95,16 +99,23 @@ def decode(options):
     model, prompt = workloads.small_llama(), workloads.tokens(1, 16)
     weight_bytes = sum(weight.nbytes for weight in model.parameters())
     stream = torch.ones(weight_bytes // 4)
-    [read] = best_of([stream.sum], 10)
-    print(f"{weight_bytes / 1e6:.0f} MB of weights, read at {weight_bytes / read / 1e9:.1f} GB/s")
     peers = {"Stator": stator.compile(model), "eager": model}
     if options.inductor:
         peers["Inductor"] = workloads.small_llama()
         peers["Inductor"].forward = torch.compile(peers["Inductor"].forward)
-    for name, peer in peers.items():
+    for peer in peers.values():
         seconds_per_token(peer, prompt)
-        stator.wait()
-        seconds = min(seconds_per_token(peer, prompt) for _ in range(3))
+    stator.wait()
+    # Memory is shared with the machine's other tenants, so its speed is taken in every round too.
+    reads, times = [], {name: [] for name in peers}
+    for _ in range(DECODING_ROUNDS):
+        reads.append(statistics.median(best_of([stream.sum], 1)[0] for _ in range(TOKENS)))
+        for name, peer in peers.items():
+            times[name].append(seconds_per_token(peer, prompt))
+    read = statistics.median(reads)
+    print(f"{weight_bytes / 1e6:.0f} MB of weights, read at {weight_bytes / read / 1e9:.1f} GB/s")
+    for name, each in times.items():
+        seconds = statistics.median(each)
         print(f"{name}: {seconds * 1e3:.1f} ms a token ({read / seconds:.0%} of the limit)")
 
 
