@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/balance.h"
 #include "base/memory.h"
 
 #ifdef _OPENMP
@@ -48,12 +49,18 @@ void team_run(int threads, void (*work)(const Worker *worker, void *context), vo
     work(&(Worker){.index = 0, .count = 1}, context);
     return;
   }
+  /* Each calling thread has a pool of its own, whose workers mostly stay on their cores. */
+  static _Thread_local Balance own_balance;
+  Balance *balance = &own_balance;
+  balance_prepare(balance, threads);
   Team team = {.mutex = PTHREAD_MUTEX_INITIALIZER, .round_ended = PTHREAD_COND_INITIALIZER};
 #pragma omp parallel num_threads(threads)
   {
-    Worker worker = {omp_get_thread_num(), omp_get_num_threads(), &team};
+    Worker worker = {omp_get_thread_num(), omp_get_num_threads(), &team, balance};
     work(&worker, context);
+    balance_end_lap(balance, worker.index);
   }
+  balance_update(balance, 0);
   pthread_cond_destroy(&team.round_ended);
   pthread_mutex_destroy(&team.mutex);
 }
@@ -104,7 +111,9 @@ void team_barrier(const Worker *worker) {
   if (worker->count == 1) return;
   Team *team = worker->team;
   unsigned round = atomic_load_explicit(&team->round, memory_order_relaxed);
+  balance_end_lap(worker->balance, worker->index);
   if (atomic_fetch_add_explicit(&team->arrivals, 1, memory_order_acq_rel) == worker->count - 1) {
+    balance_update(worker->balance, worker->index);
     end_round(team);
   } else {
     wait_for_end(team, round);

@@ -9,6 +9,7 @@ typedef struct Worker {
   int index; /* 0 is the calling thread */
   int count; /* may be below the number asked for */
   struct Team *team;
+  struct Balance *balance; /* NULL for even shares */
 } Worker;
 
 /* Calls `work` once on each of at most `threads` workers. One thread enters no region. */

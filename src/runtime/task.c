@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/balance.h"
 #include "ir/evaluate.h"
 #include "runtime/lines.h"
 #include "runtime/save.h"
@@ -14,6 +15,7 @@ enum {
   MULTIPLY_ADDS_PER_NANOSECOND = 32,
   STREAMED_ELEMENTS_PER_NANOSECOND = 8,
   ROUND_TILES = 16,
+  SHARE_ROUNDS = 16, /* for each worker, so that shares can follow speeds */
 };
 
 /* ---- Binding ---- */
@@ -158,8 +160,12 @@ static bool run_pieces(const Task *task, const TaskMemory *memory, const Worker 
     if (task->programs[n].tile_count > most) most = task->programs[n].tile_count;
   }
   int64_t rounds = count == 1 || most <= ROUND_TILES ? 1 : most / ROUND_TILES / worker->count + 1;
+  if (worker->count > 1 && rounds < SHARE_ROUNDS &&
+      most >= (int64_t)2 * SHARE_ROUNDS * worker->count)
+    rounds = SHARE_ROUNDS;
   int64_t parts = rounds * worker->count;
-  for (int64_t part = rounds * worker->index; part < rounds * (worker->index + 1); part++) {
+  Span share = balance_take_share(worker, worker->count, parts);
+  for (int64_t part = share.begin; part < share.end; part++) {
     for (int n = 0; n < count; n++) {
       const NativeNest *native = find_native(task, memory, n);
       if (native) {

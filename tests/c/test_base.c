@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/array.h"
+#include "base/balance.h"
 #include "base/dtype.h"
 #include "base/map.h"
 #include "base/team.h"
@@ -127,6 +128,35 @@ static void test_team(void) {
   EXPECT(waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 1);
 }
 
+/* One step of two workers, where the second takes `slowness` times as long for each task. */
+static Span run_lap(Balance *balance, int64_t tasks, double slowness) {
+  Span shares[2];
+  for (int i = 0; i < 2; i++) {
+    shares[i] = balance_take_share(&(Worker){i, 2, NULL, balance}, 2, tasks);
+    balance_end_lap(balance, i);
+    balance->laps[i].seconds = balance->laps[i].portion * (i ? slowness : 1) * 1e-3;
+  }
+  EXPECT(shares[0].begin == 0 && shares[0].end == shares[1].begin && shares[1].end == tasks);
+  balance_update(balance, 0);
+  return shares[0];
+}
+
+static int64_t settled_share(Balance *balance, double slowness) {
+  for (int lap = 0; lap < 100; lap++) run_lap(balance, 100, slowness);
+  return run_lap(balance, 100, slowness).end;
+}
+
+static void test_balance(void) {
+  Balance balance = {0};
+  balance_prepare(&balance, 2);
+  EXPECT(settled_share(&balance, 1.5) == 60);
+  EXPECT(balance_share(&(Worker){0, 2, NULL, &balance}, 2, 6).end == 3);
+  EXPECT(settled_share(&balance, 1000) < 85);
+  EXPECT(settled_share(&balance, 1) == 50);
+  run_lap(&balance, 100, 1000); /* an interruption */
+  EXPECT(run_lap(&balance, 100, 1).end < 56);
+}
+
 int main(void) {
   test_watch();
   test_arena();
@@ -134,5 +164,6 @@ int main(void) {
   expect_survives_each_allocation("text", write_text, NULL);
   test_dtypes();
   test_team();
+  test_balance();
   return expect_summary();
 }

@@ -112,7 +112,7 @@ void dense_run(const DensePlan *plan, const DenseCall *call, const Worker *worke
       .call = call,
       .worker = worker,
       .scratch = (float *)call->scratch + worker->index * plan->scratch_floats,
-      .tasks = span_part((Span){0, plan->tasks}, worker->index, workers),
+      .tasks = balance_take_share(worker, workers, plan->tasks),
   };
   plan->run(plan, &assignment);
 }

@@ -3,6 +3,7 @@
 #ifndef STATOR_KERNELS_DENSE_PLAN_H
 #define STATOR_KERNELS_DENSE_PLAN_H
 
+#include "base/balance.h"
 #include "kernels/dense.h"
 #include "kernels/dense/blocks.h"
 

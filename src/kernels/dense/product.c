@@ -16,7 +16,7 @@ typedef struct Task {
   Operand left, right;
   float *packed, *panels; /* the frozen operand, and the scratch for any other */
   Destination result;
-  Span rows, vectors;
+  Span rows, own_panels;
   bool has_tail, is_last; /* of the worker's */
 } Task;
 
@@ -25,7 +25,6 @@ typedef struct RightBlock {
   Span depth, columns, dot_columns;
   Panel panels[MAX_BLOCK_PANELS + 1];
   int panel_count;
-  const float *end; /* of the panels */
   Matrix dots;
   Span next_depth, next_columns; /* of the following block, or empty */
 } RightBlock;
@@ -107,20 +106,17 @@ static void pack_panel(const Task *task, const RightBlock *block, Panel *panel, 
   }
 }
 
-/* The floats that a block's panels take for each step of the depth. */
-static int64_t packed_width(const Product *product, const RightBlock *block) {
-  int64_t width = 0;
-  for (const Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
-    width += panel->vectors * product->base.micro->lanes >> panel->is_paired;
-  }
-  return width;
+/* A frozen operand lies a block of the depth after another, and in each a panel after another. So
+ * any run of panels is contiguous, wherever the workers' shares meet. */
+static int64_t packed_offset(const Product *product, Span depth, int64_t column) {
+  return depth.begin * (product->base.packed_floats / product->depth) + column * span_length(depth);
 }
 
 static void pack_panels(const Task *task, RightBlock *block) {
   const Product *product = task->product;
-  float *target = product->right_is_packed ? task->packed + block->columns.begin * product->depth +
-                                                 block->depth.begin * packed_width(product, block)
-                                           : task->panels;
+  float *target = product->right_is_packed
+                      ? task->packed + packed_offset(product, block->depth, block->columns.begin)
+                      : task->panels;
   for (Panel *panel = block->panels; panel < block->panels + block->panel_count; panel++) {
     int64_t width = (int64_t)panel->vectors * product->base.micro->lanes;
     panel->data = target;
@@ -128,7 +124,6 @@ static void pack_panels(const Task *task, RightBlock *block) {
     if (!product->right_is_packed || !task->assignment) pack_panel(task, block, panel, target);
     target += span_length(block->depth) * width >> panel->is_paired;
   }
-  block->end = target;
 }
 
 /* ---- Multiplying ---- */
@@ -141,7 +136,7 @@ static int64_t count_steps(const RightBlock *block) {
          (block->panels[block->panel_count - 1].is_paired ? depth / 2 : 0);
 }
 
-static Task find_task(const Product *product, int64_t index);
+static Task take_task(const Product *product, Span *tasks);
 static Span first_columns(const Task *task);
 
 static Operand operand_of(const Product *product, const void *data, Placement placement) {
@@ -154,9 +149,10 @@ static Prefetch prefetch_next_plan(const Task *task, Span parts, int64_t steps, 
   const Worker *worker = task->assignment->worker;
   const Product *next = (const Product *)call->next_plan;
   if (!next || !task->is_last || worker->index >= next->base.workers) return (Prefetch){0};
-  Span tasks = span_part((Span){0, next->base.tasks}, worker->index,
-                         lesser(worker->count, next->base.workers));
-  Task first = find_task(next, tasks.begin);
+  Span tasks =
+      balance_share(worker, (int)lesser(worker->count, next->base.workers), next->base.tasks);
+  if (span_length(tasks) == 0) return (Prefetch){0};
+  Task first = take_task(next, &tasks);
   if (first.item > 0) return (Prefetch){0};
   Operand operand = operand_of(next, call->next_data, next->placements[next->base.streamed_slot]);
   Span rows = {0, next->block_depth}, columns = rows;
@@ -167,8 +163,8 @@ static Prefetch prefetch_next_plan(const Task *task, Span parts, int64_t steps, 
     columns = first_columns(&first);
   }
   if (next->prefetches_right && next->right_is_packed) {
-    operand = matrix_operand((Matrix){(const float *)call->next_data + columns.begin * next->depth,
-                                      span_length(columns), 1});
+    const float *block = (const float *)call->next_data + packed_offset(next, rows, columns.begin);
+    operand = matrix_operand((Matrix){block, span_length(columns), 1});
     columns = (Span){0, span_length(columns)};
   }
   rows = span_parts(rows, parts.begin, parts.end, PREFETCH_TILES);
@@ -262,9 +258,11 @@ static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   int requests = tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors);
   if (span_length(block->next_depth) == 0)
     return prefetch_next_plan(task, (Span){0, PREFETCH_TILES}, steps, requests);
-  Operand next = task->product->right_is_packed
-                     ? matrix_operand((Matrix){block->end, span_length(block->next_columns), 1})
-                     : operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
+  Operand next = operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
+  if (task->product->right_is_packed) {
+    int64_t offset = packed_offset(task->product, block->next_depth, block->next_columns.begin);
+    next = matrix_operand((Matrix){task->packed + offset, span_length(block->next_columns), 1});
+  }
   return prefetch_block(next, span_length(block->next_depth), span_length(block->next_columns),
                         steps, requests);
 }
@@ -300,17 +298,21 @@ static void multiply_block(const Task *task, RightBlock *block) {
 
 /* ---- Cutting into blocks ---- */
 
-static Span panel_columns(const Task *task, Span chosen, int64_t panels) {
-  const Product *product = task->product;
-  return span_scaled(span_parts(task->vectors, chosen.begin, chosen.end, greater(panels, 1)),
+/* Counted from the end, so that the last panels, which the tail joins, are never the wider ones. */
+static Span panel_columns(const Product *product, Span chosen) {
+  int64_t panels = product->panels, vectors = product->vectors;
+  if (panels == 0) return (Span){0};
+  Span reversed =
+      span_parts((Span){0, vectors}, panels - chosen.end, panels - chosen.begin, panels);
+  return span_scaled((Span){vectors - reversed.end, vectors - reversed.begin},
                      product->base.micro->lanes, product->columns - product->tail_columns);
 }
 
-static void cut_panels(const Task *task, Span chosen, int64_t panels, RightBlock *block) {
-  block->columns = panel_columns(task, chosen, panels);
+static void cut_panels(const Task *task, Span chosen, RightBlock *block) {
+  block->columns = panel_columns(task->product, chosen);
   block->panel_count = (int)span_length(chosen);
   for (int i = 0; i < block->panel_count; i++) {
-    Span columns = panel_columns(task, (Span){chosen.begin + i, chosen.begin + i + 1}, panels);
+    Span columns = panel_columns(task->product, (Span){chosen.begin + i, chosen.begin + i + 1});
     block->panels[i] = (Panel){
         .column = columns.begin - block->columns.begin,
         .columns = (int)span_length(columns),
@@ -338,27 +340,23 @@ static Span depth_from(const Product *product, int64_t begin) {
   return (Span){begin, lesser(begin + product->block_depth, product->depth)};
 }
 
-static Span all_panels(const Task *task) {
-  return (Span){0, divide_up(span_length(task->vectors), task->product->base.micro->tile_vectors)};
-}
-
-static int64_t count_blocks(const Product *product, Span panels) {
-  return panels.end > product->block_panels ? divide_up(panels.end, product->block_panels) : 1;
+static int64_t count_blocks(const Task *task) {
+  int64_t panels = span_length(task->own_panels), most = task->product->block_panels;
+  return panels > most ? divide_up(panels, most) : 1;
 }
 
 static Span first_columns(const Task *task) {
-  Span all = all_panels(task);
-  return panel_columns(task, span_part(all, 0, count_blocks(task->product, all)), all.end);
+  return panel_columns(task->product, span_part(task->own_panels, 0, count_blocks(task)));
 }
 
 static void visit_blocks(const Task *task, void (*visit)(const Task *task, RightBlock *block)) {
   const Product *product = task->product;
-  Span all = all_panels(task);
-  int64_t blocks = count_blocks(product, all);
+  Span all = task->own_panels;
+  int64_t blocks = count_blocks(task);
   for (int64_t index = 0; index < blocks; index++) {
     bool is_last = index == blocks - 1;
     RightBlock block;
-    cut_panels(task, span_part(all, index, blocks), all.end, &block);
+    cut_panels(task, span_part(all, index, blocks), &block);
     block.dot_columns = (Span){0};
     if (is_last && task->has_tail) add_tail(product, &block);
     block.depth = depth_from(product, 0);
@@ -370,7 +368,7 @@ static void visit_blocks(const Task *task, void (*visit)(const Task *task, Right
     }
     block.next_depth = is_last ? (Span){0} : depth_from(product, 0);
     block.next_columns =
-        is_last ? (Span){0} : panel_columns(task, span_part(all, index + 1, blocks), all.end);
+        is_last ? (Span){0} : panel_columns(product, span_part(all, index + 1, blocks));
     visit(task, &block);
   }
 }
@@ -407,26 +405,29 @@ Span product_rows(const Product *product, int64_t first_chunk, int64_t last_chun
                      product->rows);
 }
 
-static Task find_task(const Product *product, int64_t index) {
+/* Removes the first tasks, as many as form one rectangle, and returns them as one. */
+static Task take_task(const Product *product, Span *tasks) {
   int64_t down = product->row_chunks, across = product->column_chunks;
-  int64_t row_chunk = index / across % down, column_chunk = index % across;
-  /* Counted from the end, so that the last chunk is never the wider one. */
-  Span reversed = span_part((Span){0, product->vectors}, across - 1 - column_chunk, across);
-  return (Task){
+  int64_t row = tasks->begin / across % down, column = tasks->begin % across;
+  int64_t height = across == 1 ? lesser(span_length(*tasks), down - row) : 1;
+  int64_t width = lesser(span_length(*tasks), across - column);
+  Task task = {
       .product = product,
-      .item = index / across / down,
-      .rows = product_rows(product, row_chunk, row_chunk + 1),
-      .vectors = {product->vectors - reversed.end, product->vectors - reversed.begin},
-      .has_tail = column_chunk == across - 1,
+      .item = tasks->begin / across / down,
+      .rows = product_rows(product, row, row + height),
+      .own_panels = span_parts((Span){0, product->panels}, column, column + width, across),
+      .has_tail = column + width == across,
   };
+  tasks->begin += height * width;
+  return task;
 }
 
 void product_run(const DensePlan *plan, const Assignment *assignment) {
-  for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    Task task = find_task((const Product *)plan, index);
+  for (Span tasks = assignment->tasks; span_length(tasks) > 0;) {
+    Task task = take_task((const Product *)plan, &tasks);
     task.assignment = assignment;
     task.panels = assignment->scratch + task.product->panels_offset;
-    task.is_last = index + 1 == assignment->tasks.end;
+    task.is_last = span_length(tasks) == 0;
     locate_operands(&task);
     visit_blocks(&task, multiply_block);
   }
@@ -434,11 +435,8 @@ void product_run(const DensePlan *plan, const Assignment *assignment) {
 
 void product_pack(const DensePlan *plan, const DenseCall *call) {
   const Product *product = (const Product *)plan;
-  for (int64_t index = 0; index < product->column_chunks; index++) {
-    Task task = find_task(product, index);
-    task.right =
-        operand_of(product, call->data[product->right], product->placements[product->right]);
-    task.packed = call->packed;
-    visit_blocks(&task, pack_panels);
-  }
+  Task task = take_task(product, &(Span){0, product->column_chunks});
+  task.right = operand_of(product, call->data[product->right], product->placements[product->right]);
+  task.packed = call->packed;
+  visit_blocks(&task, pack_panels);
 }

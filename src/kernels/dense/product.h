@@ -36,9 +36,10 @@ typedef struct Product {
   int64_t tail_columns; /* the last ones, which would fill a vector poorly */
   bool tail_is_paired;  /* they are one paired panel, or else dot products */
   int64_t vectors;      /* that the other columns fill */
+  int64_t panels;       /* among which those are spread evenly */
   bool is_direct;       /* tiles go straight to the result, not through the buffer */
   bool right_has_rows; /* which tiles can read: they pack it as they go, unless it stays in place */
-  bool right_is_packed; /* beforehand, with its blocks in the order of their use */
+  bool right_is_packed; /* beforehand, as `packed_offset` lays it out */
   bool reads_right_in_place, prefetches_left, prefetches_right, requests_addend;
 
   int64_t block_depth, block_panels;

@@ -228,6 +228,24 @@ static void choose_tasks(Product *product) {
       product->column_chunks = across;
     }
   }
+  product->base.workers =
+      (int)lesser(workers, products * product->row_chunks * product->column_chunks);
+}
+
+/* A worker joins neighbouring tasks again, so fine ones cost nothing and let its share follow its
+ * speed. Few panels are rather made a multiple of the chunks, which keeps those even. */
+static void refine_tasks(Product *product) {
+  int64_t products = product_count(product), across = product->column_chunks;
+  int64_t enough = (int64_t)BALANCED_TASKS_PER_WORKER * product->base.workers;
+  int64_t row_units = divide_up(product->rows, LINE_FLOATS);
+  product->panels = divide_up(product->vectors, product->base.micro->tile_vectors);
+  if (across > 1 && product->row_chunks == 1 && products * product->panels >= 2 * enough) {
+    product->column_chunks = product->panels;
+  } else if (across > 1) {
+    product->panels = lesser(round_up(product->panels, across), product->vectors);
+  } else if (product->row_chunks > 1 && products * row_units >= enough) {
+    product->row_chunks = row_units;
+  }
   product->base.tasks = products * product->row_chunks * product->column_chunks;
 }
 
@@ -298,6 +316,7 @@ Status product_plan(const Planning *planning, Product *product) {
   choose_roles(planning->problem, product);
   choose_blocks(planning->problem, product);
   choose_tasks(product);
+  refine_tasks(product);
   bool is_vector = is_matrix_times_vector(product);
   product->base.run = is_vector ? product_run_vector : product_run;
   if (!is_vector) reserve_scratch(product);

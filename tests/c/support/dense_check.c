@@ -2,6 +2,7 @@
  * faults: in every other check at their end, and otherwise at their start. */
 #include "support/dense_check.h"
 
+#include "base/balance.h"
 #include "kernels/instruction_set.h"
 #include "support/expect.h"
 
@@ -137,6 +138,17 @@ static const char *find_fault(const Check *check, int64_t *number) {
 }
 
 /* No kernel waits for another worker, so they can take turns. The scratch starts out as NaNs. */
+/* Other ones each time: even, or leaning either way. */
+static Balance uneven_shares(int workers) {
+  static const float powers[] = {1, 0.55F, 1.7F, 0.8F, 1.2F};
+  static size_t turn;
+  float power = powers[turn++ % (sizeof powers / sizeof *powers)];
+  Balance balance = {0};
+  balance_prepare(&balance, workers);
+  for (int i = 1; i < workers; i++) balance.bounds[i] = powf(balance.bounds[i], power);
+  return balance;
+}
+
 static void run(Check *check, int planned, int workers) {
   Arena arena = {0};
   Error error;
@@ -157,8 +169,10 @@ static void run(Check *check, int planned, int workers) {
     }
     call.scratch = memset(scratch.start, 0xff, dense_scratch_bytes(check->plan));
     memset(check->visits, 0, (size_t)check->count);
+    Balance balance = uneven_shares(workers);
     for (int index = workers - 1; index >= 0; index--) {
-      dense_run(check->plan, &call, &(Worker){.index = index, .count = workers});
+      dense_run(check->plan, &call,
+                &(Worker){.index = index, .count = workers, .balance = &balance});
     }
     if (planned == 1) memcpy(check->seen_alone, check->seen, (size_t)check->count * sizeof(double));
     int64_t number = 0;
