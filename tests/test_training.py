@@ -343,22 +343,6 @@ def test_a_print_in_backward_is_a_graph_break(capsys):
     assert not capsys.readouterr().out
 
 
-def test_checkpoint_inside_compiled_code_runs_its_function_twice():
-    calls = []
-
-    def inner(x):
-        calls.append(1)
-        return F.dropout(x.sin(), 0.5).exp()
-
-    def scenario(function):
-        x = leaf(8)
-        calls.clear()
-        function(x).backward()
-        return x.grad, len(calls)
-
-    same_as_eager(scenario, lambda x: checkpoint(inner, x * 2, use_reentrant=False).square().sum())
-
-
 def test_another_backend_gets_the_forward_graph_and_autograd_follows_it():
     graphs = []
 

@@ -5,11 +5,13 @@ always does. The twin's `backward` is captured when it runs, and so sees the sta
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
-from stator import _function
+from stator import _C, _function
 from stator._session import Session, sessions
 
 _MOST_TWINS = 64  # a class that each call defines anew is not worth compiling
@@ -29,6 +31,31 @@ def leave(session_number: int, cls: Any, args: tuple[Any, ...], kwargs: dict[str
     return apply(_twin_of(cls, sessions[session_number]), *args, **kwargs)
 
 
+def enter_checkpoint(session_number: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The same for a reentrant checkpoint, both of whose passes call the function."""
+    return leave_checkpoint(session_number, function, args, kwargs)
+
+
+def leave_checkpoint(
+    session_number: int, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    session = sessions[session_number]
+    # A closure or a `partial` may be new on every call, and layers of one class share recordings.
+    key = getattr(function, "__code__", type(function))
+    if key not in session.twins and len(session.twins) < _MOST_TWINS:
+        session.twins[key] = _compile(_call_checkpointed, session)
+    call = functools.partial(session.twins.get(key, _call_checkpointed), function)
+    return torch.utils.checkpoint.checkpoint(call, *args, **kwargs)
+
+
+def _call_checkpointed(function: Any, /, *args: Any) -> Any:
+    return function(*args)
+
+
+def _compile(function: Any, session: Session) -> _C.Function:
+    return _function.create(function, dataclasses.replace(session.settings, name=None))
+
+
 def _twin_of(cls: Any, session: Session) -> Any:
     halves = {name: getattr(cls, name) for name in ("forward", "backward", "vjp")}
     key = cls, *halves.values()
@@ -37,9 +64,8 @@ def _twin_of(cls: Any, session: Session) -> Any:
         # PyTorch's own classes move tensors between hooks and processes, and compute nothing.
         if len(twins) >= _MOST_TWINS or cls.__module__.startswith("torch."):
             return cls
-        settings = dataclasses.replace(session.settings, name=None)
         members = {
-            name: staticmethod(_function.create(half, settings))
+            name: staticmethod(_compile(half, session))
             for name, half in halves.items()
             if half is not getattr(torch.autograd.Function, name)
         }

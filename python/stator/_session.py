@@ -61,8 +61,8 @@ class Session:
         self.origin = origin._replace(name=settings.name or origin.name)
         self.number = next(_frame_ids)
         sessions[self.number] = self
-        #: What `_custom_functions` applies in place of each `autograd.Function`.
-        self.twins: dict[Any, type] = {}
+        #: What `_custom_functions` applies in place of each `autograd.Function` and checkpoint.
+        self.twins: dict[Any, Any] = {}
         self._compile_ids = itertools.count()
         self._attempts: dict[int, Attempt] = {}
         # A suppressed failure leaves its graph as a side exit does, and the thread then asks

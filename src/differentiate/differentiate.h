@@ -14,6 +14,10 @@
  * list that says of each operand whether its gradient is a result. */
 #define GRADIENT_PREFIX "gradient."
 
+/* The target of a host node that gives the bytes of the random generator's state. If it has an
+ * operand, that is the state afterwards. */
+#define SWAP_GENERATOR "generator.swap"
+
 typedef struct DerivativeRequest {
   const bool *inputs, *outputs; /* which require gradients */
   /* By value: the caller is given this view of an input or an output. Where a gradient reaches one
@@ -21,6 +25,10 @@ typedef struct DerivativeRequest {
   const bool *views;
   /* By value, or NULL: the node that overwrote it in eager, else 0. */
   const NodeId *overwriters;
+  /* By node, or NULL: a number for each run of nodes of which nothing is to be saved, else 0. */
+  const int32_t *checkpoints;
+  bool (*draws)(const Node *node); /* random numbers. These two serve only checkpoints. */
+  int64_t generator_bytes;
 } DerivativeRequest;
 
 enum { NO_POSITION = -1 };
@@ -43,6 +51,7 @@ typedef struct Piece {
   Graph *graph; /* from the exits' gradients and then the saved values to the entries' gradients */
   ARRAY(Crossing) entries, exits;
   ARRAY(Saved) saved;
+  int32_t checkpoint; /* that its nodes are in, or 0 */
 } Piece;
 
 /* How to have an input's first elements again, for running the captured graph once more. */

@@ -23,6 +23,13 @@ typedef struct Joint {
   ARRAY(PieceEnds) ends; /* by piece */
 } Joint;
 
+/* Of a captured node, or 0. */
+static inline int32_t joint_checkpoint(const Joint *joint, NodeId node) {
+  const int32_t *checkpoints = joint->request->checkpoints;
+  return checkpoints && (uint32_t)node < joint->builder.captured->nodes.count ? checkpoints[node]
+                                                                              : 0;
+}
+
 /* sweep.c: appends the backward pass, and makes the pieces but for their graphs and saved values.
  * Every node that it adds has the captured node that it differentiates for its origin. */
 Status joint_sweep(Joint *joint, Error *error);

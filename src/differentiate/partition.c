@@ -3,6 +3,9 @@
  * The backward pass reads views, and a view's base is what eager would save. Such a base is
  * computed again instead if that takes a few pointwise steps from one other saved tensor and some
  * small ones, because the steps fuse into their reader and cost less than a trip through memory.
+ *
+ * A piece of a checkpoint computes again all that it needs of that checkpoint. It draws the same
+ * random numbers, from states of the generator that the forward pass saves.
  */
 #include <stdlib.h>
 
@@ -20,6 +23,9 @@ typedef struct Plan {
   bool is_recomputed; /* if it is needed */
   ValueId source;     /* the large saved value that it comes from, or NO_VALUE */
   int steps;
+  bool is_drawn_again; /* it is the first result of a node that is */
+  ValueId generator;   /* then, in the forward graph: the state before that node */
+  Saved saved_generator;
   Saved saved; /* its position is NO_POSITION until it has one */
 } Plan;
 
@@ -31,7 +37,8 @@ typedef struct Partition {
   uint32_t *visits;           /* by joint node: 1 + the last piece that needed it */
   ARRAY(NodeId) needed;
   uint32_t visit;
-  const Node *node; /* whose operands are being visited */
+  int32_t checkpoint; /* of the piece */
+  const Node *node;   /* whose operands are being visited */
   Plan *plan;
   bool is_stale, out_of_memory;
 } Partition;
@@ -42,10 +49,17 @@ static bool is_forward(const Partition *cut, ValueId value) {
   return (uint32_t)value < cut->joint->forward_values;
 }
 
+static bool is_checkpointed(const Partition *cut, const Node *node) {
+  return cut->checkpoint && node->op != OP_INPUT && is_forward(cut, node->first_result) &&
+         joint_checkpoint(cut->joint, node->origin) == cut->checkpoint;
+}
+
 static void describe_values(Partition *cut) {
   const Graph *captured = cut->b->captured;
   for (uint32_t v = 0; v < cut->joint->forward_values; v++)
-    cut->plans[v] = (Plan){.captured = NO_VALUE, .saved.position = NO_POSITION};
+    cut->plans[v] = (Plan){.captured = NO_VALUE,
+                           .saved.position = NO_POSITION,
+                           .saved_generator.position = NO_POSITION};
   for (ValueId v = 0; (uint32_t)v < captured->values.count; v++) {
     if (cut->b->lowered[v] == NO_VALUE) continue;
     const Node *node = graph_producer(captured, v);
@@ -70,6 +84,7 @@ static void begin_piece(Partition *cut, uint32_t piece) {
   const Graph *graph = cut->b->graph;
   const PieceEnds *ends = &cut->joint->ends.items[piece];
   cut->visit++;
+  cut->checkpoint = cut->joint->derivative->pieces.items[piece].checkpoint;
   cut->needed.count = 0;
   for (uint32_t i = 0; i < ends->gradients.count; i++)
     need(cut, graph->values.items[ends->gradients.items[i]].producer);
@@ -84,6 +99,7 @@ static void begin_piece(Partition *cut, uint32_t piece) {
 /* Eager spells out attention that is not on four dimensions, and saves scaled copies. */
 static bool eager_saves_operands(const Partition *cut) {
   const Graph *captured = cut->b->captured;
+  if (is_checkpointed(cut, cut->node)) return true;
   if (cut->node->op == OP_HOST) return false;
   if ((uint32_t)cut->node->origin >= captured->nodes.count) return true;
   const Node *origin = &captured->nodes.items[cut->node->origin];
@@ -102,8 +118,15 @@ static void note_read(ValueId value, void *context) {
   for (;; value = graph_producer(graph, value)->arguments[0].value) {
     Plan *plan = &cut->plans[value];
     const Node *node = graph_producer(graph, value);
-    if (overwriters && plan->captured != NO_VALUE)
+    bool is_inside = is_checkpointed(cut, node);
+    if (overwriters && plan->captured != NO_VALUE &&
+        !(is_inside && is_checkpointed(cut, cut->node)))
       cut->is_stale |= overwriters[plan->captured] > cut->node->origin;
+    if (is_inside) {
+      need(cut, graph->values.items[value].producer);
+      cut->plans[node->first_result].is_drawn_again = cut->joint->request->draws(node);
+      return;
+    }
     bool widens = node->op == OP_CONVERT && is_half(dtype_of(cut->b, node->arguments[0].value));
     if (!plan->has_storage && (op_info(node->op)->class == CLASS_VIEW || widens)) continue;
     plan->is_read = true;
@@ -199,7 +222,8 @@ static Saved save(Partition *cut, ValueId value) {
 
 static void take_operand(ValueId value, void *context) {
   Partition *cut = context;
-  if (!is_forward(cut, value) || cut->plans[value].is_recomputed) {
+  if (!is_forward(cut, value) || cut->plans[value].is_recomputed ||
+      is_checkpointed(cut, graph_producer(cut->b->graph, value))) {
     need(cut, cut->b->graph->values.items[value].producer);
     return;
   }
@@ -214,6 +238,48 @@ static void take_operand(ValueId value, void *context) {
   piece->graph->origin = graph_producer(cut->b->graph, value)->origin;
   ValueId input = graph_add_input(piece->graph, *graph_type(forward, own));
   cut->map[value] = with_type(piece->graph, input, *graph_type(cut->b->graph, value));
+}
+
+/* `state` may be NO_VALUE. */
+static ValueId swap_generator(const Partition *cut, Graph *graph, NodeId before, ValueId state) {
+  Size bytes = size_constant(cut->joint->request->generator_bytes), one = size_constant(1);
+  Type type = {.dtype = DTYPE_UINT8, .rank = 1, .sizes = &bytes, .strides = &one};
+  Argument operand = argument_value(state);
+  graph->origin = cut->b->graph->nodes.items[before].origin;
+  NodeId id = graph_add_node(graph, OP_HOST, SWAP_GENERATOR, &operand, state != NO_VALUE, &type, 1);
+  return id == NO_NODE ? NO_VALUE : graph->nodes.items[id].first_result;
+}
+
+/* NULL unless the backward pass draws the node's numbers again. */
+static Plan *plan_of_draw(const Partition *cut, NodeId id) {
+  const Node *node = &cut->b->graph->nodes.items[id];
+  bool has_plan = node->result_count > 0 && is_forward(cut, node->first_result);
+  Plan *plan = has_plan ? &cut->plans[node->first_result] : NULL;
+  return plan && plan->is_drawn_again ? plan : NULL;
+}
+
+static void copy_to_forward(Partition *cut, NodeId id) {
+  Graph *forward = cut->joint->derivative->forward;
+  Plan *draw = plan_of_draw(cut, id);
+  if (draw) draw->generator = swap_generator(cut, forward, id, NO_VALUE);
+  graph_copy_node(forward, cut->b->graph, id, cut->forward_map);
+}
+
+static void copy_to_piece(Partition *cut, Piece *piece, NodeId id) {
+  Graph *forward = cut->joint->derivative->forward;
+  Plan *draw = plan_of_draw(cut, id);
+  ValueId present = NO_VALUE;
+  if (draw) {
+    if (draw->saved_generator.position == NO_POSITION) {
+      draw->saved_generator.position = (int32_t)forward->outputs.count;
+      graph_add_output(forward, draw->generator, -1);
+    }
+    PUSH(cut, &piece->saved, draw->saved_generator);
+    ValueId former = graph_add_input(piece->graph, *graph_type(forward, draw->generator));
+    present = swap_generator(cut, piece->graph, id, former);
+  }
+  graph_copy_node(piece->graph, cut->b->graph, id, cut->map);
+  if (draw) swap_generator(cut, piece->graph, id, present);
 }
 
 static int compare_nodes(const void *first, const void *second) {
@@ -237,8 +303,9 @@ static Status build_piece(Partition *cut, uint32_t index, Error *error) {
   if (cut->needed.count) qsort(cut->needed.items, cut->needed.count, sizeof(NodeId), compare_nodes);
   for (uint32_t i = 0; i < cut->needed.count; i++) {
     NodeId node = cut->needed.items[i];
-    if (joint->nodes.items[node].op != OP_INPUT) graph_copy_node(graph, joint, node, cut->map);
+    if (joint->nodes.items[node].op != OP_INPUT) copy_to_piece(cut, piece, node);
   }
+  if (cut->out_of_memory) return error_no_memory(error);
   for (uint32_t i = 0; i < ends->gradients.count; i++) {
     Size strides[MAX_RANK];
     ValueId gradient = ends->gradients.items[i];
@@ -295,8 +362,7 @@ static Status run_partition(Partition *cut, Error *error) {
   share_with_eager(cut);
   for (ValueId v = 0; is_forward(cut, v); v++) plan_value(cut, v);
 
-  for (uint32_t i = 0; i < joint->forward_nodes; i++)
-    graph_copy_node(derivative->forward, graph, (NodeId)i, cut->forward_map);
+  for (uint32_t i = 0; i < joint->forward_nodes; i++) copy_to_forward(cut, (NodeId)i);
   for (uint32_t i = 0; i < graph->outputs.count; i++) {
     Output output = graph->outputs.items[i];
     graph_add_output(derivative->forward, cut->forward_map[output.value], output.into_input);

@@ -3,7 +3,7 @@
  * of data, so the pieces form no cycle.
  *
  * A long pass is also cut into eras. Autograd frees what a piece saved, and hands its gradients on
- * to hooks, as soon as it has run. */
+ * to hooks, as soon as it has run. A checkpoint is an era of its own. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,7 +86,7 @@ static SetId outputs_reached(Sweep *sweep, const Node *node) {
 /* Pieces */
 
 static int32_t find_piece(Sweep *sweep, SetId set, int32_t era) {
-  uint64_t key = (uint64_t)set * (MOST_ERAS + 1) + (uint64_t)era;
+  uint64_t key = (uint64_t)set << 32U | (uint64_t)era;
   const uint64_t *known = map_find(&sweep->piece_by_key, key);
   if (known) return (int32_t)*known;
   PieceKey added = {era, 0, (int32_t)sweep->keys.count, set};
@@ -155,6 +155,7 @@ static void visit_node(Sweep *sweep, NodeId id, int32_t era) {
   sweep->out_of_memory |= !seeds;
   if (sweep->out_of_memory) return;
   joint->derivative->piece_of_node[id] = piece;
+  joint->derivative->pieces.items[piece].checkpoint = joint_checkpoint(joint, id);
   b->graph->source = node->source;
   b->graph->origin = id;
   b->declined = false;
@@ -184,9 +185,15 @@ static void visit_nodes(Sweep *sweep) {
     left += fresh_bytes(joint, &captured->nodes.items[i]);
   int64_t eras = left / ERA_BYTES < MOST_ERAS ? left / ERA_BYTES + 1 : MOST_ERAS;
   int64_t era_bytes = left / eras + 1;
+  int64_t latest_share = INT64_MAX;
+  NodeId era = 0; /* is known by its last node */
   for (NodeId id = (NodeId)captured->nodes.count - 1; id >= 0 && !sweep->out_of_memory; id--) {
     const Node *node = &captured->nodes.items[id];
-    if (node->op != OP_INPUT) visit_node(sweep, id, (int32_t)(left / era_bytes));
+    int32_t checkpoint = joint_checkpoint(joint, id);
+    int64_t share = checkpoint ? -checkpoint : left / era_bytes;
+    if (share != latest_share) era = id;
+    latest_share = share;
+    if (node->op != OP_INPUT) visit_node(sweep, id, era);
     left -= fresh_bytes(joint, node);
   }
   for (uint32_t i = 0; i < captured->inputs.count && !sweep->out_of_memory; i++) {

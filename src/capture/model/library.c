@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "capture/cpython/internals.h"
+#include "capture/model/checkpoint.h"
 #include "capture/model/containers.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
@@ -21,6 +22,7 @@ static Slot rule_explicit(Machine *machine, const Call *call) {
 static Slot rule_is_compiling(Machine *machine, const Call *call) {
   if (call_total(call) > 0) return call_natively(machine, call);
   if (region_is_open(machine)) return slot_boolean(true);
+  if (checkpoint_is_open(machine)) return slot_boolean(false);
   PyObject *answer = PyObject_GetAttr(machine->session, NAME(fullgraph));
   return slot_constant(answer);
 }
@@ -96,6 +98,7 @@ static Slot rule_encoder(Machine *machine, const Call *call) {
 
 /* Calls the function of the same name in `stator._control`. */
 static Slot rule_control(Machine *machine, const Call *call) {
+  if (checkpoint_is_open(machine)) return call_unmodelled(machine, call);
   const char *name = PyUnicode_AsUTF8(((PyFunctionObject *)call->callable.object)->func_name);
   PyObject *function = name ? names_resolve("stator._control", name) : NULL;
   Slot result =
@@ -111,6 +114,15 @@ static Slot rule_deprecated(Machine *machine, const Call *call) {
   bool is_check = check && guard_same(machine, call->callable, slot_constant(check));
   Py_XDECREF(check);
   return is_check ? rule_control(machine, call) : call_inline(machine, call);
+}
+
+/* The wrapper of what PyTorch keeps from TorchDynamo, as it does `checkpoint`. */
+static Slot rule_disabled(Machine *machine, const Call *call) {
+  PyObject *checkpoint = names_resolve("torch.utils.checkpoint", "checkpoint");
+  PyErr_Clear();
+  bool is_checkpoint = checkpoint && guard_same(machine, call->callable, slot_constant(checkpoint));
+  Py_XDECREF(checkpoint);
+  return is_checkpoint ? checkpoint_call(machine, call) : call_unmodelled(machine, call);
 }
 
 /* (error type, condition, message). In a region the example's data may well fail the check. */
@@ -166,12 +178,12 @@ static const Rule rules[] = {
   {"functools", "singledispatch.<locals>.dispatch", rule_primed},
   {"torch.autograd.function", "Function.apply", rule_custom_function},
   {"stator._custom_functions", "apply", rule_custom_function},
-  {"stator._custom_functions", "leave", rule_twin},
+  {"stator._custom_functions", "leave leave_checkpoint", rule_twin},
   {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
   {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
   {"torch.autograd", "backward grad", rule_residual},
   {"torch.autograd.profiler", "record_function.__enter__ record_function.__exit__", rule_profiled_range},
-  {"torch._compile", "_disable_dynamo.<locals>.inner", rule_residual},
+  {"torch._compile", "_disable_dynamo.<locals>.inner", rule_disabled},
   /* Each call of these would be many breaks in a row, with nothing to compile between them. */
   {"asyncio", NULL, rule_residual}, {"bdb", NULL, rule_residual}, {"concurrent", NULL, rule_residual},
   {"importlib", NULL, rule_residual}, {"json", NULL, rule_residual}, {"numpy", NULL, rule_residual},

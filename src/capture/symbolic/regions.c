@@ -32,9 +32,7 @@ typedef struct Region {
   PyObject *random_state;
   Crossings given, returned;
   Slot structure; /* owned: what the last body gave beside its tensors */
-  /* How much there was of each when the body began. */
-  uint32_t step_count, value_count, storage_count, tensor_count, write_count, replacement_count;
-  uint32_t known_count, definition_count, row_count;
+  uint32_t value_count, known_count, definition_count, row_count; /* before the body */
 } Region;
 
 void region_refuse(Machine *machine, const char *kind, PyObject *reason) {
@@ -199,52 +197,52 @@ static Slot add_bracket(Region *region, Op op, const Argument *arguments, int ar
 
 /* ---- Bodies ---- */
 
-static void begin_body(Region *region) {
-  const Tape *tape = region->tape;
-  region->step_count = region->machine->recorder->steps.count;
-  region->storage_count = tape->storages.count;
-  region->tensor_count = tape->tensors.count;
-  region->write_count = tape->writes.count;
-  region->replacement_count = tape->replacements.count;
+Beginning region_note_beginning(const Machine *machine) {
+  const Tape *tape = machine->recorder->tape;
+  return (Beginning){machine->recorder->steps.count, tape->storages.count, tape->tensors.count,
+                     tape->writes.count, tape->replacements.count};
 }
 
-static bool changes_tensor(const Region *region) {
-  const Tape *tape = region->tape;
+static bool changes_tensor(const Tape *tape, Beginning beginning) {
   bool changes = false;
-  for (uint32_t i = region->write_count; i < tape->writes.count; i++) {
+  for (uint32_t i = beginning.write_count; i < tape->writes.count; i++) {
     int32_t storage = tape->writes.items[i].storage;
     changes |=
-        (uint32_t)storage < region->storage_count || tape->storages.items[storage].input >= 0;
+        (uint32_t)storage < beginning.storage_count || tape->storages.items[storage].input >= 0;
   }
-  for (uint32_t i = region->replacement_count; i < tape->replacements.count; i++) {
-    changes |= (uint32_t)tape->replacements.items[i].id < region->tensor_count;
+  for (uint32_t i = beginning.replacement_count; i < tape->replacements.count; i++) {
+    changes |= (uint32_t)tape->replacements.items[i].id < beginning.tensor_count;
   }
   return changes;
 }
 
 /* Grad and autocast modes, which a `with` puts back, are changed through their setters. */
-static bool changes_object(const Region *region) {
-  const Machine *machine = region->machine;
-  for (uint32_t i = region->step_count; i < machine->recorder->steps.count; i++) {
+static bool changes_object(const Machine *machine, Beginning beginning) {
+  for (uint32_t i = beginning.step_count; i < machine->recorder->steps.count; i++) {
     const Step *step = &machine->recorder->steps.items[i];
     if (step->kind != STEP_STORE) continue;
     PyObject *target = fact_of(machine, step->a)->object;
-    if (target ? !PyCFunction_Check(target) : (uint32_t)step->a < region->step_count) return true;
+    if (target ? !PyCFunction_Check(target) : (uint32_t)step->a < beginning.step_count) return true;
   }
   return false;
+}
+
+const char *region_find_change(const Machine *machine, Beginning beginning) {
+  if (changes_tensor(machine->recorder->tape, beginning)) return "a tensor";
+  return changes_object(machine, beginning) ? "an object" : NULL;
 }
 
 static Slot call_purely(Region *region, Slot body, Slot argument) {
   Machine *machine = region->machine;
   if (!is_sound(region)) return NO_SLOT;
-  begin_body(region);
+  Beginning beginning = region_note_beginning(machine);
   machine->recorder->region_depth++;
   Slot result = call_slots(machine, body, &argument, 1);
   machine->recorder->region_depth--;
-  if (is_sound(region) && (changes_tensor(region) || changes_object(region))) {
-    const char *subject = changes_tensor(region) ? "a tensor" : "an object";
+  const char *changed = is_sound(region) ? region_find_change(machine, beginning) : NULL;
+  if (changed) {
     region_refuse(machine, "body",
-                  PyUnicode_FromFormat("It changes %s that it did not make.", subject));
+                  PyUnicode_FromFormat("It changes %s that it did not make.", changed));
   }
   return result;
 }

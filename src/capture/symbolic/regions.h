@@ -21,6 +21,15 @@ static inline bool region_is_open(const Machine *machine) {
 /* Ends the call with an error of this kind, "body" or "branches". Takes the reason, a str. */
 void region_refuse(Machine *machine, const char *kind, PyObject *reason);
 
+/* How much there was of each when a body began. */
+typedef struct Beginning {
+  uint32_t step_count, storage_count, tensor_count, write_count, replacement_count;
+} Beginning;
+
+Beginning region_note_beginning(const Machine *machine);
+/* "a tensor" or "an object" if the body has changed one that it did not make, else NULL. */
+const char *region_find_change(const Machine *machine, Beginning beginning);
+
 /* rows.c */
 
 /* `select` at an index that data decides. Nothing, and no exception, for any other call. */

@@ -8,8 +8,8 @@
 #include "capture/torch/training.h"
 #include "shape/facts.h"
 
-/* A member takes about ten kilobytes for each captured node. */
-enum { KEPT_NODES = 1 << 14, FEWEST_KEPT = 8, MOST_KEPT = 128 };
+/* A member takes about six kilobytes for each captured node. */
+enum { KEPT_NODES = 1 << 13, FEWEST_KEPT = 8, MOST_KEPT = 128 };
 
 typedef struct Member {
   Program *program;

@@ -85,6 +85,26 @@ bool gradient_admit_write(Tape *tape, TapeId id) {
   return true;
 }
 
+/* Checkpoints */
+
+bool gradient_end_checkpoint(Tape *tape, uint32_t mark) {
+  return --tape->gradients.checkpoint_depth > 0 ||
+         ARRAY_PUSH(&tape->gradients.checkpoints, (NodeSpan){mark, tape_mark(tape)});
+}
+
+bool gradient_node_draws(const Node *node) {
+  const Overload *overload = node->op == OP_HOST ? overload_named(node->target) : NULL;
+  if (node->op == OP_HOST && !overload) PyErr_Clear();
+  return overload && overload->is_seeded;
+}
+
+bool gradient_has_drawn(const Tape *tape, uint32_t mark) {
+  for (uint32_t i = mark; i < tape->graph->nodes.count; i++) {
+    if (gradient_node_draws(&tape->graph->nodes.items[i])) return true;
+  }
+  return false;
+}
+
 /* The end of a call */
 
 static bool has_sparse_gradient(const Node *node) {
@@ -127,7 +147,7 @@ static bool admit_node(Tape *tape, const Node *node) {
 static bool admit_history(Tape *tape, const Tracked *tensor) {
   if (dtype_category(tensor->geometry.dtype) != DTYPE_FLOATING)
     return tape_spoil(tape, TAPE_NEEDS_GRAD, "it needs gradients of complex numbers");
-  if (ambient_hooks_saved_tensors())
+  if (tape->gradients.checkpoint_depth == 0 && ambient_hooks_saved_tensors())
     return tape_spoil(tape, TAPE_NEEDS_GRAD, "it needs gradients under hooks for saved tensors");
   return admit_node(tape,
                     graph_producer(tape->graph, tape->storages.items[tensor->storage].contents));

@@ -16,6 +16,11 @@ bool gradient_admit_write(Tape *tape, TapeId id); /* before `storage_write` */
 /* Notes which tensors the call has left with a history. */
 bool gradient_admit_call(Tape *tape, const TapeCall *call);
 
+/* Leaves a checkpoint that began at the mark. False without memory. */
+bool gradient_end_checkpoint(Tape *tape, uint32_t mark);
+bool gradient_has_drawn(const Tape *tape, uint32_t mark); /* random numbers, since then */
+bool gradient_node_draws(const Node *node);
+
 /* Whether autograd passes the tensor's gradient on to its root, which is another tensor. */
 static inline bool gradient_is_view(const Tape *tape, TapeId id) {
   const Tracked *tensor = tape_tensor(tape, id), *root = tape_root(tape, id);

@@ -14,6 +14,8 @@ static bool is_gradient(const Node *node) {
   return strncmp(node->target, GRADIENT_PREFIX, strlen(GRADIENT_PREFIX)) == 0;
 }
 
+static bool swaps_generator(const Node *node) { return strcmp(node->target, SWAP_GENERATOR) == 0; }
+
 int host_table_fill(HostTable *table, const Graph *graph) {
   table->graph = graph;
   table->overloads = (const Overload **)memory_allocate(graph->nodes.count * sizeof(Overload *));
@@ -24,7 +26,7 @@ int host_table_fill(HostTable *table, const Graph *graph) {
   }
   for (uint32_t i = 0; i < graph->nodes.count; i++) {
     const Node *node = &graph->nodes.items[i];
-    if (node->op != OP_HOST) continue;
+    if (node->op != OP_HOST || swaps_generator(node)) continue;
     const Overload *overload =
         overload_named(node->target + (is_gradient(node) ? strlen(GRADIENT_PREFIX) : 0));
     if (!overload) return -1;
@@ -309,8 +311,19 @@ static bool run_call(Call *call, HostTensor *results) {
 
 /* The callbacks. */
 
+static bool swap_generator(const Node *node, const HostTensor *operands, HostTensor *result) {
+  if (!give(PyObject_CallNoArgs(library.get_generator_state), result)) return false;
+  if (node->argument_count == 0 ||
+      succeeded(PyObject_CallOneArg(library.set_generator_state, operands[0].handle)))
+    return true;
+  Py_DECREF(result->handle);
+  return false;
+}
+
 static bool call_node(void *context, NodeId node, const HostTensor *operands, HostTensor *results) {
   const HostTable *table = ((HostRun *)context)->table;
+  if (!table->overloads[node])
+    return swap_generator(&table->graph->nodes.items[node], operands, results);
   Call call = {.table = table,
                .node = &table->graph->nodes.items[node],
                .overload = table->overloads[node],

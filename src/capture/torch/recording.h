@@ -90,12 +90,19 @@ typedef struct Workspace {
   ARRAY(Argument) items;
 } Workspace;
 
+/* Nodes [begin, end). */
+typedef struct NodeSpan {
+  uint32_t begin, end;
+} NodeSpan;
+
 /* See gradient.c. */
 typedef struct TapeGradients {
   bool has_source;     /* some input requires grad */
   ARRAY(bool) carries; /* by value, as far as it was asked for: a gradient can flow into it */
   TapeId first_tensor; /* of the call in progress */
   uint32_t first_write;
+  ARRAY(NodeSpan) checkpoints; /* the outermost, which the backward pass computes again */
+  int checkpoint_depth;
 } TapeGradients;
 
 struct Tape {

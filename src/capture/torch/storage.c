@@ -266,6 +266,9 @@ void storage_rewind(Tape *tape, uint32_t mark) {
     if (last->mark <= mark) break;
     swap_records(tape, last->id, last->former);
   }
+  for (; tape->gradients.checkpoints.count > 0; tape->gradients.checkpoints.count--) {
+    if (tape->gradients.checkpoints.items[tape->gradients.checkpoints.count - 1].end <= mark) break;
+  }
   graph_truncate(tape->graph, mark);
   ValueId first_dropped = (ValueId)tape->graph->values.count;
   for (; tape->writes.count > 0; tape->writes.count--) {

@@ -45,6 +45,7 @@ void tape_destroy(Tape *tape) {
   ARRAY_RELEASE(&tape->written_inputs);
   ARRAY_RELEASE(&tape->held);
   ARRAY_RELEASE(&tape->gradients.carries);
+  ARRAY_RELEASE(&tape->gradients.checkpoints);
   ARRAY_RELEASE(&tape->workspace.operands);
   ARRAY_RELEASE(&tape->workspace.results);
   ARRAY_RELEASE(&tape->workspace.types);
@@ -269,11 +270,18 @@ static bool is_broken_by_modes(const Tape *tape, const TapeCall *call) {
   return call->keyword_names && call->operand_count > 1 && strcmp(name, "linalg_matrix_rank") == 0;
 }
 
-/* Programs say `requires_grad_(False)` and `detach_()` of tensors that have no gradient anyway. */
+/* Programs say `requires_grad_` and `detach_` of tensors that are that way already. A view that was
+ * made without gradients only claims to require them. */
+static bool switches_nothing(const Tape *tape, TapeId id, PyObject *object) {
+  const Tracked *tensor = tape_tensor(tape, id);
+  return tensor_requires_grad(object) == tensor->requires_grad &&
+         (!tensor->requires_grad || tensor == tape_root(tape, id) || gradient_is_view(tape, id));
+}
+
 static PyObject *run_autograd_switch(Tape *tape, const TapeCall *call) {
   PyObject *result = tape_run_plainly(call);
-  if (call->operand_count != 1 || tape_tensor(tape, call->operands[0].id)->requires_grad ||
-      (result && tensor_requires_grad(call->operands[0].object))) {
+  if (call->operand_count != 1 ||
+      (result && !switches_nothing(tape, call->operands[0].id, call->operands[0].object))) {
     HeldError held = hold_error();
     tape_spoil(tape, TAPE_RESIDUAL, "it changes whether a tensor needs gradients");
     restore_error(held);

@@ -1,6 +1,7 @@
 /* Differentiates a program's graph, and joins the results of each run to PyTorch's autograd. */
 #include "capture/torch/training.h"
 
+#include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 
@@ -77,6 +78,22 @@ static int adopt_derivative(Program *program, const GradientDemand *demand,
   return PyErr_Occurred() ? -1 : 0;
 }
 
+static bool demand_checkpoints(const Graph *graph, const Tape *tape, GradientDemand *demand) {
+  if (tape->gradients.checkpoints.count == 0) return true;
+  int32_t *checkpoints = ARENA_NEW(&demand->arena, int32_t, graph->nodes.count + 1);
+  PyObject *state = checkpoints ? PyObject_CallNoArgs(library.get_generator_state) : NULL;
+  if (!state) return false;
+  for (uint32_t i = 0; i < tape->gradients.checkpoints.count; i++) {
+    NodeSpan span = tape->gradients.checkpoints.items[i];
+    for (uint32_t id = span.begin; id < span.end; id++) checkpoints[id] = (int32_t)i + 1;
+  }
+  demand->request.checkpoints = checkpoints;
+  demand->request.draws = gradient_node_draws;
+  demand->request.generator_bytes = PyObject_Length(state);
+  Py_DECREF(state);
+  return demand->request.generator_bytes >= 0;
+}
+
 static bool fill_demand(const Program *program, const Tape *tape, GradientDemand *demand) {
   const Graph *graph = program->graph;
   Arena *arena = &demand->arena;
@@ -99,7 +116,7 @@ static bool fill_demand(const Program *program, const Tape *tape, GradientDemand
     overwriters[tape->writes.items[i].replaced] = tape->writes.items[i].writer;
   demand->request = (DerivativeRequest){inputs, outputs, views, overwriters};
   demand->deliveries = deliveries;
-  return true;
+  return demand_checkpoints(graph, tape, demand);
 }
 
 void training_destroy_demand(GradientDemand *demand) {
