@@ -1,5 +1,7 @@
 """Each derivative against eager's, on values that the recording never saw, ties and kinks too."""
 
+import random
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -64,6 +66,8 @@ NATIVE = {
     "wide_convolution": (lambda x, w: F.conv2d(x, w, padding=(1, 3)), (2, 16, 5, 4), (3, 16, 3, 2)),
     "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), IMAGE, (4, 3, 3, 2)),
     "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1), IMAGE),
+    "wide_max_pool": (lambda x: F.max_pool2d(x, (6, 5), 2) + F.max_pool2d(x, 3, 3, 0, 2)[..., :2, :1], IMAGE),
+    "many_channels": (lambda x, w: F.conv2d(x, w, padding=1), (2, 192, 3, 4), (3, 192, 3, 2)),
     "average_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), IMAGE),
     "adaptive_pool": (lambda x: F.adaptive_avg_pool2d(x, 4) + F.adaptive_avg_pool2d(x, 1), IMAGE),
     "upsampling": (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), IMAGE),
@@ -112,6 +116,27 @@ def compare(function, shapes):
 def test_derivative_is_eagers_and_runs_natively(name):
     function, *shapes = NATIVE[name]
     assert not compare(function, shapes)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_max_pool_picks_eagers_element_among_ties_infinities_and_nans(seed):
+    choose = random.Random(seed).choice
+    rank = choose([1, 2, 2, 3])
+    window = [choose([1, 2, 3, 5 if rank < 3 else 2]) for _ in range(rank)]
+    settings = window, [choose([1, 2, 3, 4]) for _ in window], [choose([0, k // 2]) for k in window]
+    pool, ceil_mode = getattr(F, f"max_pool{rank}d"), choose([False, True])
+    shape = (2, 3, *(k + choose([0, 1, 4, 7]) for k in window))[choose([0, 1]) :]
+    values = torch.tensor([0, 1, 2, -torch.inf, -torch.inf, -torch.inf, torch.inf, torch.nan])
+
+    def function(x):
+        return pool(x, *settings, ceil_mode=ceil_mode)
+
+    fast = stator.compile(function, fullgraph=True)
+    for trial in range(3):
+        inputs = [values[torch.randint(len(values), shape)]]
+        got, operators = gradients(fast, inputs, trial)
+        assert_close(got, gradients(function, inputs, trial)[0], equal_nan=True)
+    assert not operators
 
 
 @pytest.mark.parametrize("name", HOSTED)

@@ -65,8 +65,9 @@ static ValueId as_pixels(Builder *b, ValueId x, Shape grid, Shape corner) {
 
 /* The gradient of the weight of a plain convolution. Once the pixels of x and g lie in one grid,
  * whose rows and images share their padding, a tap is a constant offset between the two. So each
- * row of taps is one product, on views. */
+ * row of taps is one product, on views; or each tap, if that is wide enough, since those results are a plain transposition away from the weight's layout. */
 static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, Shape padding) {
+  enum { WIDE_CHANNELS = 192 };
   Size channels = weight.sizes[1];
   Shape grid = SHAPE(size_of(b, x, 0), fixed(0), fixed(0));
   for (int d = 0; d < 2; d++) {
@@ -78,8 +79,14 @@ static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, 
   /* The last taps read beyond the last image, into one more. */
   x = flatten(b,
               as_pixels(b, x, shape_with(b, grid, 0, plus(b, grid.sizes[0], fixed(1))), padding));
+  Size line = times(b, grid.sizes[2], channels);
+  if (!below(b, channels, fixed(WIDE_CHANNELS))) {
+    View each = {.shape = SHAPE(weight.sizes[2], weight.sizes[3], pixels, channels),
+                 .steps = {{line, channels, channels, fixed(1)}}};
+    return build_permute(b, build_matmul(b, transposed(b, g), build_view(b, x, &each)), (const int[]){2, 3, 0, 1}, 4);
+  }
   View taps = {.shape = SHAPE(weight.sizes[2], pixels, times(b, weight.sizes[3], channels)),
-               .steps = {{times(b, grid.sizes[2], channels), channels, fixed(1)}}};
+               .steps = {{line, channels, fixed(1)}}};
   ValueId sums = build_matmul(b, transposed(b, g), build_view(b, x, &taps));
   sums = unflatten(b, sums, 2, SHAPE(weight.sizes[3], channels));
   return build_permute(b, sums, (const int[]){1, 3, 0, 2}, 4);
@@ -134,32 +141,22 @@ void pull_convolution(Pullback *p) {
   pullback_give_reshaped(p, 2, sum(b, g, all_axes(b, g) & ~axis_bit(1)));
 }
 
-/* The decomposition of a backward operator, whose arguments are the gradient, the first `count` of
- * the node's own, and `last`. */
-static void give_pooled(Pullback *p, ValueId (*rule)(Builder *), int count, Argument last) {
+/* The decomposition of a backward operator, whose arguments are the gradient and the first `count`
+ * of the node's own. */
+static void give_pooled(Pullback *p, ValueId (*rule)(Builder *), int count) {
   enum { MOST_ARGUMENTS = 9 };
   Builder *b = p->b;
   ValueId x = widen(b, argument_tensor(b, 0));
   Argument arguments[MOST_ARGUMENTS] = {argument_value(pullback_seed(p)), argument_value(x)};
   for (int i = 1; i < count; i++) arguments[i + 1] = *argument_at(b, i);
-  arguments[count + 1] = last;
   Type type = *build_type(b, x);
-  pullback_give(p, 0, pullback_borrow(p, rule, b->variant, arguments, count + 2, &type, 1));
+  pullback_give(p, 0, pullback_borrow(p, rule, b->variant, arguments, count + 1, &type, 1));
 }
 
-void pull_max_pool(Pullback *p) {
-  Builder *b = p->b;
-  Argument arguments[6] = {argument_value(widen(b, argument_tensor(b, 0)))};
-  for (int i = 1; i < 6; i++) arguments[i] = *argument_at(b, i);
-  Type results[] = {*result_type(b, 0), *result_type(b, 0)};
-  results[0].dtype = opmath(results[0].dtype);
-  results[1].dtype = DTYPE_INT64;
-  ValueId places = pullback_borrow(p, lower_max_pool, b->variant, arguments, 6, results, 2);
-  give_pooled(p, lower_max_pool_gradient, 6, argument_value(places));
-}
+void pull_max_pool(Pullback *p) { give_pooled(p, lower_max_pool_pullback, 6); }
 
 void pull_average_pool(Pullback *p) {
-  give_pooled(p, lower_average_pool_gradient, 7, argument_none());
+  give_pooled(p, lower_average_pool_gradient, 7);
 }
 
 void pull_adaptive_average_pool(Pullback *p) {
@@ -168,7 +165,7 @@ void pull_adaptive_average_pool(Pullback *p) {
   if (is_one(b, shape_count(b, shape_part(b, shape, shape.rank - b->variant, shape.rank)))) {
     pull_through(p);
   } else {
-    give_pooled(p, lower_adaptive_average_pool_gradient, 1, argument_none());
+    give_pooled(p, lower_adaptive_average_pool_gradient, 1);
   }
 }
 

@@ -268,3 +268,114 @@ ValueId lower_adaptive_average_pool_gradient(Builder *b) {
   }
   return spread_over_windows(b, shares, places);
 }
+
+/* ---- The gradient of a maximum over small windows, without indices or a scatter ---- */
+
+/* A place in a window is told by one float, whose digits in this base are its coordinates. They
+ * run from a stride before the window to a stride after it. */
+enum { MOST_UNROLLED_TAPS = 27, PLACE_BASE = 128, LONGEST_STRIDE = 32 };
+
+static double digit_weight(int d) { return pow(PLACE_BASE, d); }
+
+/* Steps through the box [0, limits), with the last coordinate fastest. */
+static bool next_place(int64_t *place, const int64_t *limits, int rank) {
+  for (int d = rank - 1; d >= 0; d--) {
+    if (++place[d] < limits[d]) return true;
+    place[d] = 0;
+  }
+  return false;
+}
+
+/* The place in each window of its first maximum, or of its last NaN. */
+static ValueId winning_places(Builder *b, ValueId x, const Pooling *how) {
+  ValueId windows = sliding_windows(b, x, how, build_lowest(dtype_of(b, x)));
+  int rank = rank_of(b, x);
+  Shape shape = shape_part(b, shape_of(b, windows), 0, rank);
+  ValueId best = build_fill(b, dtype_of(b, x), shape, build_lowest(dtype_of(b, x)));
+  ValueId winner = zeros(b, dtype_of(b, x), SCALAR_SHAPE);
+  int64_t tap[MAX_RANK] = {0}, taps[MAX_RANK] = {0};
+  for (int d = 0; d < b->variant; d++) {
+    taps[d] = how->window.sizes[d].hint;
+    ValueId start = count_up(b, how->places.sizes[d]);
+    start = multiply(b, start, size_like(b, start, how->stride.sizes[d]));
+    ValueId first = rectify(b, subtract(b, size_like(b, start, how->padding.sizes[d]), start));
+    winner = add(b, winner, along(b, scale(b, convert_like(b, first, x), digit_weight(d)), d));
+  }
+  do {
+    ValueId value = windows;
+    double place = 0;
+    for (int d = 0; d < b->variant; d++) {
+      value = build_select(b, value, rank, fixed(tap[d]));
+      place += (double)tap[d] * digit_weight(d);
+    }
+    ValueId wins = either(b, less(b, best, value), is_nan(b, value));
+    winner = choose(b, wins, like(b, value, place), winner);
+    best = choose(b, wins, value, best);
+  } while (next_place(tap, taps, b->variant));
+  return winner;
+}
+
+/* The input is cut into cells of one stride. Each cell meets the same few windows around it, and an
+ * element takes the gradient of each of those that it wins. */
+static ValueId gather_from_windows(Builder *b, ValueId gradient, ValueId winner, const Pooling *how) {
+  int leading = rank_of(b, gradient) - b->variant;
+  Shape cells = shape_of(b, gradient), narrow = shape_part(b, cells, 0, leading), whole = cells;
+  int64_t nearest[MAX_RANK] = {0}, counts[MAX_RANK] = {0}, turn[MAX_RANK] = {0};
+  ValueId within = zeros(b, dtype_of(b, winner), SCALAR_SHAPE);
+  for (int d = 0; d < b->variant; d++) {
+    int64_t stride = how->stride.sizes[d].hint, padding = how->padding.sizes[d].hint;
+    nearest[d] = -((padding + stride - 1) / stride);
+    counts[d] = (how->window.sizes[d].hint - 1 - padding) / stride - nearest[d] + 1;
+    Size count = over_rounded_up(b, how->input.sizes[d], fixed(stride));
+    cells.sizes[leading + d] = count;
+    whole.sizes[leading + d] = times(b, count, fixed(stride));
+    narrow = shape_join(b, narrow, SHAPE(count, fixed(1)));
+    Shape phases = shape_with(b, shape_filled(2 * b->variant, fixed(1)), 2 * d + 1, fixed(stride));
+    ValueId phase = convert_like(b, build_iota(b, phases, 2 * d + 1), winner);
+    within = add(b, within, scale(b, phase, digit_weight(d)));
+  }
+  ValueId total = zeros(b, dtype_of(b, gradient), SCALAR_SHAPE);
+  do {
+    Shape before = shape_filled(cells.rank, fixed(0));
+    double corner = 0;
+    for (int d = 0; d < b->variant; d++) {
+      int64_t distance = nearest[d] + turn[d];
+      before.sizes[leading + d] = fixed(distance);
+      corner += (double)(distance * how->stride.sizes[d].hint + how->padding.sizes[d].hint) * digit_weight(d);
+    }
+    ValueId shares = build_reshape(b, build_pad(b, gradient, before, cells, argument_integer(0)), narrow);
+    ValueId winners = build_reshape(b, build_pad(b, winner, before, cells, argument_integer(0)), narrow);
+    ValueId wins = equal(b, winners, shift(b, within, corner));
+    total = add(b, total, keep_where(b, wins, build_broadcast(b, shares, shape_of(b, wins))));
+  } while (next_place(turn, counts, b->variant));
+  return build_pad(b, build_reshape(b, total, whole), shape_filled(whole.rank, fixed(0)),
+                   result_shape(b, 0), argument_integer(0));
+}
+
+static bool has_small_windows(Builder *b, const Pooling *how, int rank) {
+  int64_t taps = 1;
+  for (int d = 0; d < b->variant; d++) {
+    Size window = how->window.sizes[d], stride = how->stride.sizes[d];
+    if (!size_is_constant(window) || !size_is_constant(stride) || !size_is_constant(how->padding.sizes[d]) ||
+        !is_one(b, how->dilation.sizes[d]) || stride.hint > LONGEST_STRIDE || window.hint > MOST_UNROLLED_TAPS)
+      return false;
+    taps *= window.hint;
+  }
+  return taps <= MOST_UNROLLED_TAPS && rank + b->variant <= MAX_RANK;
+}
+
+ValueId lower_max_pool_pullback(Builder *b) {
+  ValueId gradient = argument_operand(b, 0), x = argument_operand(b, 1);
+  Pooling how = pooling_from_arguments(b, result_shape(b, 0), shape_of(b, gradient), 2);
+  how.dilation = argument_spatial(b, 5, b->variant);
+  if (has_small_windows(b, &how, rank_of(b, x)))
+    return gather_from_windows(b, gradient, winning_places(b, x, &how), &how);
+  ValueId windows = sliding_windows(b, x, &how, build_lowest(dtype_of(b, x)));
+  ValueId places = sliding_windows(b, plane_places(b, &how), &how, argument_integer(-1));
+  Axes taps = axes_between(rank_of(b, x), rank_of(b, windows));
+  ValueId peak = build_reshape(b, largest(b, windows, taps), shape_of(b, gradient));
+  ValueId place = place_of_maximum(b, windows, places, peak);
+  build_require(b, less(b, place, size_like(b, place, shape_count(b, how.input))),
+                "a window lies wholly in the padding");
+  return spread_in_planes(b, gradient, build_reshape(b, place, shape_of(b, gradient)), "add");
+}

@@ -51,6 +51,8 @@ ValueId rule_triangle(Builder *b, Shape plane, Size offset, bool is_upper);
 ValueId rule_layer_norm(Builder *b, ValueId x, Axes axes, ValueId weight, ValueId bias,
                         double epsilon);
 ValueId rule_linear(Builder *b, ValueId x, ValueId weight, ValueId bias);
+/* The rule of an operator that ATen lacks: `max_pool2d_with_indices_backward` without indices. */
+ValueId lower_max_pool_pullback(Builder *b);
 /* Which result is the gradient of each, or -1, from the output mask at `position`. */
 typedef struct Gradients {
   int input, weight, bias;

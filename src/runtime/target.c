@@ -92,10 +92,20 @@ bool target_describe(const Graph *graph, const Step *step, DenseProblem *problem
   return true;
 }
 
+/* A product would store such a result an element at a time. A copy after it is faster. */
+static bool scatters_result(const DenseProblem *problem) {
+  const DenseTensor *result = &problem->tensors[DENSE_RESULT];
+  if (problem->kind != DENSE_MATMUL || result->dtype != DTYPE_FLOAT32) return false;
+  for (int d = result->rank - 2; d < result->rank; d++) {
+    if (result->sizes[d] == 1 || result->strides[d] == 1) return false;
+  }
+  return true;
+}
+
 /* Running out of memory counts as a refusal, which is always safe. */
 static bool accepts(const Graph *graph, const Step *step) {
   DenseProblem problem;
-  if (!target_describe(graph, step, &problem)) return false;
+  if (!target_describe(graph, step, &problem) || scatters_result(&problem)) return false;
   Arena arena = {0};
   const DensePlan *plan = NULL;
   Error error;

@@ -1,7 +1,7 @@
 /* 3x3 convolution by Winograd's F(4x4, 3x3): 36 products of transformed operands give 16 pixels,
  * with a quarter of the multiplications.
  *
- * A task is one panel of output channels in one band of an image. A worker transforms a band's
+ * A task is one panel of output channels in one band of an image, or in several small images. A worker transforms a band's
  * input once for all its tasks, and a task's weights a block at a time, so nothing is kept between
  * calls. The transforms would smear an infinity or a NaN over a whole tile, so an element that
  * comes out as either is computed again by the direct method. */
@@ -23,21 +23,37 @@ typedef struct Winograd {
   Placement weight;
   int64_t outputs, panel_width, panels;
   Bands bands;
+  int64_t images, joined_images; /* more than one are joined only if each is a single band */
   bool reads_in_place;
   int64_t block_channels;
   int64_t input_stride, weight_stride, product_stride; /* from point to point */
-  int64_t inputs_offset, weights_offset, products_offset, staging_offset;
+  int64_t inputs_offset, weights_offset, products_offset, staging_offset, repairs_offset;
 } Winograd;
 
 typedef struct Task {
   const Winograd *plan;
   float *scratch;
+  const float *input;
+  Span images;
+  int64_t band, tiles; /* those of all the images */
+
+  /* Of the image in view. */
   const float *image;
   Patch patch;
-  int64_t down, across; /* tiles */
+  int64_t down, across, first_tile;
   Matrix weight;        /* [output channel, channel and tap] */
   Span outputs, next_outputs;
 } Task;
+
+static void view_image(Task *task, int64_t image) {
+  const Winograd *plan = task->plan;
+  task->image = task->input + image * plan->placed.image_strides[DENSE_FIRST];
+  task->patch = image_patch(&plan->unfolding.image, &plan->bands, task->band, task->image);
+  task->down = divide_up(span_length(task->patch.outputs[AXIS_HEIGHT]), WINOGRAD_STEP);
+  task->across = divide_up(span_length(task->patch.outputs[AXIS_WIDTH]), WINOGRAD_STEP);
+  task->first_tile = (image - task->images.begin) * task->down * task->across;
+  task->tiles = span_length(task->images) * task->down * task->across;
+}
 
 static Span channel_block(const Winograd *plan, int64_t first) {
   return (Span){first, lesser(first + plan->block_channels, plan->unfolding.image.channels)};
@@ -64,7 +80,7 @@ static void transform_inputs(const Task *task, Span channels) {
   }
   WinogradTile tile = {.line_stride = patch.strides[AXIS_HEIGHT],
                        .pixel_stride = patch.strides[AXIS_WIDTH],
-                       .points = input_points(task, channels),
+                       .points = input_points(task, channels) + task->first_tile * plan->block_channels,
                        .point_stride = plan->input_stride,
                        .channels = span_length(channels)};
   int64_t top = axis_position(&image->axes[AXIS_HEIGHT], patch.outputs[AXIS_HEIGHT].begin, 0);
@@ -98,7 +114,7 @@ static Prefetch prefetch_weights(const Task *task, Span channels) {
   bool is_last = channels.end == plan->unfolding.image.channels;
   Span outputs = is_last ? task->next_outputs : task->outputs;
   Span next = channel_block(plan, is_last ? 0 : channels.end);
-  int64_t tiles = divide_up(task->down * task->across, plan->base.micro->tile_rows);
+  int64_t tiles = divide_up(task->tiles, plan->base.micro->tile_rows);
   return prefetch_block(
       operand_at(matrix_operand(task->weight), outputs.begin, next.begin * WINOGRAD_TAPS),
       span_length(outputs), span_length(next) * WINOGRAD_TAPS,
@@ -116,7 +132,7 @@ static void multiply_points(const Task *task, Span channels, int64_t width) {
   job.destination.accumulates = channels.begin > 0;
   Panel panel = panel_of(plan->base.micro, task->scratch + plan->weights_offset, width, width);
   for (int point = 0; point < POINTS; point++) {
-    multiply_panels(plan->base.micro, &job, (Span){0, task->down * task->across}, &panel, 1);
+    multiply_panels(plan->base.micro, &job, (Span){0, task->tiles}, &panel, 1);
     job.left.data += plan->input_stride;
     job.destination.data += plan->product_stride;
     panel.data += plan->weight_stride;
@@ -130,7 +146,7 @@ static bool transform_outputs(const Task *task, int64_t width) {
   int64_t length = span_length(task->patch.outputs[AXIS_WIDTH]);
   WinogradTile tile = {.line_stride = length * width,
                        .pixel_stride = width,
-                       .points = task->scratch + plan->products_offset,
+                       .points = task->scratch + plan->products_offset + task->first_tile * width,
                        .point_stride = plan->product_stride,
                        .channels = width};
   bool is_finite = true;
@@ -151,7 +167,7 @@ static const float *convolve_directly(const Task *task, Span pixels) {
   const Winograd *plan = task->plan;
   const MicroKernels *micro = plan->base.micro;
   float *unfolded = task->scratch + plan->weights_offset;
-  float *sums = task->scratch + plan->products_offset;
+  float *sums = task->scratch + plan->repairs_offset;
   Panel panel = panel_of(micro, unfolded, micro->lanes, micro->lanes);
   Multiplication job = {.destination = destination_plain(sums, micro->lanes)};
   for (Span block = channel_block(plan, 0); block.begin < block.end;
@@ -179,16 +195,9 @@ static void repair(const Task *task, Span pixels, float *values, int64_t width) 
   }
 }
 
-static void run_task(const Task *task, const Assignment *assignment, int64_t image) {
+static void store_outputs(const Task *task, const Assignment *assignment, int64_t image, int64_t width) {
   const Winograd *plan = task->plan;
-  int64_t width = round_up(span_length(task->outputs), plan->base.micro->lanes);
-  for (Span block = channel_block(plan, 0); block.begin < block.end;
-       block = channel_block(plan, block.end)) {
-    transform_weights(task, block, width);
-    multiply_points(task, block, width);
-  }
   bool is_finite = transform_outputs(task, width);
-
   Span ys = task->patch.outputs[AXIS_HEIGHT], xs = task->patch.outputs[AXIS_WIDTH];
   int64_t line = plan->unfolding.image.axes[AXIS_WIDTH].output_size;
   int64_t lines_at_once = span_length(xs) == line ? span_length(ys) : 1;
@@ -205,6 +214,34 @@ static void run_task(const Task *task, const Assignment *assignment, int64_t ima
   }
 }
 
+static void run_task(Task *task, const Assignment *assignment) {
+  const Winograd *plan = task->plan;
+  int64_t width = round_up(span_length(task->outputs), plan->base.micro->lanes);
+  for (Span block = channel_block(plan, 0); block.begin < block.end;
+       block = channel_block(plan, block.end)) {
+    transform_weights(task, block, width);
+    multiply_points(task, block, width);
+  }
+  for (int64_t image = task->images.begin; image < task->images.end; image++) {
+    if (span_length(task->images) > 1) view_image(task, image);
+    store_outputs(task, assignment, image, width);
+  }
+}
+
+static void begin_band(Task *task, int64_t index) {
+  const Winograd *plan = task->plan;
+  int64_t group = index / plan->bands.count;
+  task->band = index % plan->bands.count;
+  task->images = span_scaled((Span){group, group + 1}, plan->joined_images, plan->images);
+  for (int64_t image = task->images.begin; image < task->images.end; image++) {
+    view_image(task, image);
+    for (Span block = channel_block(plan, 0); block.begin < block.end;
+         block = channel_block(plan, block.end)) {
+      transform_inputs(task, block);
+    }
+  }
+}
+
 static Span panel_outputs(const Winograd *plan, int64_t task) {
   int64_t panel = task % plan->panels;
   return span_scaled((Span){panel, panel + 1}, plan->panel_width, plan->outputs);
@@ -215,25 +252,14 @@ static void run(const DensePlan *base, const Assignment *assignment) {
   const DenseCall *call = assignment->call;
   Task task = {.plan = plan,
                .scratch = assignment->scratch,
+ .input = call->data[DENSE_FIRST],
                .weight = call_matrix(call, DENSE_SECOND, plan->weight)};
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    int64_t band = index / plan->panels, image = band / plan->bands.count;
-    if (index == assignment->tasks.begin || index % plan->panels == 0) {
-      task.image =
-          (const float *)call->data[DENSE_FIRST] + image * plan->placed.image_strides[DENSE_FIRST];
-      task.patch =
-          image_patch(&plan->unfolding.image, &plan->bands, band % plan->bands.count, task.image);
-      task.down = divide_up(span_length(task.patch.outputs[AXIS_HEIGHT]), WINOGRAD_STEP);
-      task.across = divide_up(span_length(task.patch.outputs[AXIS_WIDTH]), WINOGRAD_STEP);
-      for (Span block = channel_block(plan, 0); block.begin < block.end;
-           block = channel_block(plan, block.end)) {
-        transform_inputs(&task, block);
-      }
-    }
+    if (index == assignment->tasks.begin || index % plan->panels == 0) begin_band(&task, index / plan->panels);
     task.outputs = panel_outputs(plan, index);
     task.next_outputs =
         index + 1 < assignment->tasks.end ? panel_outputs(plan, index + 1) : (Span){0};
-    run_task(&task, assignment, image);
+    run_task(&task, assignment);
   }
 }
 
@@ -253,18 +279,19 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
   bool fills_tiles = 2 * result[2] * result[3] >= tiles * WINOGRAD_STEP * WINOGRAD_STEP;
   /* Few tiles do not repay transforming the weights, which gains less from wide vectors. */
   int64_t least_tiles = greater(instruction_set_lanes(instruction_set_current()) / 2, 4);
-  return tiles >= least_tiles && fills_tiles && tensor_flat_stride(weight, 1, &stride);
+  return tiles * result[0] >= least_tiles && tiles > 1 && fills_tiles && tensor_flat_stride(weight, 1, &stride);
 }
 
 /* Smaller bands make more tasks, and each transforms its weights anew. */
-static void choose_bands(Winograd *plan, int64_t images) {
+static void choose_bands(Winograd *plan) {
   const Image *image = &plan->unfolding.image;
   int64_t down = divide_up(image->axes[AXIS_HEIGHT].output_size, WINOGRAD_STEP);
   int64_t across = divide_up(image->axes[AXIS_WIDTH].output_size, WINOGRAD_STEP);
   for (int64_t tiles = BAND_TILES; tiles >= LEAST_BAND_TILES; tiles /= 2) {
     int64_t width = even_block(across, tiles, 1), height = even_block(down, tiles / width, 1);
     plan->bands = image_bands(image, height * WINOGRAD_STEP, width * WINOGRAD_STEP);
-    plan->base.tasks = images * plan->bands.count * plan->panels;
+    plan->joined_images = even_block(plan->images, greater(tiles / (down * across), 1), 1);
+    plan->base.tasks = divide_up(plan->images, plan->joined_images) * plan->bands.count * plan->panels;
     if (plan->base.tasks >= plan->base.workers) return;
   }
 }
@@ -278,7 +305,7 @@ static void reserve_scratch(Winograd *plan) {
   DensePlan *base = &plan->base;
   const Image *image = &plan->unfolding.image;
   int64_t pixels = plan->bands.sizes[AXIS_HEIGHT] * plan->bands.sizes[AXIS_WIDTH];
-  int64_t tiles = pixels / WINOGRAD_STEP / WINOGRAD_STEP;
+  int64_t tiles = pixels / WINOGRAD_STEP / WINOGRAD_STEP * plan->joined_images;
   plan->input_stride = point_stride(tiles * plan->block_channels);
   plan->weight_stride = point_stride(plan->block_channels * plan->panel_width);
   plan->product_stride = point_stride(tiles * plan->panel_width);
@@ -289,6 +316,7 @@ static void reserve_scratch(Winograd *plan) {
   int64_t copy = plan->reads_in_place ? 0 : plan->bands.input_pixels * plan->block_channels;
   int64_t staged = greater(pixels, (int64_t)MAX_LANES * WINOGRAD_TAPS) * plan->panel_width;
   plan->staging_offset = plan_reserve(base, greater(copy, staged));
+  plan->repairs_offset = plan_reserve(base, plan->panel_width * base->micro->lanes);
 }
 
 Status winograd_plan(const Planning *planning) {
@@ -298,6 +326,7 @@ Status winograd_plan(const Planning *planning) {
                    .unfolding = {.image = image_describe(planning->problem)},
                    .weight = {0, weight->strides[0], weight->strides[3]},
                    .outputs = weight->sizes[0],
+ .images = planning->problem->tensors[DENSE_RESULT].sizes[0],
                    .panel_width = PANEL_VECTORS * lanes};
   const Image *image = &plan.unfolding.image;
   TRY(image_place(planning, &plan.placed));
@@ -307,7 +336,7 @@ Status winograd_plan(const Planning *planning) {
   plan.block_channels =
       round_up(even_block(image->channels, variant_block(planning->problem, BLOCK_CHANNELS), 1),
                LINE_FLOATS);
-  choose_bands(&plan, planning->problem->tensors[DENSE_RESULT].sizes[0]);
+  choose_bands(&plan);
   reserve_scratch(&plan);
   return plan_finish(planning, &plan.base, sizeof plan);
 }
