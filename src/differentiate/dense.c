@@ -65,7 +65,8 @@ static ValueId as_pixels(Builder *b, ValueId x, Shape grid, Shape corner) {
 
 /* The gradient of the weight of a plain convolution. Once the pixels of x and g lie in one grid,
  * whose rows and images share their padding, a tap is a constant offset between the two. So each
- * row of taps is one product, on views; or each tap, if that is wide enough, since those results are a plain transposition away from the weight's layout. */
+ * row of taps is one product, on views; or each tap, if that is wide enough, since those results
+ * are a plain transposition away from the weight's layout. */
 static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, Shape padding) {
   enum { WIDE_CHANNELS = 192 };
   Size channels = weight.sizes[1];
@@ -83,7 +84,8 @@ static ValueId correlate_pixels(Builder *b, ValueId x, ValueId g, Shape weight, 
   if (!below(b, channels, fixed(WIDE_CHANNELS))) {
     View each = {.shape = SHAPE(weight.sizes[2], weight.sizes[3], pixels, channels),
                  .steps = {{line, channels, channels, fixed(1)}}};
-    return build_permute(b, build_matmul(b, transposed(b, g), build_view(b, x, &each)), (const int[]){2, 3, 0, 1}, 4);
+    return build_permute(b, build_matmul(b, transposed(b, g), build_view(b, x, &each)),
+                         (const int[]){2, 3, 0, 1}, 4);
   }
   View taps = {.shape = SHAPE(weight.sizes[2], pixels, times(b, weight.sizes[3], channels)),
                .steps = {{line, channels, fixed(1)}}};
@@ -155,9 +157,7 @@ static void give_pooled(Pullback *p, ValueId (*rule)(Builder *), int count) {
 
 void pull_max_pool(Pullback *p) { give_pooled(p, lower_max_pool_pullback, 6); }
 
-void pull_average_pool(Pullback *p) {
-  give_pooled(p, lower_average_pool_gradient, 7);
-}
+void pull_average_pool(Pullback *p) { give_pooled(p, lower_average_pool_gradient, 7); }
 
 void pull_adaptive_average_pool(Pullback *p) {
   Builder *b = p->b;

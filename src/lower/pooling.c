@@ -317,7 +317,8 @@ static ValueId winning_places(Builder *b, ValueId x, const Pooling *how) {
 
 /* The input is cut into cells of one stride. Each cell meets the same few windows around it, and an
  * element takes the gradient of each of those that it wins. */
-static ValueId gather_from_windows(Builder *b, ValueId gradient, ValueId winner, const Pooling *how) {
+static ValueId gather_from_windows(Builder *b, ValueId gradient, ValueId winner,
+                                   const Pooling *how) {
   int leading = rank_of(b, gradient) - b->variant;
   Shape cells = shape_of(b, gradient), narrow = shape_part(b, cells, 0, leading), whole = cells;
   int64_t nearest[MAX_RANK] = {0}, counts[MAX_RANK] = {0}, turn[MAX_RANK] = {0};
@@ -341,10 +342,13 @@ static ValueId gather_from_windows(Builder *b, ValueId gradient, ValueId winner,
     for (int d = 0; d < b->variant; d++) {
       int64_t distance = nearest[d] + turn[d];
       before.sizes[leading + d] = fixed(distance);
-      corner += (double)(distance * how->stride.sizes[d].hint + how->padding.sizes[d].hint) * digit_weight(d);
+      corner += (double)(distance * how->stride.sizes[d].hint + how->padding.sizes[d].hint) *
+                digit_weight(d);
     }
-    ValueId shares = build_reshape(b, build_pad(b, gradient, before, cells, argument_integer(0)), narrow);
-    ValueId winners = build_reshape(b, build_pad(b, winner, before, cells, argument_integer(0)), narrow);
+    ValueId shares =
+        build_reshape(b, build_pad(b, gradient, before, cells, argument_integer(0)), narrow);
+    ValueId winners =
+        build_reshape(b, build_pad(b, winner, before, cells, argument_integer(0)), narrow);
     ValueId wins = equal(b, winners, shift(b, within, corner));
     total = add(b, total, keep_where(b, wins, build_broadcast(b, shares, shape_of(b, wins))));
   } while (next_place(turn, counts, b->variant));
@@ -356,8 +360,9 @@ static bool has_small_windows(Builder *b, const Pooling *how, int rank) {
   int64_t taps = 1;
   for (int d = 0; d < b->variant; d++) {
     Size window = how->window.sizes[d], stride = how->stride.sizes[d];
-    if (!size_is_constant(window) || !size_is_constant(stride) || !size_is_constant(how->padding.sizes[d]) ||
-        !is_one(b, how->dilation.sizes[d]) || stride.hint > LONGEST_STRIDE || window.hint > MOST_UNROLLED_TAPS)
+    if (!size_is_constant(window) || !size_is_constant(stride) ||
+        !size_is_constant(how->padding.sizes[d]) || !is_one(b, how->dilation.sizes[d]) ||
+        stride.hint > LONGEST_STRIDE || window.hint > MOST_UNROLLED_TAPS)
       return false;
     taps *= window.hint;
   }

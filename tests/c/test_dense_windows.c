@@ -183,10 +183,11 @@ static void plant_special_values(const DenseProblem *problem, void *const *data)
 static void test_special_values_stay_in_their_windows(void) {
   WindowCase shape = dense_square_case(16, 16, 12, 3, 1);
   WindowCase joined = {2, 3, 48, 48, .sizes = {7, 7}, .window = {3, 3}, .padding = {1, 1}};
-  DenseProblem problems[] = {dense_convolution_problem(joined), dense_pool_problem(shape, true), dense_pool_problem(shape, false),
-                             dense_convolution_problem(shape),
+  DenseProblem problems[] = {dense_convolution_problem(joined), dense_pool_problem(shape, true),
+                             dense_pool_problem(shape, false), dense_convolution_problem(shape),
                              dense_convolution_problem(dense_square_case(70, 50, 14, 3, 1))};
-  for (size_t i = 0; i < sizeof problems / sizeof *problems; i++) dense_check_edited(&problems[i], plant_special_values);
+  for (size_t i = 0; i < sizeof problems / sizeof *problems; i++)
+    dense_check_edited(&problems[i], plant_special_values);
 }
 
 static void test_uneven_pixels_are_refused(void) {

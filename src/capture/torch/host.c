@@ -6,6 +6,7 @@
 #include "capture/torch/ambient.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
+#include "capture/torch/draws.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "differentiate/differentiate.h"
@@ -320,12 +321,21 @@ static bool swap_generator(const Node *node, const HostTensor *operands, HostTen
   return false;
 }
 
+static bool draw_node(const HostTable *table, const Node *node, HostTensor *result) {
+  if (!allocate_value(table, node->first_result, result)) return false;
+  if (draws_fill(table->graph, node, result->data)) return true;
+  Py_DECREF((PyObject *)result->handle);
+  return false;
+}
+
 static bool call_node(void *context, NodeId node, const HostTensor *operands, HostTensor *results) {
   const HostTable *table = ((HostRun *)context)->table;
-  if (!table->overloads[node])
-    return swap_generator(&table->graph->nodes.items[node], operands, results);
+  const Node *called = &table->graph->nodes.items[node];
+  if (!table->overloads[node]) return swap_generator(called, operands, results);
+  if (draws_replace(table->graph, called, table->overloads[node]))
+    return draw_node(table, called, results);
   Call call = {.table = table,
-               .node = &table->graph->nodes.items[node],
+               .node = called,
                .overload = table->overloads[node],
                .next_operand = operands,
                .copies = PyList_New(0),

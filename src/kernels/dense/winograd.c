@@ -1,10 +1,10 @@
 /* 3x3 convolution by Winograd's F(4x4, 3x3): 36 products of transformed operands give 16 pixels,
  * with a quarter of the multiplications.
  *
- * A task is one panel of output channels in one band of an image, or in several small images. A worker transforms a band's
- * input once for all its tasks, and a task's weights a block at a time, so nothing is kept between
- * calls. The transforms would smear an infinity or a NaN over a whole tile, so an element that
- * comes out as either is computed again by the direct method. */
+ * A task is one panel of output channels in one band of an image, or in several small images. A
+ * worker transforms a band's input once for all its tasks, and a task's weights a block at a time,
+ * so nothing is kept between calls. The transforms would smear an infinity or a NaN over a whole
+ * tile, so an element that comes out as either is computed again by the direct method. */
 #include "kernels/dense/image.h"
 
 #include <math.h>
@@ -41,7 +41,7 @@ typedef struct Task {
   const float *image;
   Patch patch;
   int64_t down, across, first_tile;
-  Matrix weight;        /* [output channel, channel and tap] */
+  Matrix weight; /* [output channel, channel and tap] */
   Span outputs, next_outputs;
 } Task;
 
@@ -80,7 +80,8 @@ static void transform_inputs(const Task *task, Span channels) {
   }
   WinogradTile tile = {.line_stride = patch.strides[AXIS_HEIGHT],
                        .pixel_stride = patch.strides[AXIS_WIDTH],
-                       .points = input_points(task, channels) + task->first_tile * plan->block_channels,
+                       .points =
+                           input_points(task, channels) + task->first_tile * plan->block_channels,
                        .point_stride = plan->input_stride,
                        .channels = span_length(channels)};
   int64_t top = axis_position(&image->axes[AXIS_HEIGHT], patch.outputs[AXIS_HEIGHT].begin, 0);
@@ -195,7 +196,8 @@ static void repair(const Task *task, Span pixels, float *values, int64_t width) 
   }
 }
 
-static void store_outputs(const Task *task, const Assignment *assignment, int64_t image, int64_t width) {
+static void store_outputs(const Task *task, const Assignment *assignment, int64_t image,
+                          int64_t width) {
   const Winograd *plan = task->plan;
   bool is_finite = transform_outputs(task, width);
   Span ys = task->patch.outputs[AXIS_HEIGHT], xs = task->patch.outputs[AXIS_WIDTH];
@@ -252,10 +254,11 @@ static void run(const DensePlan *base, const Assignment *assignment) {
   const DenseCall *call = assignment->call;
   Task task = {.plan = plan,
                .scratch = assignment->scratch,
- .input = call->data[DENSE_FIRST],
+               .input = call->data[DENSE_FIRST],
                .weight = call_matrix(call, DENSE_SECOND, plan->weight)};
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    if (index == assignment->tasks.begin || index % plan->panels == 0) begin_band(&task, index / plan->panels);
+    if (index == assignment->tasks.begin || index % plan->panels == 0)
+      begin_band(&task, index / plan->panels);
     task.outputs = panel_outputs(plan, index);
     task.next_outputs =
         index + 1 < assignment->tasks.end ? panel_outputs(plan, index + 1) : (Span){0};
@@ -279,7 +282,8 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
   bool fills_tiles = 2 * result[2] * result[3] >= tiles * WINOGRAD_STEP * WINOGRAD_STEP;
   /* Few tiles do not repay transforming the weights, which gains less from wide vectors. */
   int64_t least_tiles = greater(instruction_set_lanes(instruction_set_current()) / 2, 4);
-  return tiles * result[0] >= least_tiles && tiles > 1 && fills_tiles && tensor_flat_stride(weight, 1, &stride);
+  return tiles * result[0] >= least_tiles && tiles > 1 && fills_tiles &&
+         tensor_flat_stride(weight, 1, &stride);
 }
 
 /* Smaller bands make more tasks, and each transforms its weights anew. */
@@ -291,7 +295,8 @@ static void choose_bands(Winograd *plan) {
     int64_t width = even_block(across, tiles, 1), height = even_block(down, tiles / width, 1);
     plan->bands = image_bands(image, height * WINOGRAD_STEP, width * WINOGRAD_STEP);
     plan->joined_images = even_block(plan->images, greater(tiles / (down * across), 1), 1);
-    plan->base.tasks = divide_up(plan->images, plan->joined_images) * plan->bands.count * plan->panels;
+    plan->base.tasks =
+        divide_up(plan->images, plan->joined_images) * plan->bands.count * plan->panels;
     if (plan->base.tasks >= plan->base.workers) return;
   }
 }
@@ -326,7 +331,7 @@ Status winograd_plan(const Planning *planning) {
                    .unfolding = {.image = image_describe(planning->problem)},
                    .weight = {0, weight->strides[0], weight->strides[3]},
                    .outputs = weight->sizes[0],
- .images = planning->problem->tensors[DENSE_RESULT].sizes[0],
+                   .images = planning->problem->tensors[DENSE_RESULT].sizes[0],
                    .panel_width = PANEL_VECTORS * lanes};
   const Image *image = &plan.unfolding.image;
   TRY(image_place(planning, &plan.placed));
