@@ -25,12 +25,16 @@ def megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) / 1024
 
 
+def reset_peak():
+    pathlib.Path("/proc/self/clear_refs").write_text("5")
+
+
 def measure(name, is_compiled):
     """Returns the resident megabytes before the first call, and at their peak."""
     function, args = workloads.build(name)
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # else what building freed would hide later allocations
-    pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
+    reset_peak()
     before = megabytes("VmRSS")
     if is_compiled:
         import stator

@@ -2,18 +2,20 @@
 
 Each contestant wraps the whole step, in a process of its own with empty caches, and the processes
 take turns. `start` runs from wrapping the step to the end of its third call, by when the
-optimizer has its state. `peak` is resident memory, which needs Linux's /proc.
+optimizer has its state. Peak resident memory, which needs Linux's /proc, is taken in other
+processes, whose allocator gives back what is freed: else it would mostly measure fragmentation.
 """
 
 import argparse
 import math
 import multiprocessing
 import os
-import pathlib
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import torch
 
@@ -25,7 +27,7 @@ import workloads
 
 CONTESTANTS = ("eager", "inductor", "stator")
 FIRST_CALLS = 3
-ROUNDS = 5
+ROUNDS = 9
 
 
 def minilm():
@@ -41,9 +43,9 @@ def minilm():
 def small_gpt():
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    config = GPT2Config(n_layer=4, n_embd=256, n_head=4, n_positions=128, vocab_size=256)
+    sizes = {"n_layer": 4, "n_embd": 256, "n_head": 4, "n_positions": 128, "vocab_size": 256}
+    config = GPT2Config(bos_token_id=0, eos_token_id=0, **sizes)
     config.resid_pdrop = config.embd_pdrop = config.attn_pdrop = 0.0
-    config.bos_token_id = config.eos_token_id = 0
     model, text = GPT2LMHeadModel(config), torch.randint(256, (8, 128))
     batch = {"input_ids": text, "labels": text, "use_cache": False}
     return model, torch.optim.AdamW(model.parameters(), 1e-4), batch
@@ -86,18 +88,38 @@ def contestant(who, name, pipe):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["STATOR_CACHE_DIR"] = scratch
         step = build_step(name)
         compile, wait = race.compiler_for(who, None, scratch)
-        pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
         start = time.perf_counter()
         step = compile(step)
         losses = [step().item() for _ in range(FIRST_CALLS)]
         start = time.perf_counter() - start
         for _ in range(FIRST_CALLS):
             step(), wait()
-        pipe.send({"start": start, "loss": losses[-1], "peak": memory.megabytes("VmHWM")})
+        pipe.send({"start": start, "loss": losses[-1]})
         while pipe.recv():
             pipe.send(min(timed(step), timed(step)))
 
 
+def peaks(who, name):
+    """Peak megabytes in the first steps, of which Stator's record, and in the next ones."""
+    with tempfile.TemporaryDirectory() as scratch:
+        step = race.compiler_for(who, None, scratch)[0](build_step(name))
+        found = []
+        for _ in range(2):
+            memory.reset_peak()
+            for _ in range(FIRST_CALLS):
+                step()
+            found.append(memory.megabytes("VmHWM"))
+        return found
+
+
+def measure_peaks(who, name):
+    with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="65536"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(peaks, who, name).result()
+
+
+# As race.py has it.
+@mock.patch.dict(os.environ, MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**32))
 def measure(name, contestants):
     context, results, running = multiprocessing.get_context("spawn"), {}, []
     for who in contestants:
@@ -127,7 +149,6 @@ def main():
     if unknown := set(options.names) - set(MODELS):
         parser.error(f"no model {', '.join(sorted(unknown))}")
     peers = CONTESTANTS[: 1 if options.without_inductor else 2]
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**32))  # as race.py does
     rows, gains = [], []
     for name in options.names or MODELS:
         results = measure(name, (*peers, "stator"))
@@ -137,9 +158,17 @@ def main():
         gains.append(min(results[who]["steady"] for who in peers) / ours["steady"])
         for who, result in results.items():
             overhead = 0 if who == "eager" else result["start"] - FIRST_CALLS * eager["steady"]
-            figures = result["steady"] * 1e3, max(overhead, 0), result["peak"]
-            rows.append([name, who, *map(report.figure, figures)])
-    header = ["Model", "Run by", "Step, ms", "Start-up overhead, s", "Peak, MB"]
+            figures = map(report.figure, (result["steady"] * 1e3, max(overhead, 0)))
+            sizes = ("", "") if who == "inductor" else map(report.figure, measure_peaks(who, name))
+            rows.append([name, who, *figures, *sizes])
+    header = [
+        "Model",
+        "Run by",
+        "Step, ms",
+        "Start-up overhead, s",
+        "Peak at first, MB",
+        "Peak later, MB",
+    ]
     print(f"{observe.machine()}\n\n{report.markdown(header, rows, 2)}")
     print(f"{statistics.geometric_mean(gains):.2f} times the fastest peer (geometric mean)")
     return None

@@ -66,10 +66,8 @@ NATIVE = {
     "wide_convolution": (lambda x, w: F.conv2d(x, w, padding=(1, 3)), (2, 16, 5, 4), (3, 16, 3, 2)),
     "transposed": (lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), IMAGE, (4, 3, 3, 2)),
     "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1), IMAGE),
-    "wide_max_pool": (
-        lambda x: F.max_pool2d(x, (6, 5), 2) + F.max_pool2d(x, 3, 3, 0, 2)[..., :2, :1],
-        IMAGE,
-    ),
+    "wide_max_pool": (lambda x: F.max_pool2d(x, (6, 5), 2), IMAGE),
+    "dilated_max_pool": (lambda x: F.max_pool2d(x, 3, 3, 0, 2), IMAGE),
     "many_channels": (lambda x, w: F.conv2d(x, w, padding=1), (2, 192, 3, 4), (3, 192, 3, 2)),
     "average_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), IMAGE),
     "adaptive_pool": (lambda x: F.adaptive_avg_pool2d(x, 4) + F.adaptive_avg_pool2d(x, 1), IMAGE),

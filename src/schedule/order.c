@@ -78,6 +78,18 @@ static void take_epilogue(Order *order) {
   }
 }
 
+/* Whether a node gives the pending result, or a view of it, and only the caller wants that. */
+static bool delivers_pending(const Planner *planner, NodeId id) {
+  const Node *node = &planner->graph->nodes.items[id];
+  if (!planner->has_pending || node->result_count != 1) return false;
+  const ValueInfo *info = &planner->values[node->first_result];
+  if (!info->is_output || info->uses != 1) return false;
+  while (op_info(node->op)->class == CLASS_VIEW &&
+         planner->values[node->first_result].state == VALUE_LAZY)
+    node = graph_producer(planner->graph, node->arguments[0].value);
+  return node == &planner->graph->nodes.items[planner->pending.node];
+}
+
 void order_walk(Planner *planner) {
   NodeId count = (NodeId)planner->graph->nodes.count;
   bool *flags = ARENA_NEW(&planner->arena, bool, 3 * (size_t)count + 1);
@@ -92,5 +104,8 @@ void order_walk(Planner *planner) {
     bool is_dense = op_info(planner->graph->nodes.items[planner->current].op)->class == CLASS_DENSE;
     if (is_dense && planner->has_pending) take_epilogue(&order);
     take(&order, planner->current);
+    /* No epilogue can follow, and waiting would keep the dense step's operands alive. */
+    if (!planner->failed && delivers_pending(planner, planner->current))
+      values_store(planner, planner->graph->nodes.items[planner->current].first_result);
   }
 }
