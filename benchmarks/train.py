@@ -112,10 +112,10 @@ def peaks(who, name):
         return found
 
 
+@mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="65536")
 def measure_peaks(who, name):
-    with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="65536"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(peaks, who, name).result()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(peaks, who, name).result()
 
 
 # As race.py has it.
