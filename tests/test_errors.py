@@ -104,6 +104,14 @@ def test_documented_example_fails_and_its_fix_works(case_name):
     assert stator.metrics()[-1]["graph_count"] == 1 and not stator.counters["unimplemented"]
 
 
+def test_loop_whose_function_does_not_take_its_carries():
+    def count(x):
+        return torch.while_loop(lambda i, y: i < 3, lambda y: (y * 2,), (torch.tensor(0), x))
+
+    error = error_of(exc.ArgsMismatchError, count)
+    assert error.innermost_user_frame_summary.lineno == line_of(count, 1)
+
+
 def test_user_error_has_a_type():
     error = error_of(exc.UserError, lambda x: stator.graph_break(), fullgraph=True)
     assert error.error_type is exc.UserErrorType.ANTI_PATTERN

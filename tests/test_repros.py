@@ -11,6 +11,7 @@ from torch._higher_order_ops import scan, while_loop
 
 import stator
 from stator import exc
+from stator._session import Session
 from support import (
     assert_compiles,
     assert_near,
@@ -220,6 +221,32 @@ def test_failure_of_a_backward_pass_is_raised_or_suppressed(caplog):
     assert [bool(record["fail_type"]) for record in stator.metrics()] == [False, True, True]
 
 
+def test_failure_of_a_backward_pass_has_a_repro():
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh())
+    fast = stator.compile(model)
+    fast(torch.randn(3, 4)).sum().backward()
+    with stator.config.patch(fault="backward:internal"):
+        with pytest.raises(exc.InternalError) as caught:
+            fast(torch.randn(3, 4)).sum().backward()
+        assert len(operators_in(caught.value)) == 1
+        assert stator.minify(caught.value.minifier_path, quiet=True).is_minimal
+        with pytest.raises(exc.InternalError, match="backward:internal"):
+            run_repro(caught.value)
+    run_repro(caught.value)
+
+
+def test_suppressed_failure_saves_its_graph_once(caplog, tmp_path):
+    fast = stator.compile(squash)
+    with stator.config.patch(fault="tanh:lowering", debug_dir=tmp_path / "debug"):
+        with stator.config.patch(suppress_errors=True):
+            fast(torch.randn(4))
+            fast(torch.randn(4).double())
+        [path] = (tmp_path / "debug").glob("*/repro.py")
+        assert str(path) in caplog.text
+        stator.minify(path, quiet=True)
+    assert re.findall(r"= aten\.(\w+)", path.read_text()) == ["tanh"]
+
+
 def test_failure_at_a_new_size_is_shrunk_at_that_size():
     fast = stator.compile(lambda x: (x * 2).view(x.size(0), 2, 2).tanh(), dynamic=True)
     with stator.config.patch(fault="tanh:runtime"):
@@ -239,6 +266,27 @@ def test_verify_names_a_view_and_what_decides_a_branch(name):
     with stator.config.patch(fault=f"{name}:wrong", verify=True):
         error = error_of(branchy, torch.rand(3, 2) + 1)
     assert f"first operator that differs is aten.{name}." in str(error)
+    assert operators_in(error) == [name]
+    with stator.config.patch(fault=f"{name}:wrong"), pytest.raises(exc.AccuracyError):
+        run_repro(error)
+
+
+def writes(x):
+    x[1:].tanh_()
+
+
+@pytest.mark.parametrize("function", [squash, writes])
+def test_verify_compares_the_graph_with_the_recorded_call(function, monkeypatch):
+    check = Session.verify_capture
+
+    def with_another_operator(session, evidence, *rest):
+        check(session, (evidence[0].replace("aten.tanh", "aten.cos"), evidence[1]), *rest)
+
+    with stator.config.patch(verify=True):
+        stator.compile(function)(torch.randn(4))
+        monkeypatch.setattr(Session, "verify_capture", with_another_operator)
+        error = error_of(function, torch.randn(4))
+    assert isinstance(error, exc.AccuracyError) and "differs from its graph" in str(error)
 
 
 def branching(x):

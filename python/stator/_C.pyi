@@ -39,11 +39,19 @@ class Listener(Protocol):
     def on_run_failure(self, error: Exception, evidence: tuple[str, list[Any]]) -> None:
         """A run failed, of the graph with this text and inputs. Raises, or returns for eager."""
 
-    def on_backward_failure(self, error: Exception) -> None:
+    def on_backward_failure(self, error: Exception, evidence: tuple[str, list[Any]]) -> None:
         """Compiling or running a backward pass failed. Raises, or returns for eager."""
 
     def verify(self, evidence: tuple[str, list[Any]]) -> None:
         """With `config.verify`: a graph is about to be compiled. Raising is a failure to."""
+
+    def verify_capture(
+        self,
+        evidence: tuple[str, list[Any]],
+        pairs: list[tuple[int, int]],
+        witnesses: dict[int, Any],
+    ) -> None:
+        """With `config.verify`: it has been compiled, and the recording's tensors are at hand."""
 
     def on_finish(self) -> None:
         """A call during which any method above was called has ended."""

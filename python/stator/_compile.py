@@ -31,6 +31,7 @@ def compile(  # type: ignore[misc]
     recompile_limit: int | None = None,
     isolate_recompiles: bool = False,
     shapes_spec: object = None,
+    dynamic_shapes: object = None,
 ) -> Any:
     """Compiles a module, a function or any other callable. Also a decorator.
 
@@ -52,6 +53,7 @@ def compile(  # type: ignore[misc]
         recompile_limit: Overrides `config.recompile_limit`.
         isolate_recompiles: Always so: each result of `compile` has traces of its own.
         shapes_spec: Accepted for `torch.compile`'s sake.
+        dynamic_shapes: The same, as PyTorch 2.14 calls it.
     """
     settings = Settings(
         fullgraph=bool(fullgraph),
@@ -62,8 +64,9 @@ def compile(  # type: ignore[misc]
         name=name,
         recompile_limit=recompile_limit,
     )
-    if shapes_spec is not None:
-        has_no_effect("shapes_spec", "use dynamic=True or mark_dynamic")
+    for keyword, given in ("shapes_spec", shapes_spec), ("dynamic_shapes", dynamic_shapes):
+        if given is not None:
+            has_no_effect(keyword, "use dynamic=True or mark_dynamic")
 
     def decorate(target: _Model) -> _Model:
         _function.require_callable(target, "compile")

@@ -56,13 +56,18 @@ def _as_condition(value: Any) -> torch.Tensor:
     return condition
 
 
-def _check_operands(branch: Function, count: int) -> None:
+def _takes(body: Function, count: int) -> bool:
     """Looks only at a plain function. Any other callable reports a misfit when it is called."""
-    if type(branch) is type(_check_operands):
-        code = branch.__code__
-        fewest = code.co_argcount - len(branch.__defaults__ or ())
-        if count < fewest or (count > code.co_argcount and not code.co_flags & _TAKES_ANY_COUNT):
-            _C.refuse_region("branches", f"A branch does not take the cond's {count} operands.")
+    if type(body) is not type(_takes):
+        return True
+    code = body.__code__
+    fewest = code.co_argcount - len(body.__defaults__ or ())
+    return count >= fewest and (count <= code.co_argcount or code.co_flags & _TAKES_ANY_COUNT != 0)
+
+
+def _check_arguments(body: Function, count: int) -> None:
+    if not _takes(body, count):
+        _C.refuse_region("arguments", f"A function of a loop does not take its {count} arguments.")
 
 
 _TAKES_ANY_COUNT = 4  # inspect.CO_VARARGS
@@ -82,8 +87,8 @@ def cond(pred: Any, true_fn: Function, false_fn: Function, operands: Sequence[An
         return plain()
     if not isinstance(operands, tuple | list):
         raise RuntimeError("The operands of a cond must be a tuple or a list.")
-    _check_operands(true_fn, len(operands))
-    _check_operands(false_fn, len(operands))
+    if not (_takes(true_fn, len(operands)) and _takes(false_fn, len(operands))):
+        _C.refuse_region("branches", f"A branch does not take the cond's {len(operands)} operands.")
     outcome = _C.record_if(
         _as_condition(pred), lambda _: _flat(true_fn(*operands)), second, lambda: _flat(plain())[0]
     )
@@ -98,6 +103,8 @@ def _check_carries(before: Tensors, after: Tensors) -> None:
 
 def while_loop(cond_fn: Function, body_fn: Function, carried_inputs: Sequence[Any]) -> Any:
     first, structure = _flat(tuple(carried_inputs))
+    _check_arguments(cond_fn, len(carried_inputs))
+    _check_arguments(body_fn, len(carried_inputs))
 
     def test(carries: Tensors) -> torch.Tensor:
         return _as_condition(cond_fn(*_fill(structure, iter(carries))))
@@ -157,6 +164,7 @@ def scan(combine_fn: Function, init: Any, xs: Any, *, dim: int = 0, reverse: boo
     sequences, given = _flat(xs)
     if not sequences:
         return init, []
+    _check_arguments(combine_fn, 2)
     dim += sequences[0].dim() if dim < 0 else 0
     carry, stacked, structure = _over_rows(
         lambda carry, rows: combine_fn(carry, _fill(given, iter(rows))),
@@ -189,6 +197,7 @@ def associative_scan(
 
 
 def map(f: Function, xs: Any, *args: Any) -> Any:
+    _check_arguments(f, 1 + len(args))
     sequences, given = _flat(xs)
     _, stacked, structure = _over_rows(
         lambda _, rows: ((), f(_fill(given, iter(rows)), *args)), (), sequences

@@ -1,6 +1,6 @@
 """Turns what went wrong in the compiler or in a backend into the error that a user sees."""
 
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from stator import _frames, _logs
 from stator._config import config
@@ -9,6 +9,7 @@ from stator.exc import BackendCompilerFailed, InternalError, LoweringException, 
 
 #: A graph's text and its inputs.
 Evidence: TypeAlias = tuple[str, list[Any]]
+Stage: TypeAlias = Literal["compile", "run", "backward"]
 
 # Attributes that an exception has only on its way to the session: the extension's, and `verify`'s.
 EVIDENCE, FINDING = "_stator_evidence", "_stator_finding"
@@ -51,16 +52,16 @@ def from_run(error: Exception, backend_name: str) -> StatorError:
 
 
 def attach_repro(
-    error: StatorError, evidence: Evidence | None, settings: Settings, *, is_in_run: bool
+    error: StatorError, evidence: Evidence | None, settings: Settings, stage: Stage
 ) -> None:
-    """Shrinks a failure that is about to be raised. Nothing that goes wrong here may hide it."""
+    """Gives a failure its repro. Nothing that goes wrong here may hide it."""
     finding = vars(error).pop(FINDING, None)
-    if not evidence or not config.debug_dir or config.suppress_errors:
+    if not evidence or not config.debug_dir:
         return
     try:
         from stator._minify import diagnosis, trial
 
-        failure = finding or trial.Failure.of("run" if is_in_run else "compile", error)
+        failure = finding or trial.Failure.of(stage, error)
         diagnosis.attach_repro(error, failure, evidence, settings)
     except Exception as problem:
         _logs.warn_once("repro", f"Cannot shrink a failure: {type(problem).__name__}: {problem}")

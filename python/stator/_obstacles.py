@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stator.exc import (
+    ArgsMismatchError,
     AttributeMutationError,
     CondOpArgsMismatchError,
     StatorError,
@@ -81,6 +82,9 @@ def error_for_region(kind: str, reason: str) -> StatorError:
     if kind == "branches":
         advice = "Both branches take the operands, and return tensors of the same dtypes and ranks."
         return CondOpArgsMismatchError(reason, advice=advice)
+    if kind == "arguments":
+        advice = "Those of while_loop take each carry; that of scan a carry and a row; map's a row."
+        return ArgsMismatchError(reason, advice=advice)
     return UncapturedHigherOrderOpError(
         f"The body of a cond or a loop cannot be captured. {reason}",
         advice="A body gives new tensors and has no other effect.\nSee docs/shapes.md#control-flow",

@@ -174,21 +174,23 @@ class Session:
             raise error
         evidence = vars(error).pop(_failures.EVIDENCE, None)
         failure = _failures.for_user(error, self.backend_name)
-        _failures.attach_repro(failure, evidence, self.settings, is_in_run=False)
+        self._attach_repro(failure, evidence, "compile")
         self._raise_or_suppress(failure, evidence, stack)
 
     def on_run_failure(self, error: Exception, evidence: _failures.Evidence) -> None:
         failure = _failures.from_run(error, self.backend_name)
-        _failures.attach_repro(failure, evidence, self.settings, is_in_run=True)
+        self._attach_repro(failure, evidence, "run")
         try:
             self._raise_or_suppress(failure, evidence, [])
         finally:
             self.on_finish()
         self._leaving_failed_run.add(threading.get_ident())
 
-    def on_backward_failure(self, error: Exception) -> None:
+    def on_backward_failure(self, error: Exception, evidence: _failures.Evidence) -> None:
+        failure = _failures.for_user(error, self.backend_name)
+        self._attach_repro(failure, evidence, "backward")
         try:
-            self.on_failure(error, [])
+            self._raise_or_suppress(failure, evidence, [])
         finally:
             self.on_finish()
 
@@ -196,6 +198,21 @@ class Session:
         from stator._minify import diagnosis
 
         diagnosis.verify(evidence, self)
+
+    def verify_capture(
+        self, evidence: _failures.Evidence, pairs: list[tuple[int, int]], witnesses: dict[int, Any]
+    ) -> None:
+        """Each pair is an output of the graph, and the key of a weak reference to its tensor."""
+        from stator._minify import capture_check
+
+        found = {output: witnesses[key]() for output, key in pairs if key in witnesses}
+        capture_check.verify(evidence, found)
+
+    def _attach_repro(
+        self, failure: StatorError, evidence: _failures.Evidence | None, stage: _failures.Stage
+    ) -> None:
+        is_silent = config.suppress_errors and ("suppressed_error", self.number) in _logs.warned
+        _failures.attach_repro(failure, None if is_silent else evidence, self.settings, stage)
 
     def _raise_or_suppress(
         self, failure: StatorError, evidence: _failures.Evidence | None, stack: Stack
@@ -206,7 +223,7 @@ class Session:
         except StatorError:
             if not config.suppress_errors:
                 raise
-        failure.advice = ""
+        failure.advice = "stator.minify(that path) shrinks it." if failure.minifier_path else ""
         message = f"WON'T CONVERT {self.origin}\ndue to {type(failure).__name__}: {failure}"
         _logs.warn_once("suppressed_error", message, self.number)
 

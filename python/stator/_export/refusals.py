@@ -32,6 +32,11 @@ _REFUSALS = {
         "data_leaves_pytorch",
         "Keep to PyTorch's operators: what others compute from the example would be a constant.",
     ),
+    "float": _Refusal(
+        _user_error(UserErrorType.STANDARD_LIBRARY),
+        "data_in_math",
+        "float(), round() and most of math take only plain numbers. Compute on the tensor instead.",
+    ),
     "decision": _Refusal(exc.GuardOnDataDependentSymNode, "decision_on_data", ""),
     "pinned": _Refusal(
         _user_error(UserErrorType.CONSTRAINT_VIOLATION),

@@ -123,6 +123,18 @@ def _is_uninitialised(node: fx.Node) -> bool:
     return "empty" in str(node.target) or "resize" in str(node.target)
 
 
+def undefined_values(graph: fx.Graph) -> set[fx.Node]:
+    """The nodes that may depend on memory which nothing has written."""
+    found: set[fx.Node] = set()
+    for node in graph.nodes:
+        read = (
+            node.args[1:2] if node.target is torch.ops.aten.copy.default else node.all_input_nodes
+        )
+        if _is_uninitialised(node) or found.intersection(read):
+            found.add(node)
+    return found
+
+
 class Judge:
     """Holds eager's results for one graph and its inputs."""
 
@@ -140,11 +152,15 @@ class Judge:
                 self._exact = seeded(_Wide(self._graph_module).run, self._inputs())
         return self._exact[position]
 
+    def mismatch_at(self, position: int, actual: Any) -> str | None:
+        eager = self._eager[position]
+        return describe_mismatch(actual, eager, lambda: self._exact_output(position))
+
     def mismatch(self, outputs: Sequence[Any]) -> str | None:
         if len(outputs) != len(self._eager):
             return f"its outputs: there are {len(outputs)} where eager has {len(self._eager)}"
-        for at, (actual, eager) in enumerate(zip(outputs, self._eager, strict=True)):
-            if text := describe_mismatch(actual, eager, lambda at=at: self._exact_output(at)):  # type: ignore[misc]
+        for at, actual in enumerate(outputs):
+            if text := self.mismatch_at(at, actual):
                 return f"output {at}: {text}"
         return None
 
@@ -168,8 +184,9 @@ class Judge:
         if not outputs:
             return None  # a side exit, on a test that rounding has turned
         final = leaves_of(self._graph_module.graph.output_node().args)
+        undefined = undefined_values(self._graph_module.graph)
         for at, (first, second, node) in enumerate(zip(outputs, again, final, strict=True)):
-            if node not in checker.uninitialised and describe_mismatch(first, second, lambda: None):
+            if node not in undefined and describe_mismatch(first, second, lambda: None):
                 return Difference(f"output {at} is wrong only while its operators are fused")
         return None
 
@@ -208,7 +225,6 @@ class _Checker(fx.Interpreter):
         self._compiled = compiled
         # Of each call, its operands: the parts of a tuple are checked as they are taken out.
         self._calls: dict[fx.Node, Any] = {}
-        self.uninitialised: set[fx.Node] = set()
         self.difference: Difference | None = None
 
     def run_node(self, n: fx.Node) -> Any:
@@ -219,11 +235,6 @@ class _Checker(fx.Interpreter):
         if n not in self._compiled:
             return eager
         actual = self._compiled[n]
-        is_whole_copy = n.target is torch.ops.aten.copy.default
-        if _is_uninitialised(n) or (
-            self.uninitialised.intersection(n.all_input_nodes) and not is_whole_copy
-        ):
-            self.uninitialised.add(n)
         if not (_is_uninitialised(n) or _is_written(n)):
             self._compare(n, actual, eager)
         # Views count on eager's strides.

@@ -15,7 +15,7 @@ from stator._minify.oracle import Minified, Oracle, Predicate
 from stator._minify.resume import read_repro
 from stator._minify.script import Check
 from stator._minify.steps import copy_of_graph
-from stator._minify.trial import Trial
+from stator._minify.trial import Failure, Trial
 from stator._settings import Settings
 from stator.exc import IncorrectUsage
 
@@ -35,7 +35,7 @@ def run(
     quiet: bool,
 ) -> Minified:
     folder = None if out_dir is None else pathlib.Path(out_dir).absolute()
-    keywords = {}
+    keywords, wanted = {}, None
     if not isinstance(graph, fx.GraphModule):
         folder = folder or pathlib.Path(graph).absolute().parent
         graph, saved, names = read_repro(graph)
@@ -43,6 +43,7 @@ def run(
         if fails is None and backend is None:
             backend = _backends.NATIVE if "stator" in names else names.get("backend")
             keywords = names.get("keywords", {})
+            wanted = Failure("backward", "", "") if "backward" in names else None
     count = len(graph.graph.find_nodes(op="placeholder"))
     if not isinstance(inputs, list | tuple) or len(inputs) != count:
         raise IncorrectUsage(
@@ -60,7 +61,7 @@ def run(
         return result
     settings = Settings(backend=backend or _backends.NATIVE, **keywords)
     try:
-        failure = Trial(settings).run(graph, inputs)
+        failure = Trial(settings, wanted).run(graph, inputs)
     except ChildProcessError as error:
         raise IncorrectUsage(f"The graph cannot be checked against eager: {error}") from None
     if failure is None:

@@ -10,12 +10,12 @@ from typing import Any
 
 from torch import fx
 
-from stator import _C, _backends, _failures, _frames, _fx, _logs
+from stator import _C, _backends, _debug_dir, _failures, _frames, _fx, _logs
 from stator._config import config
 from stator._failures import Evidence
 from stator._minify import captured
 from stator._minify.oracle import Minified, Oracle, unobserved
-from stator._minify.script import Check
+from stator._minify.script import Check, write_script
 from stator._minify.steps import copied, copy_of_graph
 from stator._minify.trial import Failure, Trial, builder_for
 from stator._settings import Settings
@@ -23,6 +23,7 @@ from stator.exc import AccuracyError, BackendCompilerFailed, InternalError, Stat
 
 # A search that ends sooner than this is not worth a word on a terminal.
 _SILENT_SECONDS = 2
+_SUPPRESSED_BYTES = 1 << 24
 
 
 def verify(evidence: Evidence, session: Any) -> None:
@@ -93,6 +94,11 @@ def _headline(failure: Failure, settings: Settings) -> str:
     return f"With {backend}: {failure.description.splitlines()[0]}"
 
 
+def _check_for(failure: Failure, settings: Settings) -> Check:
+    headline, kind = _headline(failure, settings), failure.kind
+    return Check(headline, settings, compares=kind == "accuracy", differentiates=kind == "backward")
+
+
 def shrink(
     result: Minified,
     failure: Failure,
@@ -114,9 +120,8 @@ def shrink(
             return False
         return failure.is_same_as(trial.run(graph_module, inputs, deadline))
 
-    check = Check(_headline(failure, settings), settings, compares=failure.kind == "accuracy")
     suspect = _suspect_in(result.graph_module, failure)
-    oracle = Oracle(result, fails, check, out_dir=out_dir, show=show)
+    oracle = Oracle(result, fails, _check_for(failure, settings), out_dir=out_dir, show=show)
     oracle.search(deadline and max(0, deadline - time.monotonic()), suspect)
 
 
@@ -129,10 +134,18 @@ def warm_up(settings: Settings, graph_module: fx.GraphModule, inputs: Sequence[A
 def attach_repro(
     error: StatorError, failure: Failure, evidence: Evidence, settings: Settings
 ) -> None:
-    """Gives an error its `minifier_path`, and the operator at fault if one is left."""
+    """Gives an error its `minifier_path`, and the operator at fault if one is left.
+
+    A program that suppresses errors is to go on undisturbed, so its graph is only saved.
+    """
     text, inputs = evidence
     settings = _as_for(text, settings)
     result = Minified(captured.to_fx(text), _fx.as_tensors(inputs))
+    if config.suppress_errors:
+        folder, check = _debug_dir.create_folder("repro"), _check_for(failure, settings)
+        path = write_script(folder, result.graph_module, result.inputs, check, _SUPPRESSED_BYTES)
+        error.minifier_path = str(path)
+        return
     start = time.monotonic()
 
     def show(progress: str) -> None:

@@ -22,10 +22,18 @@ from torch import fx
 
 from stator import _backends, _by_value
 from stator._minify import tensor_file
-from stator._minify.steps import is_dense_tensor, may_draw, may_write, memory_of
+from stator._minify.steps import (
+    is_dense_tensor,
+    may_draw,
+    may_write,
+    memory_of,
+    returns_view,
+    with_gradients,
+)
 from stator._settings import Settings
 
-_RESERVED = {"aten", "backend", "forward", "inputs", "json", "load", "pathlib", "sys", "torch"}
+_RESERVED = {"aten", "backend", "backward", "forward", "inputs", "load"}
+_RESERVED |= {"json", "pathlib", "sys", "torch"}
 
 _RUN = """\
     # Fill in the check that fails.
@@ -33,7 +41,16 @@ _RUN = """\
 _VERIFY = """\
     stator.config.verify = True
     stator.config.minify_seconds = 0
-    stator.compile(forward{keywords})(*inputs)"""
+    stator.compile({function}{keywords})(*inputs)"""
+_COPYING = "lambda *inputs: [view.clone() for view in forward(*inputs)]"
+_BACKWARD = """\
+def backward(outputs):
+    torch.autograd.backward([each.sum() for each in outputs if each.requires_grad])"""
+_DIFFERENTIATE = """\
+    stator.config.minify_seconds = 0
+    fast = stator.compile(forward{keywords})
+    for _ in range(2):  # the call that records has eager's backward pass
+        backward(fast(*inputs))"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +60,7 @@ class Check:
     headline: str = "A graph that fails."
     settings: Settings | None = None
     compares: bool = False
+    differentiates: bool = False
 
 
 class _Script:
@@ -251,7 +269,11 @@ class _Script:
         keywords = ", **keywords" if given else ""
         if settings.backend == _backends.NATIVE:
             self.imports.add("stator")
-            return lines, _VERIFY.format(keywords=keywords)
+            if check.differentiates:
+                self.definitions.append(_BACKWARD)
+                return lines, _DIFFERENTIATE.format(keywords=keywords)
+            function = _COPYING if returns_view(graph_module) else "forward"
+            return lines, _VERIFY.format(function=function, keywords=keywords)
         lines.append(f"backend = {self._backend(settings.backend)}")
         call = f"torch.compile(forward, backend=backend{keywords})(*inputs)"
         if not check.compares:
@@ -341,6 +363,7 @@ def write_script(
     """
     script = _Script(most_bytes)
     script.add_function("forward", graph_module)
+    inputs = with_gradients(graph_module, inputs) if check.differentiates else inputs
     items = "".join(
         f"    {script.literal(item, {}, f'x{at}')},\n" for at, item in enumerate(inputs)
     )

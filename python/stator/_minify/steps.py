@@ -142,6 +142,35 @@ def may_draw(graph_module: fx.GraphModule) -> bool:
     return _may(graph_module, lambda op: torch.Tag.nondeterministic_seeded in op.tags)
 
 
+def returns_view(graph_module: fx.GraphModule) -> bool:
+    """Whether it gives a sequence of tensors with a view among them, which no kernel computes."""
+    results = graph_module.graph.output_node().args[0]
+    if not isinstance(results, tuple | list):
+        return False
+    targets = [getattr(each, "target", None) for each in results]
+    operators = [each for each in targets if isinstance(each, torch._ops.OpOverload)]
+    gives_tensors = all(
+        [str(result.type) for result in each._schema.returns] == ["Tensor"] for each in operators
+    )
+    return gives_tensors and None not in targets and any(each.is_view for each in operators)
+
+
+def with_gradients(graph_module: fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    """Each floating-point tensor requires grad, but for running statistics, which may not."""
+
+    def is_statistic(node: fx.Node) -> bool:
+        return any(
+            "batch_norm" in str(user.target) and node in user.args[3:] for user in node.users
+        )
+
+    return [
+        item.detach().requires_grad_(item.is_floating_point() and not is_statistic(node))
+        if is_dense_tensor(item)
+        else item
+        for node, item in zip(graph_module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    ]
+
+
 def copied(item: Any) -> Any:
     """A tensor of the same strides in memory of its own; anything else as it is."""
     if not is_dense_tensor(item):

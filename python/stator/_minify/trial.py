@@ -18,11 +18,18 @@ from stator import _backends, _function, _stance
 from stator._config import config
 from stator._minify import child
 from stator._minify.accuracy import Judge, seeded
-from stator._minify.steps import copied, copy_of_graph, may_write
+from stator._minify.steps import (
+    copied,
+    copy_of_graph,
+    leaves_of,
+    may_write,
+    returns_view,
+    with_gradients,
+)
 from stator._settings import Settings
 from stator.exc import BackendCompilerFailed, StatorError
 
-Kind = Literal["compile", "run", "accuracy", "crash", "hang"]
+Kind = Literal["compile", "run", "backward", "accuracy", "crash", "hang"]
 Build = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 
 # While shrinking a hang, a run is given this much longer than eager took.
@@ -60,13 +67,19 @@ class Failure:
         return other is not None and (self.kind, self.signature) == (other.kind, other.signature)
 
 
+def _copying_results(forward: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *inputs: [each.clone() for each in forward(*inputs)]
+
+
 def builder_for(settings: Settings) -> Build:
     """Our own compiler is reached as a repro reaches it, through a recording."""
     backend = _backends.look_up(settings.backend)
 
     def build(graph_module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         if backend is None:
-            fast = _function.create(graph_module.forward, plain)
+            forward = graph_module.forward
+            function = _copying_results(forward) if returns_view(graph_module) else forward
+            fast = _function.create(function, plain)
             fast(*inputs)
             return fast
         return _backends.compile_with(backend, graph_module, inputs, settings.backend_keywords())
@@ -104,6 +117,8 @@ class Trial:
             return list(map(copied, inputs)) if writes else list(inputs)
 
         kind = self.wanted and self.wanted.kind
+        if kind == "backward":
+            return self._differentiate(graph_module, inputs)
         start = time.monotonic()
         judge = None if kind == "compile" else Judge(graph_module, fresh)
         patience = _PATIENCE_SECONDS + _PATIENCE_FACTOR * (time.monotonic() - start)
@@ -133,6 +148,17 @@ class Trial:
                 failure.description += f"\n{difference.description}"
                 failure.suspect = difference.node
         return failure
+
+    def _differentiate(self, graph_module: fx.GraphModule, inputs: Sequence[Any]) -> Failure | None:
+        leaves = with_gradients(graph_module, inputs)
+        try:
+            with torch.enable_grad():
+                outputs = builder_for(self.settings)(graph_module, leaves)(*leaves)
+                tensors = filter(torch.is_tensor, leaves_of(outputs))
+                torch.autograd.backward([each.sum() for each in tensors if each.requires_grad])
+        except Exception as error:
+            return Failure.of("backward", error)
+        return None
 
 
 def _isolate_settings() -> None:

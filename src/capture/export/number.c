@@ -330,7 +330,8 @@ static PyObject *decide(Number *self, Demand demand) {
     is_decided =
         symbols_assume(tracer, self->kind == NUMBER_TRUTH ? truth_at_hints(self) : pin, demand);
   } else if (symbols_origin(tracer, self->size) >= ORIGIN_DATA) {
-    is_decided = tracer_refuse(tracer, "read", "The code needs a tensor's data as a Python float.");
+    is_decided =
+        tracer_refuse(tracer, "float", "The code needs a tensor's data as a Python float.");
   } else {
     is_decided = symbols_pin(tracer, self->size);
   }
@@ -459,7 +460,7 @@ static PyObject *spell(Number *self) {
   X(ceil, NOARGS, round_real(self, OP_ATEN_CEIL, ceil)) \
   X(trunc, NOARGS, round_real(self, OP_ATEN_TRUNC, trunc)) \
   X(round, O, given == Py_None ? round_real(self, OP_ATEN_ROUND, nearbyint) \
-                               : tracer_refuse(self->tracer, "read", "It rounds a float to digits.")) \
+                               : tracer_refuse(self->tracer, "float", "It rounds a float to digits.")) \
   X(eq, O, compare(self, given, RELATION_EQUAL, false)) \
   X(ne, O, compare(self, given, RELATION_NOT_EQUAL, false)) \
   X(le, O, compare(self, given, RELATION_LESS_EQUAL, false)) \

@@ -66,6 +66,44 @@ int failure_verify(const Program *program, PyObject *kept_inputs) {
   return succeeded(PyObject_CallMethod(program->session, "verify", "(N)", evidence)) ? 0 : -1;
 }
 
+void failure_witness(Tape *tape, TapeId id, PyObject *tensor) {
+  if (!verifies()) return;
+  if (!tape->witnesses) tape->witnesses = PyDict_New();
+  PyObject *key = tape->witnesses ? PyLong_FromLong(id) : NULL;
+  PyObject *reference = key ? PyWeakref_NewRef(tensor, NULL) : NULL;
+  if (!reference || PyDict_SetItem(tape->witnesses, key, reference) < 0) PyErr_Clear();
+  Py_XDECREF(key);
+  Py_XDECREF(reference);
+}
+
+static bool add_pair(PyObject *pairs, uint32_t output, TapeId id) {
+  PyObject *pair = Py_BuildValue("Ii", output, id);
+  bool is_added = pair && PyList_Append(pairs, pair) == 0;
+  Py_XDECREF(pair);
+  return is_added;
+}
+
+int failure_verify_capture(const Program *program, const Tape *tape, const TapeId *live) {
+  const Graph *graph = program->graph;
+  if (!tape->witnesses || program->refusal || graph->nodes.count == graph->inputs.count) return 0;
+  PyObject *pairs = PyList_New(0);
+  bool is_done = pairs != NULL;
+  for (uint32_t i = 0; is_done && i < program->deliveries.count; i++) {
+    const Delivery *delivery = &program->deliveries.items[i];
+    if (!delivery->geometry) is_done = add_pair(pairs, (uint32_t)delivery->source, live[i]);
+  }
+  for (uint32_t i = 0; is_done && i < graph->outputs.count; i++) {
+    int32_t input = graph->outputs.items[i].into_input;
+    if (input >= 0) is_done = add_pair(pairs, i, tape->inputs.items[input]);
+  }
+  is_done = is_done && succeeded(PyObject_CallMethod(
+                           program->session, "verify_capture", "NOO",
+                           evidence_of(program, PySequence_Fast_ITEMS(tape->input_objects), NULL),
+                           pairs, tape->witnesses));
+  Py_XDECREF(pairs);
+  return is_done ? 0 : -1;
+}
+
 static HeldError hold_exception(void) {
   HeldError held = hold_error();
   PyErr_NormalizeException(&held.type, &held.value, &held.traceback);
@@ -101,11 +139,12 @@ ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs, const i
   return PROGRAM_SIDE_EXIT;
 }
 
-bool failure_in_backward(PyObject *session) {
+bool failure_in_backward(PyObject *session, const Graph *captured, PyObject *inputs) {
   if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
   HeldError held = hold_exception();
   return is_suppressed(held,
-                       PyObject_CallMethod(session, "on_backward_failure", "(O)", held.value));
+                       PyObject_CallMethod(session, "on_backward_failure", "O(NN)", held.value,
+                                           print_at(captured, NULL), PySequence_List(inputs)));
 }
 
 static PyObject *watch_settings(PyObject *Py_UNUSED(module), PyObject *dictionary) {

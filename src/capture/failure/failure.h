@@ -15,6 +15,12 @@ PyObject *failure_keep_input(PyObject *input, const Geometry *geometry, const ch
 /* With `config.verify`, has the session try the program's graph before it is compiled. */
 int failure_verify(const Program *program, PyObject *kept_inputs);
 
+/* With `config.verify`, remembers a tensor of the recording without keeping it alive. */
+void failure_witness(Tape *tape, TapeId id, PyObject *tensor);
+/* With `config.verify`, has the session compare the graph with the tensors that the recording left.
+ * Nothing may have run since the graph's last operator. */
+int failure_verify_capture(const Program *program, const Tape *tape, const TapeId *live);
+
 /* Attaches the graph and its inputs to the exception that compiling it raised. */
 void failure_in_compilation(const Program *program, PyObject *kept_inputs);
 
@@ -22,8 +28,9 @@ void failure_in_compilation(const Program *program, PyObject *kept_inputs);
  * all later ones are side exits. */
 ProgramOutcome failure_in_run(Program *program, PyObject *const *inputs, const int64_t *symbols);
 
-/* The same for a backward pass. Returns whether the exception was suppressed. */
-bool failure_in_backward(PyObject *session);
+/* The same for a backward pass, given its forward graph and the tuple of that one's inputs. Returns
+ * whether the exception was suppressed. */
+bool failure_in_backward(PyObject *session, const Graph *captured, PyObject *inputs);
 
 /* rerun.c and oracle.c; python/stator/_C.pyi describes them. */
 PyObject *failure_compile_graph(PyObject *module, PyObject *arguments);

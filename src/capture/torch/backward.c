@@ -103,7 +103,9 @@ static PyObject *collect(const HostTensor *outputs, uint32_t count) {
 
 /* With an exception of the compiler's set. */
 static PyObject *fail(const Backward *backward) {
-  if (!failure_in_backward(backward->training->session)) return NULL;
+  const Training *training = backward->training;
+  PyObject *inputs = PyTuple_GET_ITEM(backward->call, CALL_INPUTS);
+  if (!failure_in_backward(training->session, training->captured, inputs)) return NULL;
   backward->compiled->is_abandoned = true;
   return run_eagerly(backward);
 }

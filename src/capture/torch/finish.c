@@ -271,11 +271,15 @@ Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_cou
   Program *program = tape_finish_empty(tape);
   if (!program) return NULL;
   program->session = Py_NewRef(session);
+  bool is_current = mark == tape_mark(tape) && tape->outcome == TAPE_RECORDED;
   if (finish_graph(tape, mark, live, live_count, program) == 0) {
     program->graph = tape->graph;
     tape->graph = NULL;
-    if (compile(program, tape) == 0) return program;
-    failure_in_compilation(program, tape->input_objects);
+    if (compile(program, tape) < 0) {
+      failure_in_compilation(program, tape->input_objects);
+    } else if (!is_current || failure_verify_capture(program, tape, live) == 0) {
+      return program;
+    }
   }
   program_destroy(program);
   return NULL;

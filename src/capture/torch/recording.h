@@ -115,6 +115,7 @@ struct Tape {
   ARRAY(TapeId) inputs;
   ARRAY(int32_t) written_inputs; /* storages */
   PyObject *input_objects;       /* a list */
+  PyObject *witnesses;           /* see `failure_witness`; or NULL */
   Map sources;                   /* strings in the graph's arena, by hash */
   PyObject *mode;
   TapeGradients gradients;

@@ -34,6 +34,7 @@ void tape_destroy(Tape *tape) {
   if (!tape) return;
   release_held(tape);
   Py_XDECREF(tape->input_objects);
+  Py_XDECREF(tape->witnesses);
   Py_XDECREF(tape->mode);
   symbolic_destroy(tape->symbols);
   graph_destroy(tape->graph);
@@ -127,6 +128,7 @@ static TapeId add_input(Tape *tape, const Sighting *sighting, PyObject *object) 
   tape_storage(tape, id)->input = (int32_t)tape->inputs.count - 1;
   tape_tensor(tape, id)->requires_grad = !type.is_number && tensor_requires_grad(object);
   gradient_note_input(tape, id);
+  if (kept != object) failure_witness(tape, id, object); /* else its first contents may be lost */
   return id;
 }
 
@@ -214,6 +216,7 @@ static bool admit_tensor(Tape *tape, const TapeCall *call, PyObject *object) {
     return tape_spoil(tape, TAPE_RESIDUAL, "it changes a tensor outside the dispatcher");
   }
   tensor->was_seen = true;
+  if (!tensor->is_operand) failure_witness(tape, id, object);
   if (tensor->is_operand) return requires_grad == tensor->requires_grad || needs_grad(tape);
   /* Under no_grad, a view of an input that requires grad says so too, and is rebuilt as it was. */
   if (requires_grad && (!root->requires_grad || tensor->linkage != LINKAGE_VIEW ||
