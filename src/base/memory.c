@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sanitizers.h"
+
 enum { ARENA_ALIGNMENT = 16, FIRST_CHUNK_BYTES = 1 << 10, LARGEST_CHUNK_BYTES = 1 << 16 };
 
 static struct {
@@ -49,7 +51,9 @@ void *memory_allocate(size_t bytes) {
 void *memory_allocate_aligned(size_t bytes) {
   if (!admit(bytes)) return NULL;
   size_t whole_lines = round_up(at_least_one(bytes), MEMORY_LINE_BYTES);
-  return count_block(aligned_alloc(MEMORY_LINE_BYTES, whole_lines), 1);
+  char *block = aligned_alloc(MEMORY_LINE_BYTES, whole_lines);
+  if (block) fence_raise(block + bytes, whole_lines - bytes);
+  return count_block(block, 1);
 }
 
 void *memory_resize(void *block, size_t bytes) {
@@ -74,6 +78,7 @@ static ArenaChunk *add_chunk(Arena *arena, size_t needed) {
   ArenaChunk *chunk = memory_allocate(sizeof *chunk + capacity);
   if (!chunk) return NULL;
   chunk->capacity = capacity;
+  fence_raise(chunk->bytes, capacity);
   ArenaChunk **link = current && needed > usual ? &current->next : &arena->chunks;
   chunk->next = *link;
   *link = chunk;
@@ -83,12 +88,13 @@ static ArenaChunk *add_chunk(Arena *arena, size_t needed) {
 void *arena_allocate(Arena *arena, size_t count, size_t item_bytes) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, item_bytes, &bytes) || !admit(bytes)) return NULL;
-  bytes = round_up(bytes, ARENA_ALIGNMENT);
+  size_t taken = round_up(bytes, ARENA_ALIGNMENT) + FENCE_BYTES;
   ArenaChunk *chunk = arena->chunks;
-  if (!chunk || chunk->capacity - chunk->used < bytes) chunk = add_chunk(arena, bytes);
+  if (!chunk || chunk->capacity - chunk->used < taken) chunk = add_chunk(arena, taken);
   if (!chunk) return NULL;
   void *block = chunk->bytes + chunk->used;
-  chunk->used += bytes;
+  chunk->used += taken;
+  fence_lower(block, bytes);
   return block;
 }
 

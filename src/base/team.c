@@ -14,6 +14,7 @@
 
 #include "base/balance.h"
 #include "base/memory.h"
+#include "base/sanitizers.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -32,6 +33,10 @@ typedef struct Team {
   atomic_int sleepers;
   pthread_mutex_t mutex;
   pthread_cond_t round_ended;
+  void (*work)(const Worker *worker, void *context);
+  void *context;
+  Balance *balance;
+  char start, end; /* keys for the thread sanitizer */
 } Team;
 
 /* A child inherits libgomp's record of its parent's pool but not the threads, and would wait for
@@ -44,23 +49,40 @@ __attribute__((constructor)) static void watch_for_forks(void) {
   if (pthread_atfork(NULL, NULL, note_fork) != 0) note_fork();
 }
 
+static void take_part(Team *team) {
+  order_acquire(&team->start);
+  Worker worker = {omp_get_thread_num(), omp_get_num_threads(), team, team->balance};
+  team->work(&worker, team->context);
+  balance_end_lap(team->balance, worker.index);
+  order_release(&team->end);
+}
+
+/* OpenMP's library is not instrumented, so the sanitizer is told the two things that it promises:
+ * the region follows all before it, and precedes all after it. Only the passing of `team` is
+ * hidden. */
+UNSEEN_BY_THREAD_SANITIZER static void enter_region(Team *team, int threads) {
+  (void)threads; /* without OpenMP */
+  order_release(&team->start);
+#pragma omp parallel num_threads(threads)
+  take_part(team);
+  order_acquire(&team->end);
+}
+
 void team_run(int threads, void (*work)(const Worker *worker, void *context), void *context) {
   if (threads <= 1 || is_forked_child) {
     work(&(Worker){.index = 0, .count = 1}, context);
     return;
   }
   /* Each calling thread has a pool of its own, whose workers mostly stay on their cores. */
-  static _Thread_local Balance own_balance;
-  Balance *balance = &own_balance;
-  balance_prepare(balance, threads);
-  Team team = {.mutex = PTHREAD_MUTEX_INITIALIZER, .round_ended = PTHREAD_COND_INITIALIZER};
-#pragma omp parallel num_threads(threads)
-  {
-    Worker worker = {omp_get_thread_num(), omp_get_num_threads(), &team, balance};
-    work(&worker, context);
-    balance_end_lap(balance, worker.index);
-  }
-  balance_update(balance, 0);
+  static _Thread_local Balance balance;
+  balance_prepare(&balance, threads);
+  Team team = {.mutex = PTHREAD_MUTEX_INITIALIZER,
+               .round_ended = PTHREAD_COND_INITIALIZER,
+               .work = work,
+               .context = context,
+               .balance = &balance};
+  enter_region(&team, threads);
+  balance_update(&balance, 0);
   pthread_cond_destroy(&team.round_ended);
   pthread_mutex_destroy(&team.mutex);
 }

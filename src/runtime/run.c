@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "ir/strided.h"
+#include "runtime/fences.h"
 #include "runtime/staged.h"
 #include "runtime/task.h"
 #include "runtime/workspace.h"
@@ -46,9 +47,12 @@ static void run_tasks(const Worker *worker, void *context) {
   int32_t end = run->stretch->end;
   bool is_timed = run->seconds && worker->index == 0;
   double since = is_timed ? clock_now() : 0;
+  bool is_fenced = FENCE_BYTES > 0 && worker->count == 1;
   Error error;
+  if (is_fenced) fences_set_arena(&run->memory, false);
   for (int32_t step = run->stretch->begin; step < end; step++) {
     const Task *task = &tasks[step];
+    if (is_fenced) fences_set_step(&run->memory, task->step, true);
     if ((task->is_parallel || worker->index == 0) && !has_failed_before(run, step) &&
         task_run(task, &run->memory, task->is_parallel ? worker : &ALONE, &error) != STATUS_OK) {
       fail(run, step, &error);
@@ -57,7 +61,9 @@ static void run_tasks(const Worker *worker, void *context) {
       team_barrier(worker);
     }
     if (is_timed) charge(run, step, &since);
+    if (is_fenced) fences_set_step(&run->memory, task->step, false);
   }
+  if (is_fenced) fences_set_arena(&run->memory, true);
 }
 
 /* ---- The host's part ---- */

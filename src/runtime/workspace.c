@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/memory.h"
+#include "base/sanitizers.h"
 
 enum { POOL_SLOTS = 256 };
 
@@ -32,7 +33,10 @@ char *workspace_acquire(size_t bytes) {
     if (!block) return NULL;
     block->bytes = bytes;
   }
-  return (char *)block + MEMORY_LINE_BYTES;
+  char *workspace = (char *)block + MEMORY_LINE_BYTES;
+  fence_lower(workspace, bytes);
+  fence_raise(workspace + bytes, block->bytes - bytes);
+  return workspace;
 }
 
 void workspace_release(char *workspace) {
