@@ -12,6 +12,8 @@ from torch import nn
 import stator
 from observe import aten_arithmetic, relative_error
 
+IS_SANITIZED = "libasan" in os.environ.get("LD_PRELOAD", "")
+
 
 def assert_near(got, want, limit=1e-4):
     assert (got.shape, got.dtype) == (want.shape, want.dtype)

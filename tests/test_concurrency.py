@@ -8,7 +8,7 @@ import torch
 import stator
 from support import assert_compiles, assert_near, run_python, small_net
 
-THREADS = 4
+THREADS = 8
 
 
 def test_threads_record_and_run_at_once():

@@ -102,8 +102,14 @@ def call_disabled(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """Calls `function` as a graph break, which is how `disable` keeps it out of any trace."""
 
 def supports_this_python() -> bool: ...
-def watch_memory(failing: int | None, /) -> int | None:
-    """For tests: refuses the allocation of this number from now. None ends it, with their count."""
+def knows_tensor_layout() -> bool:
+    """Whether the import found each field of a tensor that guards read in place."""
+
+def watch_memory(failing: int | None, /) -> tuple[int, int] | None:
+    """For tests: refuses the allocation of this number from now.
+
+    None ends that, and gives how many were asked for and how many blocks are still held.
+    """
 
 def describe_graph(text: str, /) -> tuple[list[Any], list[tuple[int, int]]]:
     """The nodes and the outputs of a graph, as plain data.

@@ -7,6 +7,7 @@
 #include "capture/model/operators.h"
 #include "capture/model/registry.h"
 #include "capture/symbolic/regions.h"
+#include "capture/torch/peek.h"
 
 static PyObject *reset(PyObject *module, PyObject *unused) {
   (void)module, (void)unused;
@@ -48,14 +49,23 @@ static PyObject *supports_this_python(PyObject *module, PyObject *unused) {
 
 static PyObject *watch_memory(PyObject *module, PyObject *failing) {
   (void)module;
-  if (failing == Py_None) return PyLong_FromLongLong(memory_watch_end().requests);
+  if (failing == Py_None) {
+    MemoryReport report = memory_watch_end();
+    return Py_BuildValue("LL", (long long)report.requests, (long long)report.leaked_blocks);
+  }
   long long number = PyLong_AsLongLong(failing);
   if (number == -1 && PyErr_Occurred()) return NULL;
   memory_watch_begin(number);
   Py_RETURN_NONE;
 }
 
+static PyObject *knows_tensor_layout(PyObject *module, PyObject *unused) {
+  (void)module, (void)unused;
+  return PyBool_FromLong(peek_found_all());
+}
+
 static PyMethodDef functions[] = {
+    {"knows_tensor_layout", knows_tensor_layout, METH_NOARGS, NULL},
     {"watch_memory", watch_memory, METH_O, NULL},
     {"reset", reset, METH_NOARGS, NULL},
     {"call_counts", count_calls, METH_NOARGS, NULL},

@@ -2,6 +2,8 @@
  * types. The builder checks only what it needs to stay safe; `ir/verify.h` checks the rest. */
 #include "ir/graph.h"
 
+enum { MAX_NODES = 1 << 21 };
+
 #define FAIL(graph, ...) ((graph)->status = error_set(&(graph)->error, __VA_ARGS__))
 
 static Graph *create_graph(SizePool *sizes) {
@@ -112,6 +114,7 @@ static NodeId finish_node(Graph *graph, Node node, const ValueId *map) {
   node.arguments = keep_arguments(graph, node.arguments, (size_t)node.argument_count, map);
   if (node.target) node.target = keep_string(graph, node.target);
   if (node.origin == NO_NODE) node.origin = id;
+  if (id == MAX_NODES) FAIL(graph, STATUS_UNSUPPORTED, "a graph has at most %d nodes", MAX_NODES);
   if (!is_sound(graph) || !allocated(graph, ARRAY_RESERVE(&graph->nodes, id + 1))) return NO_NODE;
   if (node.op == OP_INPUT && !allocated(graph, ARRAY_PUSH(&graph->inputs, node.first_result))) {
     return NO_NODE;
@@ -214,7 +217,8 @@ int node_operand_count(const Node *node) {
 
 static void visit_integers(const Argument *arguments, size_t count,
                            void (*visit)(Size *size, void *context), void *context) {
-  for (const Argument *argument = arguments; argument < arguments + count; argument++) {
+  for (size_t i = 0; i < count; i++) {
+    const Argument *argument = &arguments[i];
     if (argument->kind == ARGUMENT_INTEGER) {
       visit((Size *)&argument->integer, context);
     } else if (argument->kind == ARGUMENT_LIST) {

@@ -27,8 +27,8 @@ ValueId build_node(Builder *b, Op op, const Argument *arguments, int count, DTyp
     if (is_missing(&arguments[i])) decline(b);
   for (int d = 0; d < shape.rank; d++)
     if (below(b, shape.sizes[d], fixed(0))) decline(b);
-  if (b->declined) return NO_VALUE;
   Type type = {.dtype = dtype, .rank = shape.rank, .sizes = shape.sizes};
+  if (b->declined || verify_type(&type)) return decline(b);
   Argument zero = argument_integer(0);
   ValueId result = shape_is_empty(b, shape) ? graph_add(b->graph, OP_FILL, &zero, 1, type)
                                             : graph_add(b->graph, op, arguments, count, type);
@@ -43,10 +43,19 @@ Argument build_list(Shape list, Argument *items) {
   return argument_list(items, list.rank);
 }
 
+/* A lack of memory fails the graph: declining alone would call the operator unsupported. */
+void *build_allocate(Builder *b, size_t count, size_t item_bytes) {
+  void *block = arena_allocate(&b->graph->arena, count, item_bytes);
+  if (block) return block;
+  if (b->graph->status == STATUS_OK) b->graph->status = error_no_memory(&b->graph->error);
+  decline(b);
+  return NULL;
+}
+
 ValueId *build_values(Builder *b, int64_t count) {
-  ValueId *values = count < 0 ? NULL : ARENA_NEW(&b->graph->arena, ValueId, count + 1);
-  if (!values) decline(b);
-  return values;
+  if (count >= 0) return build_allocate(b, (size_t)count + 1, sizeof(ValueId));
+  decline(b);
+  return NULL;
 }
 
 /* Constants */
@@ -301,7 +310,7 @@ ValueId build_pad(Builder *b, ValueId x, Shape before, Shape shape, Argument num
 }
 
 ValueId build_concatenate(Builder *b, const ValueId *parts, int count, int axis) {
-  Argument *items = ARENA_NEW(&b->graph->arena, Argument, count + 1);
+  Argument *items = build_allocate(b, (size_t)count + 1, sizeof *items);
   if (!items || count < 1 || b->declined) return decline(b);
   DType dtype = dtype_of(b, parts[0]);
   Shape others = shape_with(b, shape_of(b, parts[0]), axis, fixed(1));

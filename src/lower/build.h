@@ -289,7 +289,8 @@ ValueId build_scatter_along(Builder *b, ValueId x, int axis, ValueId index, Valu
                             const char *how);
 /* The dimensions of `index` take the place of `axis`. */
 ValueId build_take(Builder *b, ValueId x, int axis, ValueId index);
-/* Scratch values that last as long as the graph; declines and gives NULL without memory. */
+/* Scratch that lasts as long as the graph. Both decline and give NULL without memory. */
+void *build_allocate(Builder *b, size_t count, size_t item_bytes);
 ValueId *build_values(Builder *b, int64_t count);
 
 /* Reductions, which keep their dimensions with size 1, and other whole-tensor primitives */

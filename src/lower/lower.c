@@ -40,11 +40,22 @@ bool lower_is_view(const Graph *captured, const Node *node) {
              graph_type(captured, node->first_result)->dtype;
 }
 
+/* A graph from a file may leave out the strides, which the host needs. */
+static Type with_strides(Builder *b, Type type) {
+  Size *strides = type.strides ? NULL : build_allocate(b, MAX_RANK, sizeof *strides);
+  if (!strides) return type;
+  size_row_major(b->graph->sizes, type.sizes, type.rank, strides);
+  type.strides = strides;
+  return type;
+}
+
 /* The lowered form of a captured value, with all of its eager type, as the host must see it. */
-static ValueId with_eager_type(Builder *b, ValueId captured) {
+static ValueId with_eager_type(Builder *b, ValueId captured, bool needs_strides) {
   ValueId value = b->lowered[captured];
+  Type eager = *graph_type(b->captured, captured);
+  if (needs_strides) eager = with_strides(b, eager);
   if (b->graph->status != STATUS_OK) return NO_VALUE;
-  const Type *wanted = graph_type(b->captured, captured);
+  const Type *wanted = &eager;
   const Type *own = graph_type(b->graph, value);
   bool matches = own->is_number == wanted->is_number && (own->strides || own->rank == 0);
   for (int d = 0; matches && wanted->strides && d < own->rank; d++)
@@ -61,7 +72,8 @@ static const Argument *translate_arguments(Builder *b, Arena *scratch, const Arg
   for (uint32_t i = 0; i < count; i++) {
     copy[i] = arguments[i];
     if (copy[i].kind == ARGUMENT_VALUE)
-      copy[i].value = for_host ? with_eager_type(b, copy[i].value) : b->lowered[copy[i].value];
+      copy[i].value =
+          for_host ? with_eager_type(b, copy[i].value, true) : b->lowered[copy[i].value];
     if (copy[i].kind != ARGUMENT_LIST) continue;
     copy[i].items = translate_arguments(b, scratch, copy[i].items, copy[i].count, for_host);
     if (!copy[i].items) return NULL;
@@ -84,7 +96,8 @@ static bool carry_over(Builder *b, Arena *scratch, Op op, const char *target) {
       translate_arguments(b, scratch, node->arguments, node->argument_count, op == OP_HOST);
   Type *results = ARENA_NEW(scratch, Type, node->result_count + 1);
   if (!arguments || !results) return false;
-  for (int i = 0; i < node->result_count; i++) results[i] = *result_type(b, i);
+  for (int i = 0; i < node->result_count; i++)
+    results[i] = op == OP_HOST ? with_strides(b, *result_type(b, i)) : *result_type(b, i);
   NodeId added = graph_add_node(b->graph, op, target, arguments, node->argument_count, results,
                                 node->result_count);
   if (b->graph->status != STATUS_OK) return true;
@@ -169,7 +182,7 @@ Status lower_nodes(Builder *b, Arena *scratch, bool *used, void (*after_node)(Bu
     Output output = captured->outputs.items[i];
     b->graph->source = graph_producer(captured, output.value)->source;
     b->graph->origin = graph_producer(captured, output.value)->origin;
-    graph_add_output(b->graph, with_eager_type(b, output.value), output.into_input);
+    graph_add_output(b->graph, with_eager_type(b, output.value, false), output.into_input);
   }
   return graph_status(b->graph, error);
 }

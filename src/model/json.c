@@ -1,10 +1,12 @@
 /* Reads JSON by recursive descent. The first failure is kept, and nothing matches after it. */
 #include "model/json.h"
 
+#include <stdio.h>
 #include <string.h>
 
 enum {
   MAX_DEPTH = 200,
+  MAX_VALUES = 1 << 22, /* two bytes of text can take fifty of memory */
   REPLACEMENT_CHARACTER = 0xfffd,
   HIGH_SURROGATES = 0xd800,
   LOW_SURROGATES = 0xdc00,
@@ -16,6 +18,7 @@ typedef struct Reader {
   Arena *arena;
   Error *error;
   Status status;
+  int value_count;
 } Reader;
 
 static void fail(Reader *reader, const char *problem) {
@@ -23,6 +26,13 @@ static void fail(Reader *reader, const char *problem) {
   reader->status = error_set(reader->error, STATUS_INVALID, "%s at byte %td", problem,
                              reader->at - reader->start);
   reader->at = reader->end;
+}
+
+static void hold_to_limit(Reader *reader, int count, int most, const char *unit) {
+  if (count <= most) return;
+  char problem[ERROR_MESSAGE_BYTES];
+  (void)snprintf(problem, sizeof problem, "more than %d %s", most, unit);
+  fail(reader, problem);
 }
 
 static void *allocate(Reader *reader, size_t bytes) {
@@ -196,7 +206,7 @@ static void read_value(Reader *reader, Json *value, int depth);
 static void read_items(Reader *reader, Json *parent, JsonKind kind, int depth) {
   const char *closer = kind == JSON_OBJECT ? "}" : "]";
   parent->kind = kind;
-  if (depth == MAX_DEPTH) fail(reader, "too deep a nesting");
+  hold_to_limit(reader, depth + 1, MAX_DEPTH, "levels of nesting");
   if (take_token(reader, closer)) return;
   Json **link = &parent->first;
   do {
@@ -215,6 +225,7 @@ static void read_items(Reader *reader, Json *parent, JsonKind kind, int depth) {
 }
 
 static void read_value(Reader *reader, Json *value, int depth) {
+  hold_to_limit(reader, ++reader->value_count, MAX_VALUES, "values");
   if (take_token(reader, "{")) {
     read_items(reader, value, JSON_OBJECT, depth);
   } else if (take(reader, "[")) {
@@ -232,7 +243,7 @@ static void read_value(Reader *reader, Json *value, int depth) {
 }
 
 Status json_parse(const char *text, size_t length, Arena *arena, const Json **root, Error *error) {
-  Reader reader = {text, text, text + length, arena, error, STATUS_OK};
+  Reader reader = {text, text, text + length, arena, error, STATUS_OK, 0};
   Json *value = allocate(&reader, sizeof *value);
   if (value) read_value(&reader, value, 0);
   skip_blanks(&reader);

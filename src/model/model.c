@@ -62,8 +62,7 @@ Status model_find_host_operators(const Model *model, Text *names, Error *error) 
 
 /* ---- Files ---- */
 
-/* The CRC-32 of zlib and PNG, over the graph and then the signature. */
-static void spell_checksum(ModelTexts texts, char spelling[NUMBER_BYTES]) {
+void model_spell_checksum(ModelTexts texts, char spelling[MODEL_CHECKSUM_BYTES]) {
   uint32_t table[UINT8_MAX + 1];
   for (uint32_t byte = 0; byte <= UINT8_MAX; byte++) {
     table[byte] = byte;
@@ -76,7 +75,7 @@ static void spell_checksum(ModelTexts texts, char spelling[NUMBER_BYTES]) {
     for (const char *at = parts[i]; *at; at++)
       sum = sum >> 8 ^ table[(sum ^ (uint8_t)*at) & UINT8_MAX];
   }
-  (void)snprintf(spelling, NUMBER_BYTES, "%08" PRIx32, ~sum);
+  (void)snprintf(spelling, MODEL_CHECKSUM_BYTES, "%08" PRIx32, ~sum);
 }
 
 static const char *find_metadatum(const ModelFile *file, const char *key) {
@@ -106,8 +105,8 @@ static Status read_texts(ModelFile *file, Error *error) {
   if (!file->texts.graph || !file->texts.signature || !stated) {
     return error_set(error, STATUS_INVALID, "it is corrupt: part of its metadata is missing");
   }
-  char found[NUMBER_BYTES];
-  spell_checksum(file->texts, found);
+  char found[MODEL_CHECKSUM_BYTES];
+  model_spell_checksum(file->texts, found);
   if (strcmp(stated, found) == 0) return STATUS_OK;
   return error_set(error, STATUS_INVALID, "it is corrupt: its checksum does not match its graph");
 }
@@ -170,9 +169,9 @@ Status model_file_write(const char *path, ModelTexts texts, const Model *model,
     tensors[i] = (NamedArray){.name = ports->items[i].name, .array = weights[i]};
     status = check_weight(&ports->items[i], &weights[i], error);
   }
-  char version[NUMBER_BYTES], checksum[NUMBER_BYTES];
+  char version[NUMBER_BYTES], checksum[MODEL_CHECKSUM_BYTES];
   (void)snprintf(version, sizeof version, "%d", MODEL_FORMAT_VERSION);
-  spell_checksum(texts, checksum);
+  model_spell_checksum(texts, checksum);
   Metadatum metadata[] = {{VERSION_KEY, version},
                           {CHECKSUM_KEY, checksum},
                           {SIGNATURE_KEY, texts.signature},

@@ -7,7 +7,7 @@
 #include "model/signature.h"
 #include "runtime/executable.h"
 
-enum { MODEL_FORMAT_VERSION = 1 };
+enum { MODEL_FORMAT_VERSION = 1, MODEL_CHECKSUM_BYTES = 9 };
 
 /* The two texts that describe a model. */
 typedef struct ModelTexts {
@@ -39,6 +39,9 @@ typedef struct ModelFile {
   Model model;
   Ndarray *weights; /* one per weight of the signature, as it lies in the file */
 } ModelFile;
+
+/* The CRC-32 of zlib and PNG, over the graph and then the signature, as a file states it. */
+void model_spell_checksum(ModelTexts texts, char spelling[MODEL_CHECKSUM_BYTES]);
 
 /* An error of these two begins with the path. `file` is to be closed either way. */
 Status model_file_open(const char *path, ModelFile *file, Error *error);

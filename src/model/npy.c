@@ -6,6 +6,7 @@
 static const char MAGIC[] = "\x93NUMPY";
 
 enum { MAGIC_BYTES = sizeof MAGIC - 1, VERSION_BYTES = 2, NEWEST_VERSION = 3, WORD_BYTES = 32 };
+enum { MAX_HEADER_BYTES = 1 << 20 };
 
 static const char *const SPELLINGS[DTYPE_COUNT] = {
     [DTYPE_BOOL] = "b1",      [DTYPE_UINT8] = "u1",       [DTYPE_INT8] = "i1",
@@ -126,6 +127,8 @@ Status npy_read(const char *bytes, size_t length, Arena *arena, Ndarray *array, 
   size_t begin = MAGIC_BYTES + VERSION_BYTES + count_bytes;
   uint32_t header_bytes = 0;
   if (length >= begin) memcpy(&header_bytes, bytes + begin - count_bytes, count_bytes);
+  if (header_bytes > MAX_HEADER_BYTES)
+    return error_set(error, STATUS_INVALID, "the header of an .npy file has at most 1 MiB");
   if (length < begin + header_bytes) {
     return error_set(error, STATUS_INVALID, "it is truncated: it ends within its header");
   }

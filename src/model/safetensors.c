@@ -139,8 +139,12 @@ Status safetensors_read(const char *bytes, size_t length, Safetensors *file, Err
   memcpy(&header_bytes, bytes, LENGTH_BYTES);
   const char *text = bytes + LENGTH_BYTES;
   size_t rest = length - LENGTH_BYTES;
-  if (header_bytes > MAX_HEADER_BYTES || !text[0] || !strchr("{ \t\r\n", text[0])) {
+  if (!text[0] || !strchr("{ \t\r\n", text[0])) {
     return error_set(error, STATUS_INVALID, "it does not begin with a safetensors header");
+  }
+  if (header_bytes > MAX_HEADER_BYTES) {
+    return error_set(error, STATUS_INVALID,
+                     "it does not begin with a safetensors header, which has at most 100 MB");
   }
   if (header_bytes > rest) {
     return error_set(error, STATUS_INVALID, "it is truncated: it ends within its header");

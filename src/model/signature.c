@@ -2,6 +2,7 @@
 #include "model/signature.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "model/json.h"
@@ -32,28 +33,44 @@ static const char *name_of(const Json *item) {
 }
 
 static Status add_port(Ports *ports, Port port, Error *error) {
-  for (uint32_t i = 0; port.kind == PORT_USER && i < ports->count; i++) {
-    if (strcmp(ports->items[i].name, port.name) != 0) continue;
-    return error_set(error, STATUS_INVALID, "the name `%s` is given twice", port.name);
-  }
   return ARRAY_PUSH(ports, port) ? STATUS_OK : error_no_memory(error);
 }
 
-static bool is_overwritten(const Graph *graph, uint32_t input) {
-  for (uint32_t i = 0; i < graph->outputs.count; i++) {
-    if (graph->outputs.items[i].into_input == (int32_t)input) return true;
+static int compare_strings(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static Status check_names(const Ports *ports, Arena *arena, Error *error) {
+  const char **names = ARENA_NEW(arena, const char *, ports->count);
+  if (!names) return error_no_memory(error);
+  for (uint32_t i = 0; i < ports->count; i++) names[i] = ports->items[i].name;
+  qsort((void *)names, ports->count, sizeof *names, compare_strings);
+  for (uint32_t i = 1; i < ports->count; i++) {
+    if (strcmp(names[i - 1], names[i]) != 0) continue;
+    return error_set(error, STATUS_INVALID, "the name `%s` is given twice", names[i]);
   }
-  return false;
+  return STATUS_OK;
+}
+
+static const bool *find_overwritten(const Graph *graph, Arena *arena) {
+  bool *is_overwritten = ARENA_NEW(arena, bool, graph->inputs.count);
+  for (uint32_t i = 0; is_overwritten && i < graph->outputs.count; i++) {
+    int32_t input = graph->outputs.items[i].into_input;
+    if (input >= 0) is_overwritten[input] = true;
+  }
+  return is_overwritten;
 }
 
 static Status read_inputs(const Json *root, Signature *signature, Error *error) {
   const Graph *graph = signature->graph;
   const Json *item = NULL;
   TRY(find_list(root, "inputs", graph->inputs.count, &item, error));
+  const bool *is_overwritten = find_overwritten(graph, &signature->arena);
+  if (!is_overwritten) return error_no_memory(error);
   for (uint32_t i = 0; item; item = item->next, i++) {
     const Json *kind = json_member(item, "kind", JSON_STRING);
     Port port = {name_of(item), PORT_USER, graph_type(graph, graph->inputs.items[i]), i,
-                 is_overwritten(graph, i)};
+                 is_overwritten[i]};
     while (kind && port.kind < PORT_KIND_COUNT && strcmp(KIND_SPELLINGS[port.kind], kind->string)) {
       port.kind++;
     }
@@ -67,7 +84,7 @@ static Status read_inputs(const Json *root, Signature *signature, Error *error) 
     }
     TRY(add_port(port.kind == PORT_USER ? &signature->inputs : &signature->weights, port, error));
   }
-  return STATUS_OK;
+  return check_names(&signature->inputs, &signature->arena, error);
 }
 
 static Status read_outputs(const Json *root, Signature *signature, Error *error) {
@@ -79,7 +96,7 @@ static Status read_outputs(const Json *root, Signature *signature, Error *error)
     Port port = {name_of(item), PORT_USER, graph_type(graph, output->value), i, false};
     if (output->into_input < 0) TRY(add_port(&signature->outputs, port, error));
   }
-  return STATUS_OK;
+  return check_names(&signature->outputs, &signature->arena, error);
 }
 
 static Status read_symbols(const Json *root, Signature *signature, Error *error) {

@@ -135,6 +135,19 @@ static Status enable_native(const CompileOptions *options, Executable *executabl
   return STATUS_OK;
 }
 
+static Status check_memory(const Plan *plan, Error *error) {
+  bool fits = plan->arena_bytes <= PLAN_MAX_BYTES;
+  for (uint32_t i = 0; i < plan->buffers.count; i++) {
+    if (plan->buffers.items[i].kind != BUFFER_ALLOCATED) continue;
+    const Type *type = graph_type(plan->graph, plan->buffers.items[i].value);
+    Strided layout = strided_eager(type, NULL);
+    fits &= strided_span_bytes(type, &layout) <= (size_t)PLAN_MAX_BYTES;
+  }
+  if (fits) return STATUS_OK;
+  return error_set(error, STATUS_UNSUPPORTED,
+                   "it needs more than 1 TiB for one result or for the values on the way");
+}
+
 static Status bind_graph(const CompileOptions *options, Executable *executable, Error *error) {
   /* The kernels trust the graph, so a fault in a pass must not reach them. */
   if (graph_verify(executable->graph, error)) {
@@ -143,7 +156,8 @@ static Status bind_graph(const CompileOptions *options, Executable *executable, 
   }
   PlanOptions planning = {options->use_evaluator ? NULL : &TUNED_TARGET, options->may_spoil_inputs,
                           executable->frozen.is_frozen, executable->frozen.hoisted_count};
-  if (plan_create(executable->graph, planning, &executable->plan, error)) {
+  if (plan_create(executable->graph, planning, &executable->plan, error) ||
+      check_memory(&executable->plan, error)) {
     return error_note(error, "schedule");
   }
   if (options->tunes) tune_plan(&executable->plan, options->cache_root);

@@ -233,6 +233,18 @@ static Status run_part(const Run *run, const Stage *stage) {
 
 /* ---- Stages ---- */
 
+/* The verifier has compared these only at the recorded sizes. */
+static Status check_length(const Run *run, const Stage *stage) {
+  int64_t length = size_value(stage->length, run->values);
+  bool agrees = length >= 0;
+  for (int32_t i = 0; i < stage->inputs.count; i++) {
+    const Type *type = &run->outline->slots.items[stage->inputs.items[i]].type;
+    agrees &= size_value(type->sizes[0], run->values) == length;
+  }
+  if (agrees) return STATUS_OK;
+  return error_set(run->error, STATUS_BAD_DATA, "a loop is not as long as its sequences");
+}
+
 static bool next_row(const Run *run, const Stage *stage, int64_t *passes) {
   if (*passes >= size_value(stage->length, run->values)) {
     *passes = 0;
@@ -241,8 +253,9 @@ static bool next_row(const Run *run, const Stage *stage, int64_t *passes) {
   for (int32_t i = 0; i < stage->inputs.count; i++) {
     const Type *type = &run->outline->slots.items[stage->inputs.items[i]].type;
     char *first = run->slots[stage->inputs.items[i]].data;
-    int64_t step = size_value(type->strides[0], run->values) * (int64_t)dtype_bytes(type->dtype);
-    run->slots[stage->outputs.items[i]].data = first ? first + *passes * step : NULL;
+    int64_t offset = *passes * size_value(type->strides[0], run->values);
+    run->slots[stage->outputs.items[i]].data =
+        first ? first + offset * (int64_t)dtype_bytes(type->dtype) : NULL;
   }
   ++*passes;
   return true;
@@ -271,7 +284,10 @@ static Status run_stages(const Run *run) {
       jumps = true;
       break;
     case STAGE_JUMP_UNLESS: jumps = !run->condition; break;
-    case STAGE_NEXT_ROW: jumps = !next_row(run, stage, passes); break;
+    case STAGE_NEXT_ROW:
+      if (*passes == 0) TRY(check_length(run, stage));
+      jumps = !next_row(run, stage, passes);
+      break;
     }
     if (jumps) index = stage->target;
   }

@@ -277,8 +277,17 @@ static void measure_results(Walk *walk, NodeId id, int32_t symbol_count) {
   stage->symbol_count = symbol_count;
 }
 
+/* A tensor that was made with the symbol's old value would be read with its new one. */
+static void refuse_redefinition(Cutter *cutter, const Node *node) {
+  if (node->op != OP_DEFINE_SIZE || !sizes_are_known(cutter, node->arguments[1].integer)) return;
+  cutter->status = error_set(cutter->error, STATUS_INVALID, "s%d is defined after it is used",
+                             size_symbol_number(cutter->graph->sizes, node->arguments[1].integer));
+}
+
 static void walk_node(Walk *walk, NodeId id) {
   Cutter *cutter = &walk->cutter;
+  refuse_redefinition(cutter, node_at(walk, id));
+  if (cutter->status != STATUS_OK) return;
   if (walk->is_cut[id]) part_close(cutter, id);
   int32_t measured = cutter->is_view[id] ? 0 : sizes_list_measured(cutter, id);
   if (measured == 0) sizes_mention(cutter, id);

@@ -100,6 +100,9 @@ typedef struct PlanOptions {
   uint32_t bare_inputs;  /* so many of the last inputs are not the host's tensors */
 } PlanOptions;
 
+/* A plan with a larger arena is unfinished, and must not run. */
+#define PLAN_MAX_BYTES (INT64_C(1) << 40)
+
 /* The plan is to be released whether this succeeds or not. */
 Status plan_create(const Graph *graph, PlanOptions options, Plan *plan, Error *error);
 void plan_release(Plan *plan);

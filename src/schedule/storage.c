@@ -129,9 +129,11 @@ static bool replay(Plan *plan, const Calendar *calendar, int64_t *peak) {
   for (uint32_t step = 0; step < plan->steps.count && succeeded; step++) {
     for (int32_t link = calendar->first_born[step]; link; link = calendar->next_born[link - 1]) {
       Buffer *buffer = &plan->buffers.items[link - 1];
+      if (allocator.top > PLAN_MAX_BYTES) break;
       buffer->offset = take(&allocator, whole_lines(buffer->bytes));
       live += whole_lines(buffer->bytes);
     }
+    if (allocator.top > PLAN_MAX_BYTES) break; /* before any sum overflows */
     if (live > *peak) *peak = live;
     for (int32_t link = calendar->first_dying[step]; link; link = calendar->next_dying[link - 1]) {
       const Buffer *buffer = &plan->buffers.items[link - 1];
@@ -221,5 +223,6 @@ bool storage_assign(Plan *plan, const Target *target) {
   int64_t peak = 0;
   bool succeeded = replay(plan, &calendar, &peak);
   memory_free(links);
-  return succeeded && (plan->arena_bytes == peak || try_largest_first(plan));
+  return succeeded && (plan->arena_bytes == peak || plan->arena_bytes > PLAN_MAX_BYTES ||
+                       try_largest_first(plan));
 }

@@ -141,7 +141,7 @@ static void test_errors(void) {
   Text deep = {0};
   text_append(&deep, "check(");
   for (int i = 0; i < 100000; i++) text_append(&deep, "[");
-  expect_refused(text_string(&deep), "nested too deeply");
+  expect_refused(text_string(&deep), "nest at most 500 deep");
   text_release(&deep);
 }
 

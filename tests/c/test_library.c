@@ -1,4 +1,5 @@
-/* The C library, on the file of version 1 that every release must go on running. */
+/* The C library, on the file of version 1 that every release must go on running.
+ * Usage: test_library [each], which fails each allocation in turn rather than a sample. */
 #include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@
 
 #define MODEL "tests/data/version1.stator"
 
-enum { INPUTS = 2, OUTPUTS = 4, THREADS = 4, RUNS_EACH = 20 };
+enum { INPUTS = 2, OUTPUTS = 4, THREADS = 8, RUNS_EACH = 20 };
 
 typedef struct Case {
   Mapping mappings[2];
@@ -146,27 +147,34 @@ static void test_threads(StatorModel *model, const Case *sample) {
   }
 }
 
-static StatorStatus load_and_run(const char *path, const Case *sample) {
-  StatorModel *model = NULL;
+static StatorStatus run_checked(StatorModel *model, const Case *sample) {
   StatorTensor outputs[OUTPUTS] = {0};
-  StatorStatus status = stator_model_load(path, &model, NULL);
-  stator_model_set_threads(model, 1);
-  if (!status) status = stator_model_run(model, sample->inputs, INPUTS, outputs, OUTPUTS, NULL);
+  StatorStatus status = stator_model_run(model, sample->inputs, INPUTS, outputs, OUTPUTS, NULL);
+  EXPECT(status == STATOR_OK ? are_logits(sample, outputs[0].data, 1) : !outputs[0].data);
   release_all(outputs);
+  return status;
+}
+
+static StatorStatus load_and_run(const Case *sample) {
+  StatorModel *model = NULL;
+  StatorStatus status = stator_model_load(MODEL, &model, NULL);
+  stator_model_set_threads(model, 1);
+  if (model) status = run_checked(model, sample);
+  if (model && status != STATOR_OK) EXPECT(run_checked(model, sample) == STATOR_OK);
   stator_model_destroy(model);
   return status;
 }
 
-static void test_running_out_of_memory(const Case *sample) {
+static void test_running_out_of_memory(const Case *sample, bool fails_each) {
   enum { SAMPLES = 400 };
   memory_watch_begin(-1);
-  EXPECT(load_and_run(MODEL, sample) == STATOR_OK);
+  EXPECT(load_and_run(sample) == STATOR_OK);
   int64_t requests = memory_watch_end().requests;
-  for (int64_t i = 0; i < SAMPLES; i++) {
-    int64_t failing = i < SAMPLES / 2 ? (int64_t)(hash_combine(0, (uint64_t)i) % (uint64_t)requests)
-                                      : requests - SAMPLES + i;
+  int64_t step = fails_each ? 1 : requests / (SAMPLES / 2) + 1;
+  for (int64_t failing = 0; failing < requests;
+       failing += failing + step + SAMPLES / 2 < requests ? step : 1) {
     memory_watch_begin(failing);
-    StatorStatus status = load_and_run(MODEL, sample);
+    StatorStatus status = load_and_run(sample);
     MemoryReport report = memory_watch_end();
     EXPECT_THAT((status == STATOR_NO_MEMORY || status == STATOR_OK) && report.leaked_blocks == 0,
                 "request %lld: status %d, %lld leaked", (long long)failing, status,
@@ -227,7 +235,7 @@ static void test_json(void) {
   arena_release(&arena);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
   Case sample = {0};
   StatorModel *model = NULL;
   StatorError error = {0};
@@ -239,7 +247,7 @@ int main(void) {
     test_errors(model, &sample);
     test_threads(model, &sample);
     stator_model_destroy(model);
-    test_running_out_of_memory(&sample);
+    test_running_out_of_memory(&sample, argc > 1 && strcmp(argv[1], "each") == 0);
     test_damaged_files(&sample);
   }
   for (int i = 0; i < 2; i++) {

@@ -78,8 +78,7 @@ static Status compile_and_run(const void *context) {
   Status status = executable_create(data[0].graph, NULL, &executable, &error);
   if (status == STATUS_OK) status = compiled_run(executable, &data[1], 1, &(TestHost){0}, &error);
   executable_destroy(executable);
-  /* Without memory, lowering may leave a node to the host, and this one runs no ATen operator. */
-  return status == STATUS_HOST_FAILED ? STATUS_NO_MEMORY : status;
+  return status;
 }
 
 static void test_file(const char *path, const char *staged, const char *text) {

@@ -193,8 +193,12 @@ static Executable *create_executable(Program *program, const HostTensor *frozen)
   Executable *executable = NULL;
   Status status = fault_compile(&program->fault, fault, program->graph,
                                 program_running_graph(program), &options, &executable, &error);
+  program->is_over_limit = status == STATUS_UNSUPPORTED && !(fault && *fault);
   Py_DECREF(owner);
-  if (status != STATUS_OK) report_error(program->session, program->graph, &error);
+  if (program->is_over_limit)
+    Py_XSETREF(program->refusal, PyUnicode_FromFormat("%s (see docs/limits.md)", error.message));
+  if (status != STATUS_OK && !PyErr_Occurred())
+    report_error(program->session, program->graph, &error);
   return executable;
 }
 
@@ -253,7 +257,9 @@ static int compile(Program *program, const Tape *tape) {
                    ? family_create(program)
                    : program_compile_natively(program, PySequence_Fast_ITEMS(input_objects));
   program->backend_seconds = seconds_now() - start;
-  return status;
+  if (!program->refusal) return status;
+  PyErr_Clear();
+  return 0;
 }
 
 Program *tape_finish_empty(Tape *tape) {

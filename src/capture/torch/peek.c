@@ -135,6 +135,10 @@ int peek_initialize(void) {
   return made ? 0 : -1;
 }
 
+bool peek_found_all(void) {
+  return layout.found_count == FIELD_COUNT && peek_thread_keys().are_known;
+}
+
 /* ---- Reading them ---- */
 
 uint64_t peek_keys(PyObject *tensor) {

@@ -12,6 +12,7 @@
 #include "base/dtype.h"
 
 int peek_initialize(void);
+bool peek_found_all(void);
 
 /* The set of dispatch keys, which says all that DLPack omits: sparse, conjugate, negative, wrapped,
  * inference. */

@@ -56,6 +56,8 @@ int program_traverse(const Program *program, visitproc visit, void *arg) {
 
 PyObject *program_refusal(const Program *program) { return program->refusal; }
 
+bool program_is_over_limit(const Program *program) { return program->is_over_limit; }
+
 bool program_check_ambient(const Program *program) { return ambient_holds(&program->ambient); }
 
 PyObject *program_describe_ambient(const Program *program) {

@@ -26,6 +26,7 @@ struct Program {
   struct GradientDemand *demand; /* what is to be differentiated */
   struct Family *family;         /* in place of all that runs, if that has symbolic sizes */
   PyObject *refusal;
+  bool is_over_limit; /* which is then the reason for `refusal` */
   PyObject *session;
   /* At most one of these two; neither if the graph has no operator. */
   Executable *executable;

@@ -107,8 +107,10 @@ Program *tape_finish(Tape *tape, uint32_t mark, const TapeId *live, int live_cou
 /* A program that only guards the ambient state. */
 Program *tape_finish_empty(Tape *tape);
 
-/* A str if the program must not run, because only eager can give its gradients; else NULL. */
+/* A str if the program must not run, because it is over a limit or only eager can give its
+ * gradients; else NULL. */
 PyObject *program_refusal(const Program *program);
+bool program_is_over_limit(const Program *program);
 
 void program_destroy(Program *program);
 int program_traverse(const Program *program, visitproc visit, void *arg);

@@ -47,7 +47,8 @@ static void finish(Machine *machine, Ending ending) {
   if (refusal) {
     segment->ending = ENDING_EAGER;
     machine->is_eager = true;
-    report_fallback(machine, stops[STOP_AUTOGRAD].kind, refusal);
+    Stop stop = program_is_over_limit(segment->program) ? STOP_LIMIT : STOP_AUTOGRAD;
+    report_fallback(machine, stops[stop].kind, refusal);
   }
   if (refusal && machine->failure) {
     segment_release(segment);

@@ -36,7 +36,8 @@ static bool has_item(Parser *parser, size_t position, const char *closer) {
 
 /* Whether it did; the caller then decrements `nesting` on its way out. */
 static bool descend(Parser *parser) {
-  if (parser->nesting == MAX_NESTING) scanner_fail(parser->scanner, "this is nested too deeply");
+  if (parser->nesting == MAX_NESTING)
+    scanner_fail(parser->scanner, "lists and sizes nest at most %d deep", MAX_NESTING);
   parser->nesting += is_going(parser);
   return is_going(parser);
 }
@@ -284,9 +285,10 @@ static Argument parse_argument(Parser *parser) {
 
 /* ---- Statements ---- */
 
-/* The parser has checked all that the builder does, which leaves only memory to run out. */
 static void check_graph(Parser *parser) {
-  scanner_allocated(parser->scanner, parser->graph->status == STATUS_OK);
+  const Graph *graph = parser->graph;
+  scanner_allocated(parser->scanner, graph->status != STATUS_NO_MEMORY);
+  if (graph->status != STATUS_OK) scanner_fail(parser->scanner, "%s", graph->error.message);
 }
 
 static void parse_node(Parser *parser) {

@@ -4,6 +4,10 @@
 
 #include "ir/verify/rules.h"
 
+#define MAX_DEPTH 100
+#define SPELL(number) #number
+#define SPELL_VALUE(macro) SPELL(macro)
+
 /* Whether `row` is `whole` less its first `dropped` dimensions. */
 static bool is_row_of(const Type *row, const Type *whole, int dropped) {
   if (row->dtype != whole->dtype || row->rank + dropped != whole->rank) return false;
@@ -98,6 +102,7 @@ const char *verify_control(const Graph *graph, NodeId id, Scopes *scopes) {
   if (node->op != OP_IF && node->op != OP_WHILE && node->op != OP_FOR) {
     return continue_region(graph, id, scopes);
   }
+  RULE(scopes->depth < MAX_DEPTH, "regions nest at most " SPELL_VALUE(MAX_DEPTH) " deep");
   scopes->open[scopes->depth++] = (struct OpenRegion){id, id};
   return node->op == OP_IF ? check_scalar(graph, node, DTYPE_BOOL) : check_loop(graph, node, node);
 }

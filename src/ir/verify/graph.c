@@ -6,7 +6,7 @@
 #include "ir/verify/rules.h"
 
 /* A dimension of size 0 does not excuse the others, whose product kernels still form. */
-static const char *check_type(const Type *type) {
+const char *verify_type(const Type *type) {
   int64_t count = 1;
   int64_t span = 0;
   for (int d = 0; d < type->rank; d++) {
@@ -15,7 +15,7 @@ static const char *check_type(const Type *type) {
     RULE(size >= 0 && stride >= 0, "a size or stride is negative");
     if (size <= 1) continue;
     RULE(size <= VERIFY_MAX_ELEMENTS / count && stride <= (VERIFY_MAX_ELEMENTS - span) / (size - 1),
-         "a tensor is too large");
+         "a tensor is too large: it spans at most 2^56 elements");
     count *= size;
     span += stride * (size - 1);
   }
@@ -59,7 +59,7 @@ static const char *check_result(const Verifier *verifier, NodeId id, ValueId val
   RULE(alias_set >= 0 && alias_set <= value && values[alias_set].alias_set == alias_set,
        "an alias set must be named by its first value");
   RULE(values[value].type.strides || (op != OP_INPUT && op != OP_HOST), "the result needs strides");
-  return check_type(&values[value].type);
+  return verify_type(&values[value].type);
 }
 
 static const char *check_node(Verifier *verifier, NodeId id) {

@@ -20,6 +20,7 @@
 /* No size, product of sizes or span of strides is larger, so kernels can turn them into bytes. */
 #define VERIFY_MAX_ELEMENTS (INT64_C(1) << 56)
 
+const char *verify_type(const Type *type);
 const char *verify_signature(const Node *node);
 
 /* Needs a primitive whose signature, operands and result types have been checked. */
