@@ -2,8 +2,12 @@
 #
 #   make demo [MODEL=name]    compile a model, check it against eager and time both
 #   make test [ARGS=...]      the C tests, then pytest with ARGS
+#   make test-sanitized       the same under the address and undefined-behaviour sanitizers
+#   make test-threads         the C tests that start threads, under the thread sanitizer
 #   make test-aarch64         the C tests of the kernels, cross-compiled and run under qemu-user
 #   make fuzz [ARGS=...]      compare random programs with eager; also fuzz-sanitized
+#   make fuzz-parsers         libFuzzer on graph text, model files, safetensors and .npy
+#   make soak                 a million calls, ten thousand compilations, each allocation failed
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory,
 #                             bench-guards, bench-shapes, bench-train and bench-export
@@ -13,9 +17,12 @@
 # set TORCH_INDEX to the index that pytorch.org gives for it.
 
 PYTHON ?= $(shell python3.11 -V >/dev/null 2>&1 && echo python3.11 || echo python3)
+CLANG ?= clang
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 WARNINGS_ARE_ERRORS ?= OFF
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+FORMATS ?= graph model safetensors npy
 
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
@@ -24,7 +31,20 @@ PIP := "$(BIN)/python" -m pip --disable-pip-version-check --quiet
 C_FILES = $(shell find include src tests benchmarks examples -name '*.[ch]')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: fuzz fuzz-sanitized bench-export
+configure = cmake -S . -B $(1) -G Ninja -DSTATOR_BUILD_EXTENSION=OFF -DSTATOR_BUILD_TESTS=ON \
+  -DSTATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
+FUZZERS := build/fuzzers
+SANITIZED := build/sanitized
+# Python itself has no sanitizer, so the runtimes are preloaded. Its objects come from malloc, which
+# shows a use of one that is freed.
+SANITIZED_PYTHON = PYTHONMALLOC=malloc \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=6 \
+  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+  "$(CURDIR)/$(SANITIZED)/venv/bin/python"
+# The C tests that start threads.
+THREADED := base|build|dense_attention|dense_fed|dense_matmul|dense_windows|executable_random|library|native
+
+.PHONY: test-sanitized test-threads build-sanitized fuzz fuzz-sanitized fuzz-parsers bench-export
 .PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean
 .NOTPARALLEL:
 
@@ -36,27 +56,42 @@ test: build-tests $(VENV)/has-test
 	"$(BIN)/python" -m pytest $(ARGS)
 
 test-aarch64: $(VENV)/has-build
-	cmake -S . -B build/aarch64 -G Ninja --toolchain tools/aarch64.cmake \
-	  -DSTATOR_BUILD_EXTENSION=OFF -DSTATOR_BUILD_TESTS=ON \
-	  -DSTATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
+	$(call configure,build/aarch64) --toolchain tools/aarch64.cmake
 	cmake --build build/aarch64
 	ctest --test-dir build/aarch64 --output-on-failure --no-tests=error \
 	  --tests-regex 'block|dense|executable|native|ordered|vector'
 
-# Python itself has no sanitizer, so the runtimes are preloaded. -S keeps the editable install out.
-SANITIZED := $(CURDIR)/build/sanitized
-fuzz-sanitized: $(VENV)/has-build $(VENV)/has-test
-	$(PIP) install --no-build-isolation --no-deps --upgrade --target "$(SANITIZED)/site" . \
-	  --config-settings=build-dir="$(SANITIZED)" --config-settings=cmake.define.STATOR_SANITIZE=ON
-	cd tests && ASAN_OPTIONS=detect_leaks=0 \
-	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	  PYTHONPATH="$(SANITIZED)/site:$$("$(BIN)/python" -c 'import site; print(site.getsitepackages()[0])')" \
-	  "$(BIN)/python" -S -m fuzz $(ARGS)
+test-sanitized: build-sanitized
+	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(SANITIZED_PYTHON) -m pytest $(or $(ARGS),-m "not pretrained")
+
+fuzz-sanitized: build-sanitized
+	cd tests && $(SANITIZED_PYTHON) -m fuzz $(ARGS)
+
+test-threads: $(VENV)/has-build
+	$(call configure,build/threads) -DSTATOR_SANITIZE=thread
+	cmake --build build/threads --target $(addprefix test_,$(subst |, ,$(THREADED)))
+	TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 OMP_WAIT_POLICY=passive \
+	  ctest --test-dir build/threads --output-on-failure --no-tests=error --parallel $(JOBS) \
+	  --tests-regex '^test_($(THREADED))$$'
+
+# What each fuzzer learns stays in corpus/, and what it finds goes to findings/.
+fuzz-parsers: build $(VENV)/has-test
+	CC=$(CLANG) $(call configure,$(FUZZERS)) -DSTATOR_SANITIZE=address,undefined -DSTATOR_BUILD_FUZZERS=ON
+	cmake --build $(FUZZERS) --target fuzzers
+	cd tests && "$(BIN)/python" -m fuzz.seeds ../$(FUZZERS)/seeds
+	cd $(FUZZERS) && for format in $(FORMATS); do \
+	  mkdir -p corpus/$$format findings && \
+	  ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=256 OMP_WAIT_POLICY=passive \
+	  ./fuzz_$$format -max_total_time=600 -max_len=8192 -timeout=60 \
+	    -artifact_prefix=findings/$$format- $(ARGS) corpus/$$format seeds/$$format || exit; \
+	done
 
 fuzz: build $(VENV)/has-test
 	cd tests && "$(BIN)/python" -m fuzz $(ARGS)
 
-soak: build $(VENV)/has-test
+soak: build-tests $(VENV)/has-test
+	$(BUILD)/test_library each
 	SOAK=25 "$(BIN)/python" -m pytest tests/test_endurance.py
 	"$(BIN)/python" tests/python_programs.py 0 10000
 
@@ -91,6 +126,19 @@ build build-tests: $(VENV)/has-build
 	  --config-settings=build-dir=$(BUILD) \
 	  --config-settings=cmake.define.STATOR_BUILD_TESTS=$(if $(filter build,$@),OFF,ON) \
 	  --config-settings=cmake.define.STATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
+
+# An environment of its own, so that child processes and the `stator` command are sanitized too. It
+# borrows the packages of .venv, but not the editable install.
+build-sanitized: $(VENV)/has-build $(VENV)/has-test
+	@echo "Building Stator in $(SANITIZED)"
+	@"$(BIN)/python" -m venv --without-pip $(SANITIZED)/venv
+	@"$(BIN)/python" -c 'import sys; print(*(p for p in sys.path if "-packages" in p), sep="\n")' \
+	  > "$$(echo $(SANITIZED)/venv/lib/python*/site-packages)/borrowed.pth"
+	@$(SANITIZED)/venv/bin/python -m pip --disable-pip-version-check --quiet install \
+	  --no-build-isolation --no-deps --ignore-installed . \
+	  --config-settings=build-dir=$(SANITIZED) --config-settings=install.strip=false \
+	  --config-settings=cmake.define.STATOR_BUILD_TESTS=ON \
+	  --config-settings=cmake.define.STATOR_SANITIZE=address,undefined
 
 $(VENV)/has-torch: requirements/torch.txt
 	$(PYTHON) -m venv $(VENV)
