@@ -105,10 +105,11 @@ def test_skipped_arithmetic_is_done_where_the_data_matters():
 
 def test_skipped_arithmetic_keeps_eagers_errors_and_aliases():
     def aliases(x):
-        first, second = x.exp(), x.exp()
+        first = x.tanh()
+        second = first.tanh()
         torch.positive(first).add_(1)
         torch.positive(second).mul_(2)
-        return first, second
+        return first, second, second.type_as(first).neg_()
 
     example = (torch.randn(128, 128),)
     assert_runs_like(stator.export(aliases, example), aliases, torch.randn(128, 128))

@@ -20,6 +20,7 @@ typedef struct TracedCall {
   ARRAY(TracedOperand) operands;
   bool varies;      /* some operand's size, or some argument, is not a constant */
   bool is_constant; /* it gives the same in every run */
+  bool is_borrowed; /* its real result shares memory with others, though eager's would not */
 } TracedCall;
 
 /* call.c. A call is to be released whether it could be read or not. */
@@ -32,7 +33,7 @@ bool call_pin_sizes(TracedCall *call);
 PyObject *call_pack(const Overload *overload, PyObject *const *values);
 
 /* shortcut.c. As `call_run_really`, but the elements of the result may be others. */
-PyObject *call_run(const TracedCall *call);
+PyObject *call_run(TracedCall *call);
 
 /* record.c. Adds the node of a call that has run, and gives its result with the model's tensors. */
 PyObject *call_record(TracedCall *call, PyObject *real_result);

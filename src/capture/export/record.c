@@ -62,7 +62,8 @@ static bool collect_returned(Recording *recording, PyObject *result) {
     return true;
   }
   if (bridge_is_tensor(result)) {
-    return find_written(recording->call, result) || add_outcome(recording, result, true);
+    return find_written(recording->call, result) ||
+           add_outcome(recording, result, !recording->call->is_borrowed);
   }
   recording->returns_data |= result != Py_None;
   return true;

@@ -1,6 +1,6 @@
 /* Spares the real run its arithmetic. The graph depends on no data unless the model reads some, so
- * a large result needs only its type, its own memory, and plausible elements. It borrows them from
- * an earlier call of the same type, which has also passed eager's checks.
+ * a large result needs only its type and plausible elements. It shares those of an earlier call
+ * of the same type, which has also passed eager's checks. To copy them would double the time.
  *
  * Once a shortcut is taken, the session records again without any if the data turns out to matter:
  * if the model reads it, or anything fails. */
@@ -51,15 +51,12 @@ static PyObject *describe(const TracedCall *call) {
   return key;
 }
 
-/* Integers are left exact, since they may be indices. A copy must keep the strides, and could not
- * stand for an alias of an operand. */
+/* Integers are left exact, since they may be indices. An alias of an operand must be seen to be
+ * one in every call. */
 static bool may_be_borrowed(const TracedCall *call, PyObject *result) {
   Geometry geometry, other;
   char *data, *other_data;
-  if (!inspect(result, &geometry, &data) || !dtype_is_floating(geometry.dtype) ||
-      !geometry_is_dense(&geometry)) {
-    return false;
-  }
+  if (!inspect(result, &geometry, &data) || !dtype_is_floating(geometry.dtype)) return false;
   for (uint32_t i = 0; i < call->operands.count; i++) {
     if (!inspect(call->operands.items[i].shadow->real, &other, &other_data) ||
         spans_meet(data, geometry_span_bytes(&geometry), other_data, geometry_span_bytes(&other))) {
@@ -85,7 +82,7 @@ static PyObject *run_first(const TracedCall *call) {
                              call->reals[1], call->reals[2]);
 }
 
-PyObject *call_run(const TracedCall *call) {
+PyObject *call_run(TracedCall *call) {
   Tracer *tracer = call->tracer;
   /* Its sizes may come from its data, and it may not bear made-up data at all. */
   if (tracer->took_shortcut && !call->overload->is_aten)
@@ -94,8 +91,9 @@ PyObject *call_run(const TracedCall *call) {
     return call_run_really(call);
   PyObject *key = describe(call);
   PyObject *earlier = key ? PyDict_GetItemWithError(tracer->samples, key) : NULL;
-  tracer->took_shortcut |= earlier != NULL;
-  PyObject *result = earlier            ? PyObject_CallMethod(earlier, "clone", NULL)
+  call->is_borrowed = earlier != NULL;
+  tracer->took_shortcut |= call->is_borrowed;
+  PyObject *result = earlier            ? PyObject_CallMethod(earlier, "detach", NULL)
                      : PyErr_Occurred() ? NULL
                                         : run_first(call);
   if (result && !earlier && may_be_borrowed(call, result) &&
