@@ -123,7 +123,7 @@ def test_classifier_in_c(tmp_path):
     model = transformers.ResNetForImageClassification(config).eval()
     export_for_c.export_classifier(model).save(tmp_path / "classifier.stator")
     image = torch.randint(256, (21, 30, 3), dtype=torch.uint8)
-    (tmp_path / "image.ppm").write_bytes(b"P6\n30 21\n255\n" + image.numpy().tobytes())
+    (tmp_path / "image.ppm").write_bytes(b"P6\n# edited\n30 21\n255\n" + image.numpy().tobytes())
     done = command(
         tmp_path / "classifier.stator", tmp_path / "image.ppm", program="example_classify"
     )

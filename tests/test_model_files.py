@@ -145,7 +145,19 @@ def test_a_wrong_input_is_named(tied, ids, phrase):
     assert_refused(run("ids.npy", "scale.npy"), phrase)
 
 
+def test_the_output_replaces_neither_model_nor_input(tied):
+    for output, phrase in (
+        ("./m.stator", "replace the model"),
+        ("ids.npy", "replace an input"),
+        ("out.npy", "is a safetensors file"),
+    ):
+        assert_refused(command("run", "m.stator", "ids.npy", "scale.npy", "-o", output), phrase)
+    assert run("ids.npy", "scale.npy").returncode == 0
+
+
 def test_missing_and_truncated_inputs(tied):
+    numpy.savez("both", ids=numpy.load("ids.npy"), scale=numpy.load("scale.npy"))
+    assert_refused(run("both.npz"), "both.npz", "numpy.save")
     assert_refused(run("ids.npy"), "takes 2 inputs (`ids`, `scale`), and 1 was given")
     assert_refused(run("ids.npy", "none.npy"), "none.npy: cannot open")
     os.truncate("ids.npy", os.path.getsize("ids.npy") - 1)

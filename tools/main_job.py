@@ -40,6 +40,15 @@ def try_compiling(model):
     assert stator.counters["builds"]["compiled"] + stator.counters["builds"]["cached"]
 
 
+def try_threads():
+    """The extension's OpenMP may be another than PyTorch's."""
+    torch.set_num_threads(2)
+    layer = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.LayerNorm(256))
+    fast = stator.compile(layer, fullgraph=True)
+    for x in torch.randn(3, 512, 256):
+        assert_close(fast(x), layer(x), rtol=1e-4, atol=1e-4)
+
+
 def try_exporting(model, folder):
     path, image = folder / "classifier.stator", new_image(20)
     stator.export(model, (new_image(),), dynamic_shapes=({0: Dim("height", min=2)},)).save(path)
@@ -67,6 +76,7 @@ if __name__ == "__main__":
     classifier = Classifier()
     with torch.no_grad():
         try_compiling(classifier)
+        try_threads()
         try_exporting(classifier, pathlib.Path(sys.argv[1]))
     try_training(classifier)
     print(f"works on Python {platform.python_version()} with PyTorch {torch.__version__}")

@@ -16,7 +16,11 @@ enum { CHANNELS = 3, SHOWN = 5, LONGEST_SIDE = 1 << 14 };
 
 static long read_number(FILE *file) {
   char word[16];
-  return fscanf(file, "%15s", word) == 1 ? strtol(word, NULL, 10) : 0;
+  while (fscanf(file, "%15s", word) == 1) {
+    if (word[0] != '#') return strtol(word, NULL, 10);
+    for (int next = 0; next != '\n' && next != EOF;) next = fgetc(file); /* a comment */
+  }
+  return 0;
 }
 
 static unsigned char *read_image(const char *path, int64_t shape[3]) {

@@ -97,6 +97,17 @@ static bool is_named_npy(const char *path) {
   return dot && strcmp(dot, ".npy") == 0;
 }
 
+/* As `numpy.savez` and `torch.save` write. */
+static bool is_archive(const Mapping *mapping) {
+  static const char MAGIC[] = "PK\3\4";
+  return mapping->length >= strlen(MAGIC) && memcmp(mapping->bytes, MAGIC, strlen(MAGIC)) == 0;
+}
+
+static Status refuse_archive(Error *error) {
+  return error_set(error, STATUS_INVALID,
+                   "it is an archive; save each input with numpy.save, or all as safetensors");
+}
+
 Status inputs_read(const Signature *signature, const Options *options, Inputs *inputs,
                    Error *error) {
   const Ports *ports = &signature->inputs;
@@ -111,7 +122,8 @@ Status inputs_read(const Signature *signature, const Options *options, Inputs *i
     if (mapping_open(path, &mapping, error)) return error_prefix(error, "%s", path);
     bool is_npy = options->input_count > 1 || npy_has_magic(mapping.bytes, mapping.length) ||
                   is_named_npy(path);
-    Status status = !is_npy       ? read_safetensors(&mapping, ports, inputs, error)
+    Status status = is_archive(&mapping) ? refuse_archive(error)
+                    : !is_npy            ? read_safetensors(&mapping, ports, inputs, error)
                     : is_one_each ? read_npy(&mapping, &ports->items[i], &inputs->arrays[i], error)
                                   : refuse_count(ports, 1, error);
     mapping_release(&mapping);

@@ -1,5 +1,6 @@
 /* `stator run`: files in, one safetensors file out. */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
@@ -43,9 +44,29 @@ static Status run_on(Instance *instance, const Inputs *inputs, const char *path,
   return status;
 }
 
+static bool is_same_file(const char *first, const char *second) {
+  struct stat a, b;
+  return stat(first, &a) == 0 && stat(second, &b) == 0 && S_ISREG(a.st_mode) &&
+         a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static Status check_output(const char *model, const Options *options, Error *error) {
+  const char *output = options->values[OPTION_OUTPUT], *suffix = strrchr(output, '.');
+  if (is_same_file(output, model))
+    return error_set(error, STATUS_INVALID, "%s: the output would replace the model", output);
+  for (int i = 0; i < options->input_count; i++) {
+    if (is_same_file(output, options->inputs[i]))
+      return error_set(error, STATUS_INVALID, "%s: the output would replace an input", output);
+  }
+  if (suffix && (strcmp(suffix, ".npy") == 0 || strcmp(suffix, ".npz") == 0))
+    return error_set(error, STATUS_INVALID, "%s: the output is a safetensors file", output);
+  return STATUS_OK;
+}
+
 Status run_model(const char *path, const CompileOptions *compilation, const Options *options,
                  Error *error) {
   Instance *instance = NULL;
+  TRY(check_output(path, options, error));
   TRY(instance_create(path, compilation, &instance, error));
   instance->threads = options->threads;
   Inputs inputs;
