@@ -1,8 +1,9 @@
 /* A depthwise convolution that computes its own input, by the pointwise convolution before it.
  *
  * That input is the largest tensor of an inverted bottleneck, and would leave the cache before it
- * was read. Here only the lines under one row of windows exist, in a ring. A task is a chunk of
- * channels in a band of one image; the lines where two bands meet are computed twice. */
+ * was read. Here only the lines under one row of windows exist, in a ring. A task is a line of one
+ * image: all of it, or a chunk of its channels if the image is small. A worker's lines form bands,
+ * and the lines where two bands meet are computed twice. */
 #include "kernels/dense/image.h"
 
 enum { MOST_CHUNK_CHANNELS = 192, MOST_PANELS = MOST_CHUNK_CHANNELS / 8, MOST_LINES = 16 };
@@ -15,7 +16,8 @@ typedef struct Fed {
   Placement weight, feeder_weight;          /* [tap or input channel, channel] */
   int64_t depth, line_stride, pixel_stride; /* of the feeder's input */
   WindowKernel *kernel;
-  int64_t channels, chunk_channels, chunks, bands, ring_lines;
+  int64_t channels, chunk_channels, chunks, ring_lines;
+  int64_t task_chunks; /* 1, or all of them */
   int64_t weights_offset, panels_offset, ring_offset;
 } Fed;
 
@@ -105,13 +107,18 @@ static void run_task(Task *task, Span ys) {
 
 static void run(const DensePlan *base, const Assignment *assignment) {
   const Fed *plan = (const Fed *)base;
-  Span lines = {0, plan->image.axes[AXIS_HEIGHT].output_size};
-  for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    int64_t chunk = index % plan->chunks, band = index / plan->chunks;
-    Task task = {plan, assignment, band / plan->bands,
-                 .channels =
-                     span_scaled((Span){chunk, chunk + 1}, plan->chunk_channels, plan->channels)};
-    run_task(&task, span_part(lines, band % plan->bands, plan->bands));
+  int64_t lines = plan->image.axes[AXIS_HEIGHT].output_size;
+  for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end;) {
+    Span band = {index % lines, lesser(index % lines + assignment->tasks.end - index, lines)};
+    int64_t first = index / lines * plan->task_chunks;
+    for (int64_t plane = first; plane < first + plan->task_chunks; plane++) {
+      int64_t chunk = plane % plan->chunks;
+      Task task = {plan, assignment, plane / plan->chunks,
+                   .channels =
+                       span_scaled((Span){chunk, chunk + 1}, plan->chunk_channels, plan->channels)};
+      run_task(&task, band);
+    }
+    index += span_length(band);
   }
 }
 
@@ -157,16 +164,15 @@ static void choose_tasks(Fed *plan, int64_t images) {
   int64_t ring_pixels = plan->ring_lines * plan->image.axes[AXIS_WIDTH].input_size;
   int64_t widest =
       lesser(MOST_RING_FLOATS / ring_pixels, MOST_CHUNK_CHANNELS) / LINE_FLOATS * LINE_FLOATS;
-  int64_t workers = plan->base.workers;
-  plan->bands =
-      images % workers ? greater(lesser(workers, down->output_size / LEAST_BAND_LINES), 1) : 1;
   plan->chunks = divide_up(plan->channels, widest);
-  while (images * plan->bands * plan->chunks % workers &&
-         plan->chunks * LINE_FLOATS < plan->channels)
-    plan->chunks++;
   plan->chunk_channels = round_up(divide_up(plan->channels, plan->chunks), LINE_FLOATS);
   plan->chunks = divide_up(plan->channels, plan->chunk_channels);
-  plan->base.tasks = images * plan->bands * plan->chunks;
+  bool has_long_bands =
+      images * down->output_size >= (int64_t)LEAST_BAND_LINES * plan->base.workers;
+  plan->task_chunks = has_long_bands ? plan->chunks : 1;
+  plan->base.tasks = images * plan->chunks / plan->task_chunks * down->output_size;
+  plan->base.workers =
+      (int)lesser(plan->base.workers, divide_up(plan->base.tasks, LEAST_BAND_LINES / 2));
 }
 
 Status fed_plan(const Planning *feeding, const Planning *planning) {

@@ -26,6 +26,7 @@ typedef struct RightBlock {
   Panel panels[MAX_BLOCK_PANELS + 1];
   int panel_count;
   Matrix dots;
+  Prefetch usual_prefetch;       /* of a tile of the left */
   Span next_depth, next_columns; /* of the following block, or empty */
 } RightBlock;
 
@@ -187,6 +188,19 @@ static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t
                         lesser(rows, task->rows.end - row), span_length(depth), steps, requests);
 }
 
+/* What the tile at `row` requests. That is mostly the same but for its address, and working it out
+ * takes as long as a shallow tile. */
+static Prefetch prefetch_tile(const Task *task, RightBlock *block, int64_t row) {
+  int64_t height = task->product->base.micro->tile_rows, wanted = row + PREFETCH_TILES * height;
+  if (wanted + height > task->rows.end)
+    return prefetch_left(task, block, wanted, height, count_steps(block), 1);
+  if (row == task->rows.begin)
+    block->usual_prefetch = prefetch_left(task, block, wanted, height, count_steps(block), 1);
+  Prefetch prefetch = block->usual_prefetch;
+  prefetch.next_run = operand_at(task->left, wanted, block->depth.begin).data;
+  return prefetch;
+}
+
 /* Gives the job the rows of one tile of halves as floats, under their own numbers. */
 static void widen_left(const Task *task, Operand strip, Span rows, Multiplication *job) {
   float *widened = task->assignment->scratch + task->product->left_offset;
@@ -214,11 +228,7 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
                         .has_twins = left.format == FORMAT_TWINS};
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
-    if (product->prefetches_left) {
-      job.prefetch =
-          prefetch_left(task, block, rows.begin + row + (int64_t)PREFETCH_TILES * micro->tile_rows,
-                        micro->tile_rows, count_steps(block), 1);
-    }
+    if (product->prefetches_left) job.prefetch = prefetch_tile(task, block, rows.begin + row);
     Span tile = {row, lesser(row + micro->tile_rows, span_length(rows))};
     if (format_is_half(left.format)) widen_left(task, left, tile, &job);
     multiply_panels(micro, &job, tile, block->panels, block->panel_count);

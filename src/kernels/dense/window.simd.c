@@ -42,10 +42,18 @@ VECTOR_INLINE int tile_reach(Variant variant) {
   return (TILE_PIXELS - 1) * variant.stride + variant.window;
 }
 
+/* A bit for each of a tile's positions that exists. */
+VECTOR_INLINE uint32_t existing_positions(const WindowRow *row, int64_t start, Variant variant) {
+  uint32_t bits = 0;
+  for (int i = 0; i < tile_reach(variant); i++)
+    bits |= (uint32_t)is_inside(row->inside, start + i) << i;
+  return bits;
+}
+
 /* Loads each position once, for all the windows that cover it. */
 VECTOR_INLINE void take_unrolled_line(Vector *tile, const WindowRow *row, WindowLine line,
                                       int64_t start, int64_t channel, Variant variant,
-                                      bool at_edge) {
+                                      uint32_t existing) {
   Vector weights[MAX_UNROLLED_WINDOW];
   VECTOR_UNROLL
   for (int tap = 0; tap < variant.window; tap++) {
@@ -56,7 +64,7 @@ VECTOR_INLINE void take_unrolled_line(Vector *tile, const WindowRow *row, Window
   VECTOR_UNROLL
   for (int i = 0; i < tile_reach(variant); i++, source += step) {
     OPAQUE(source);
-    if (at_edge && !is_inside(row->inside, start + i)) continue;
+    if (!(existing >> i & 1U)) continue;
     Vector value = vector_load(source);
     VECTOR_UNROLL
     for (int tap = 0; tap < variant.window; tap++) {
@@ -92,6 +100,8 @@ VECTOR_INLINE void request_below(const WindowRow *row, int64_t first_pixel, int6
 VECTOR_INLINE void compute_tiles(const WindowRow *row, int64_t first_pixel, int pixels,
                                  Variant variant, bool at_edge) {
   int64_t start = row->start + first_pixel * row->stride;
+  uint32_t existing =
+      at_edge && variant.window ? existing_positions(row, start, variant) : UINT32_MAX;
   Vector identity = vector_splat(variant.operation == WINDOW_MAXIMUM ? -__builtin_inff() : 0.0F);
   for (int64_t channel = 0; channel < row->channels; channel += VECTOR_LANES) {
     if (variant.window) request_below(row, first_pixel, start, channel, variant.stride);
@@ -100,7 +110,8 @@ VECTOR_INLINE void compute_tiles(const WindowRow *row, int64_t first_pixel, int 
     for (int pixel = 0; pixel < TILE_PIXELS; pixel++) tile[pixel] = identity;
     for (int64_t line = 0; line < row->line_count; line++) {
       if (variant.window) {
-        take_unrolled_line(tile, row, row->lines[line], start, channel, variant, at_edge);
+        if (at_edge) OPAQUE(existing); /* or each bit would get a place on the stack */
+        take_unrolled_line(tile, row, row->lines[line], start, channel, variant, existing);
       } else {
         take_any_line(tile, row, row->lines[line], start, channel, variant.operation);
       }
