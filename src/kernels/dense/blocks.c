@@ -111,7 +111,7 @@ Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t st
   int64_t bytes = length * format_bytes(block.format);
   int64_t advance =
       lesser(divide_up(runs * bytes, greater(steps * requests, 1)), MEMORY_LINE_BYTES);
-  int64_t whole = advance <= MEMORY_LINE_BYTES / UNROLLED_STEPS ? UNROLLED_STEPS : 1;
+  int64_t whole = advance <= MEMORY_LINE_BYTES / STEPS_PER_REQUEST ? UNROLLED_STEPS : 1;
   return (Prefetch){.next_run = block.data,
                     .runs = runs,
                     .run_stride = stride * format_bytes(block.format),

@@ -10,7 +10,8 @@
 
 /* Limits over all instruction sets. */
 enum { MAX_LANES = 16, MAX_TILE_ROWS = 8, MAX_TILE_VECTORS = 3, MAX_DOT_COLUMNS = 6 };
-enum { MAX_PANEL_COLUMNS = MAX_TILE_VECTORS * MAX_LANES, DOT_ROWS = 4, UNROLLED_STEPS = 4 };
+enum { MAX_PANEL_COLUMNS = MAX_TILE_VECTORS * MAX_LANES, DOT_ROWS = 4 };
+enum { UNROLLED_STEPS = 4, STEPS_PER_REQUEST = 2 }; /* of an unrolled tile */
 
 typedef struct Matrix {
   const float *data;
@@ -76,8 +77,9 @@ typedef struct Destination {
  * no branch for this in the innermost loop, where one cost a tenth of the time. Zeroed: nothing. */
 typedef struct Prefetch {
   const char *at, *next_run;
-  int64_t runs, run_stride;      /* that are yet to begin */
-  int64_t run_steps, steps_left; /* a run is whole UNROLLED_STEPS if one request can cover those */
+  int64_t runs, run_stride; /* that are yet to begin */
+  int64_t run_steps,
+      steps_left; /* a run is whole UNROLLED_STEPS, if an unrolled tile can keep up */
   int64_t advance;
 } Prefetch;
 

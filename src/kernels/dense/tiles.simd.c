@@ -5,15 +5,10 @@
 enum { LINE_BYTES = 64 };
 
 /* A core whose sibling is busy issues half as many instructions, and those of the loop itself then
- * cost a tile of twelve sums a quarter of its speed. So two forms take UNROLLED_STEPS at once, from
- * a packed panel: the first with the left's steps adjacent, the second with any stride. */
-typedef enum TileForm {
-  TILE_PLAIN,
-  TILE_PAIRED,
-  TILE_PACKING,
-  TILE_ADJACENT,
-  TILE_STRIDED
-} TileForm;
+ * cost a tile of twelve sums a quarter of its speed. So an unrolled tile takes UNROLLED_STEPS at
+ * once, from a packed panel. Its left has adjacent steps, unless it is also strided. */
+enum { TILE_PLAIN = 0, TILE_PAIRED = 1, TILE_PACKING = 2, TILE_UNROLLED = 4, TILE_STRIDED = 8 };
+typedef unsigned TileForm;
 
 /* Two bfloat16 are read as one float, from wherever the first of them lies. */
 typedef float LooseFloat __attribute__((aligned(2), may_alias));
@@ -41,7 +36,7 @@ VECTOR_INLINE const float *left_row(LeftRows left, int row) {
 VECTOR_INLINE void hide_addresses(LeftRows *left, TileForm form) {
   OPAQUE(left->stride);
   OPAQUE(left->double_stride);
-  if (form == TILE_ADJACENT) return;
+  if (!(form & TILE_STRIDED)) return;
   OPAQUE(left->upper);
   OPAQUE(left->lower);
 }
@@ -56,12 +51,12 @@ VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, fl
   }
   VECTOR_UNROLL
   for (int row = 0; row < rows; row++) {
-    Vector factor = broadcast(left_row(left, row), form == TILE_PAIRED);
+    Vector factor = broadcast(left_row(left, row), form & TILE_PAIRED);
     VECTOR_UNROLL
     for (int vector = 0; vector < vectors; vector++) {
       Vector *sum = &sums[row * vectors + vector];
-      *sum = form >= TILE_ADJACENT ? accumulate_in_order(factor, columns[vector], *sum)
-                                   : accumulate(factor, columns[vector], *sum, format);
+      *sum = form & TILE_UNROLLED ? accumulate_in_order(factor, columns[vector], *sum)
+                                  : accumulate(factor, columns[vector], *sum, format);
     }
   }
 }
@@ -83,7 +78,7 @@ VECTOR_INLINE void request_addend(const Destination *destination, int64_t first_
 
 VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const Panel *panel,
                                  int rows, int vectors, TileForm form, Format format) {
-  bool is_paired = form == TILE_PAIRED;
+  bool is_paired = form & TILE_PAIRED;
   if (job->requests_addend)
     request_addend(&job->destination, first_row, panel->column, rows, vectors);
   Vector sums[TILE_ROWS * TILE_VECTORS];
@@ -96,9 +91,10 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   const float *right = panel->data;
   float *copy = panel->copy;
   int64_t right_step = panel->row_stride;
-  if (form == TILE_ADJACENT) left_step = sizeof(float);
-  if (form >= TILE_ADJACENT) right_step = (int64_t)vectors * VECTOR_LANES;
-  const int unrolled = form >= TILE_ADJACENT ? UNROLLED_STEPS : 1;
+  if (form == TILE_UNROLLED) left_step = sizeof(float);
+  if (form & TILE_UNROLLED) right_step = (int64_t)vectors * VECTOR_LANES;
+  const int unrolled = form & TILE_UNROLLED ? UNROLLED_STEPS : 1;
+  const int rounds = form & TILE_UNROLLED ? UNROLLED_STEPS / STEPS_PER_REQUEST : 1;
 
   for (int64_t steps = job->depth >> is_paired; steps > 0;) {
     int64_t count = take_steps(&job->prefetch, steps), advance = job->prefetch.advance;
@@ -107,11 +103,12 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
     do {
       OPAQUE(left.upper);
       OPAQUE(left.lower);
-      wanted = request(wanted, advance * unrolled, tile_requests(rows, vectors));
+      wanted =
+          request(wanted, advance * (unrolled / rounds), rounds * tile_requests(rows, vectors));
       VECTOR_UNROLL
       for (int step = 0; step < UNROLLED_STEPS; step++) {
         if (step >= unrolled) continue;
-        if (form >= TILE_ADJACENT) hide_addresses(&left, form);
+        if (form & TILE_UNROLLED) hide_addresses(&left, form);
         tile_step(sums, left, right, copy, rows, vectors, form, format);
         if (form == TILE_PACKING) copy += (int64_t)vectors * VECTOR_LANES;
         left.upper += left_step;
@@ -152,27 +149,35 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
     multiply_tile(job, row, panel, rows, vectors, form, format);                                   \
   }
 
-/* One request must cover the unrolled steps. Where it cannot, memory sets the pace anyway. */
-VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int rows,
-                                   int vectors) {
+/* Where requests must come more often than an unrolled tile makes them, memory sets the pace. */
+VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int64_t steps,
+                                   int rows, int vectors) {
   return UNROLLS_TILES && rows >= DOT_ROWS &&
-         (job->depth | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
+         (steps | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
          panel->row_stride == (int64_t)vectors * VECTOR_LANES &&
-         job->prefetch.advance <= LINE_BYTES / UNROLLED_STEPS;
+         job->prefetch.advance <= LINE_BYTES / STEPS_PER_REQUEST;
 }
 
 #define DEFINE_TILES(rows, vectors)                                                                \
   DEFINE_TILE(plain, rows, vectors, TILE_PLAIN, FORMAT_FLOAT32)                                    \
-  DEFINE_TILE(adjacent, rows, vectors, TILE_ADJACENT, FORMAT_FLOAT32)                              \
-  DEFINE_TILE(strided, rows, vectors, TILE_STRIDED, FORMAT_FLOAT32)                                \
-  DEFINE_TILE(pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)                                   \
+  DEFINE_TILE(unrolled, rows, vectors, TILE_UNROLLED, FORMAT_FLOAT32)                              \
+  DEFINE_TILE(strided, rows, vectors, TILE_UNROLLED | TILE_STRIDED, FORMAT_FLOAT32)                \
+  DEFINE_TILE(plain_pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)                             \
+  DEFINE_TILE(unrolled_pairs, rows, vectors, TILE_PAIRED | TILE_UNROLLED, FORMAT_FLOAT32)          \
   static void tile_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {      \
-    if (!suits_unrolling(job, panel, rows, vectors)) {                                             \
+    if (!suits_unrolling(job, panel, job->depth, rows, vectors)) {                                 \
       plain_##rows##x##vectors(job, row, panel);                                                   \
     } else if (job->left.column_stride == 1) {                                                     \
-      adjacent_##rows##x##vectors(job, row, panel);                                                \
+      unrolled_##rows##x##vectors(job, row, panel);                                                \
     } else {                                                                                       \
       strided_##rows##x##vectors(job, row, panel);                                                 \
+    }                                                                                              \
+  }                                                                                                \
+  static void pairs_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {     \
+    if (suits_unrolling(job, panel, job->depth / 2, rows, vectors)) {                              \
+      unrolled_pairs_##rows##x##vectors(job, row, panel);                                          \
+    } else {                                                                                       \
+      plain_pairs_##rows##x##vectors(job, row, panel);                                             \
     }                                                                                              \
   }
 TILES(DEFINE_TILES)
