@@ -213,7 +213,9 @@ def test_a_check_in_a_body_raises():
         fast(torch.randn(4, 2))
 
 
-def test_regions_nest_and_carry_integers():
+def test_regions_nest_and_carry_integers(monkeypatch):
+    monkeypatch.delattr(torch, "compile")  # which PyTorch's own cond would call
+
     def program(x):
         def advance(steps, state):
             n = state["n"]
@@ -268,7 +270,7 @@ def test_a_region_draws_as_its_plain_form_does():
 
 
 @pytest.mark.parametrize("backend", ["stator", "eager"])
-def test_gradients_and_other_backends_follow_the_plain_form(backend):
+def test_gradients_pass_regions_under_any_backend(backend):
     layer = nn.Linear(3, 3)
 
     def program(x):

@@ -56,34 +56,30 @@ def pull_back(
     ]
 
 
-def _copy(target: torch.Tensor, source: torch.Tensor, _non_blocking: bool = False) -> torch.Tensor:
-    return torch.empty_strided(target.shape, target.stride(), dtype=target.dtype).copy_(source)
+class _Tied(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.kinds = [(each.shape, each.dtype) for each in tensors[count:]]
+        return tuple(each.detach() for each in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: _Gradient) -> tuple[_Gradient, ...]:
+        return None, *gradients, *(torch.zeros(shape, dtype=dtype) for shape, dtype in ctx.kinds)
 
 
-def _scatter(memory: torch.Tensor, part: torch.Tensor, *window: Any) -> torch.Tensor:
-    memory = memory.clone()
-    memory.as_strided(*window).copy_(part)
-    return memory
-
-
-# Autograd has no derivative of the first, and ignores the offset of the second.
-_IN_PLACE_FORMS = {
-    torch.ops.aten.copy.default: _copy,
-    torch.ops.aten.as_strided_scatter.default: _scatter,
-}
+def tie(results: list[torch.Tensor], operands: list[torch.Tensor]) -> list[torch.Tensor]:
+    """As with PyTorch's own control flow, each result has a gradient by each operand."""
+    return list(_Tied.apply(len(results), *results, *operands))  # type: ignore[no-untyped-call]
 
 
 class EagerPiece:
     """Differentiates a graph that gives the exits of a piece and then its entries."""
 
     def __init__(self, text: str) -> None:
-        from stator import _fx
+        from stator import _fx, _plain_regions
 
         self._as_tensors = _fx.as_tensors
-        self._module = _fx.to_fx(text)
-        for node in self._module.graph.nodes:
-            node.target = _IN_PLACE_FORMS.get(node.target, node.target)
-        self._module.recompile()
+        self._module = _fx.to_fx(text, _plain_regions.Builder)
 
     def __call__(
         self,

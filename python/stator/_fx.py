@@ -147,10 +147,10 @@ class _Builder:
         return nodes[:count]
 
 
-def to_fx(text: str) -> fx.GraphModule:
+def to_fx(text: str, kind: type[_Builder] = _Builder) -> fx.GraphModule:
     """The FX form of a captured graph. Each node has `meta["source"]`: (file, line, function)."""
     nodes, outputs = _C.describe_graph(text)
-    builder = _Builder()
+    builder = kind()
     for node in nodes:
         builder.add(*node)
     graph = builder.graph

@@ -15,6 +15,11 @@ bool value_carries_gradient(const Graph *graph, ValueId value, const bool *carri
   const Node *node = graph_producer(graph, value);
   if (dtype_category(graph_type(graph, value)->dtype) < DTYPE_FLOATING) return false;
   if (node->op == OP_ATEN_DETACH || node->op == OP_ATEN_DETACH_COPY) return false;
+  if (op_info(node->op)->class == CLASS_CONTROL) {
+    int32_t row =
+        node->op == OP_FOR ? value - node->first_result - (int32_t)node->arguments[0].count : -1;
+    return row < 0 || carries[node->arguments[1].items[row].value];
+  }
   Flow flow = {carries, false};
   node_visit_operands(node, note_flow, &flow);
   return flow.found;
@@ -25,6 +30,7 @@ static void separate_results(Builder *b) {
   Joint *joint = (Joint *)b;
   NodeId id = (NodeId)(b->node - b->captured->nodes.items);
   b->declined = false;
+  if (b->node->op == OP_END_FOR && b->graph->status == STATUS_OK) region_keep_carries(b);
   for (int i = 0; i < b->node->result_count && b->graph->status == STATUS_OK; i++) {
     ValueId *lowered = &b->lowered[b->node->first_result];
     if (lowered[i] == NO_VALUE) continue;
@@ -47,8 +53,9 @@ static Status follow_flow(Joint *joint, bool *used, Error *error) {
     joint->carries[captured->inputs.items[i]] = joint->request->inputs[i];
   for (uint32_t i = 0; i < captured->nodes.count; i++) {
     const Node *node = &captured->nodes.items[i];
-    if (op_info(node->op)->class == CLASS_CONTROL)
-      return error_set(error, STATUS_UNSUPPORTED, "it has control flow");
+    if (node->op == OP_WHILE || node->op == OP_DEFINE_SIZE)
+      return error_set(error, STATUS_UNSUPPORTED,
+                       "its data decides a size or the length of a loop");
     if (node->op == OP_INPUT || node->result_count == 0) continue;
     for (ValueId v = node->first_result; v < node->first_result + node->result_count; v++)
       joint->carries[v] = value_carries_gradient(captured, v, joint->carries);

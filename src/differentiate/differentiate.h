@@ -76,7 +76,8 @@ void derivative_release(Derivative *derivative);
 Status derivative_excerpt(const Graph *captured, const Derivative *derivative, int32_t piece,
                           Graph **excerpt, Error *error);
 
-/* Whether gradients can flow into a value, given the same for the values before it. */
+/* Whether gradients can flow into a value, given the same for the values before it. They can into
+ * every floating carry and result of a region, as with PyTorch's own. */
 bool value_carries_gradient(const Graph *graph, ValueId value, const bool *carries);
 
 #endif

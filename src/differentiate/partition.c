@@ -73,10 +73,14 @@ static void describe_values(Partition *cut) {
 
 /* What the backward pass reads */
 
+/* A region is needed whole. */
 static void need(Partition *cut, NodeId node) {
   if (cut->visits[node] == cut->visit) return;
-  cut->visits[node] = cut->visit;
-  PUSH(cut, &cut->needed, node);
+  NodeId partner = region_partner(cut->b->graph, node);
+  for (NodeId id = node < partner ? node : partner; id <= node || id <= partner; id++) {
+    if (cut->visits[id] != cut->visit) PUSH(cut, &cut->needed, id);
+    cut->visits[id] = cut->visit;
+  }
 }
 
 /* Needs the nodes that give a piece's gradients, and those that check its data. */
@@ -324,7 +328,8 @@ static void keep_first_inputs(Partition *cut, bool *relevant) {
   Derivative *derivative = cut->joint->derivative;
   for (NodeId id = (NodeId)captured->nodes.count - 1; id >= 0; id--) {
     Node node = captured->nodes.items[id];
-    bool matters = derivative->piece_of_node[id] != NO_POSITION;
+    bool matters =
+        derivative->piece_of_node[id] != NO_POSITION || op_info(node.op)->class == CLASS_CONTROL;
     for (int i = 0; i < node.result_count; i++) matters |= relevant[node.first_result + i];
     if (node.op == OP_ATEN__NATIVE_BATCH_NORM_LEGIT_FUNCTIONAL && node.arguments[5].boolean)
       node.argument_count = 3;

@@ -268,5 +268,6 @@ static bool pull_by_host(Pullback *p) {
 
 bool pullback_node(Pullback *p) {
   p->gifts.count = 0;
+  if (op_info(p->b->node->op)->class == CLASS_CONTROL) return pull_region(p);
   return pull_by_rule(p) || pull_by_host(p);
 }

@@ -50,6 +50,8 @@ ValueId gradient_of_function(Builder *b, Op op, ValueId g, ValueId x, ValueId y)
 
 /* primitives.c: differentiates the node's decomposition. */
 void pull_through(Pullback *p);
+/* regions.c: `pullback_node` for the bracket that ends a region. */
+bool pull_region(Pullback *p);
 /* views.c: the gradient of the operand of a `reindex`. */
 ValueId pull_reindex(Builder *b, const Node *node, ValueId gradient);
 View view_of_node(const Builder *b, const Node *node, Shape shape);

@@ -154,7 +154,8 @@ static void visit_node(Sweep *sweep, NodeId id, int32_t era) {
   ValueId *seeds = ARENA_NEW(&joint->scratch, ValueId, node->result_count);
   sweep->out_of_memory |= !seeds;
   if (sweep->out_of_memory) return;
-  joint->derivative->piece_of_node[id] = piece;
+  for (NodeId own = region_partner(b->captured, id); own <= id; own++)
+    joint->derivative->piece_of_node[own] = piece;
   joint->derivative->pieces.items[piece].checkpoint = joint_checkpoint(joint, id);
   b->graph->source = node->source;
   b->graph->origin = id;
@@ -186,14 +187,18 @@ static void visit_nodes(Sweep *sweep) {
   int64_t eras = left / ERA_BYTES < MOST_ERAS ? left / ERA_BYTES + 1 : MOST_ERAS;
   int64_t era_bytes = left / eras + 1;
   int64_t latest_share = INT64_MAX;
-  NodeId era = 0; /* is known by its last node */
+  NodeId era = 0;          /* is known by its last node */
+  NodeId head = INT32_MAX; /* of the latest region, which is visited whole at its end */
   for (NodeId id = (NodeId)captured->nodes.count - 1; id >= 0 && !sweep->out_of_memory; id--) {
     const Node *node = &captured->nodes.items[id];
     int32_t checkpoint = joint_checkpoint(joint, id);
     int64_t share = checkpoint ? -checkpoint : left / era_bytes;
     if (share != latest_share) era = id;
     latest_share = share;
-    if (node->op != OP_INPUT) visit_node(sweep, id, era);
+    if (node->op != OP_INPUT && id < head) {
+      visit_node(sweep, id, era);
+      head = region_partner(captured, id);
+    }
     left -= fresh_bytes(joint, node);
   }
   for (uint32_t i = 0; i < captured->inputs.count && !sweep->out_of_memory; i++) {

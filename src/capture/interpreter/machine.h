@@ -71,6 +71,7 @@ typedef struct Machine {
   bool recording;
   bool is_eager; /* no further segment is sought */
   bool has_reported;
+  bool seeks_control; /* it never records: see `call_seeking_control` */
   struct Recorder *recorder;
   struct Cache *cache;
   PyObject *session;

@@ -155,7 +155,7 @@ Slot call_inline(Machine *machine, const Call *call) {
     return call_natively(machine, call);
   }
   Frame *frame = frame_bind(machine, call, code);
-  if (!frame || !machine->recording) {
+  if (!frame || !(machine->recording || machine->seeks_control)) {
     if (frame) frame_destroy(frame);
     return PyErr_Occurred() ? NO_SLOT : call_natively(machine, call);
   }
@@ -234,10 +234,33 @@ static Slot call_instance(Machine *machine, const Call *call) {
   return result;
 }
 
+static Slot seek_control(Machine *machine, const Call *call) {
+  PyObject *callable = call->callable.object;
+  if (PyFunction_Check(callable)) return library_seek_control(machine, call);
+  if (PyMethod_Check(callable)) {
+    return call_forward(machine, call, slot_constant(PyMethod_GET_FUNCTION(callable)),
+                        slot_constant(PyMethod_GET_SELF(callable)), 0);
+  }
+  Slot method = type_lookup(machine, Py_TYPE(callable), NAME(__call__));
+  return method.object && PyFunction_Check(method.object)
+             ? call_forward(machine, call, method, call->callable, 0)
+             : call_natively(machine, call);
+}
+
+PyObject *call_seeking_control(const Machine *machine, PyObject *callable) {
+  Machine seeker = {.nested_depth = NOT_NESTED,
+                    .is_eager = true,
+                    .seeks_control = true,
+                    .cache = machine->cache,
+                    .session = machine->session};
+  return call_slots(&seeker, slot_constant(callable), NULL, 0).object;
+}
+
 Slot call_value(Machine *machine, const Call *call) {
   Slot callable = call->callable;
   PyTypeObject *type = guard_type(machine, callable);
   if (!machine->recording) {
+    if (machine->seeks_control) return seek_control(machine, call);
     Slot number = tensor_read_directly(machine, call);
     return number.object ? number : call_natively(machine, call);
   }

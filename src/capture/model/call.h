@@ -52,6 +52,10 @@ static inline Slot call_unmodelled(Machine *machine, const Call *call) {
  * `target`. */
 Slot call_recorded(Machine *machine, const Call *call, StepKind kind, Slot target);
 
+/* Calls an object with no arguments and records nothing, but interprets the Python functions below
+ * it, so that PyTorch's control flow runs in its plain form and not through TorchDynamo. */
+PyObject *call_seeking_control(const Machine *machine, PyObject *callable);
+
 /* Raises the machine's own failure, if it has one that the program has not met yet. */
 bool call_raise_failure(Machine *machine);
 

@@ -243,6 +243,16 @@ Slot library_call(Machine *machine, const Call *call) {
   return rule && machine->recording ? rule->function(machine, call) : call_inline(machine, call);
 }
 
+Slot library_seek_control(Machine *machine, const Call *call) {
+  Code *code = bytecode_decode((PyCodeObject *)PyFunction_GET_CODE(call->callable.object));
+  if (!code) return NO_SLOT;
+  if (!code->is_classified) classify(code, call->callable.object);
+  const Rule *rule = code->rule;
+  if (rule && rule->function == rule_control) return rule_control(machine, call);
+  bool is_ordinary = !rule && !(code->object->co_flags & CO_GENERATOR);
+  return is_ordinary ? call_inline(machine, call) : call_natively(machine, call);
+}
+
 Slot library_substitute(Machine *machine, const Call *call, const char *name) {
   PyObject *function = names_resolve("stator._substitutes", name);
   if (!function) return NO_SLOT;

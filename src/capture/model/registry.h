@@ -35,6 +35,9 @@ bool words_include(const char *words, const char *word);
  * better left to CPython, or answered, than interpreted. */
 Slot library_call(Machine *machine, const Call *call);
 
+/* The same for a machine that seeks control flow. */
+Slot library_seek_control(Machine *machine, const Call *call);
+
 /* Calls the function of this name in `stator._substitutes` instead. */
 Slot library_substitute(Machine *machine, const Call *call, const char *name);
 

@@ -7,6 +7,7 @@
 #include "capture/symbolic/integers.h"
 #include "capture/symbolic/layout.h"
 #include "capture/symbolic/numbers.h"
+#include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "capture/trace/cache.h"
@@ -29,10 +30,11 @@ typedef struct Region {
   Machine *machine;
   Tape *tape;
   uint64_t location;
+  bool may_differentiate, is_differentiated;
   PyObject *random_state;
   Crossings given, returned;
   Slot structure; /* owned: what the last body gave beside its tensors */
-  uint32_t value_count, known_count, definition_count, row_count; /* before the body */
+  uint32_t mark, value_count, known_count, definition_count, row_count; /* before the body */
 } Region;
 
 void region_refuse(Machine *machine, const char *kind, PyObject *reason) {
@@ -59,10 +61,14 @@ static void take_tensors(Region *region, Slot list, Crossings *crossings) {
     Slot tensor = sequence_item(machine, list, i);
     TapeId id = tensor_put_on_tape(machine, tensor_guard(machine, tensor), tensor.object);
     if (id == TAPE_NONE) continue;
-    Crossing crossing = {tensor.object, tape_tensor(region->tape, id)->geometry.dtype,
-                         layout_of(region->tape, id), storage_read(region->tape, id)};
+    Crossing crossing = {
+        tensor.object, tape_tensor(region->tape, id)->geometry.dtype, layout_of(region->tape, id),
+        region->is_differentiated ? gradient_read_crossing(region->tape, id, tensor.object)
+                                  : storage_read(region->tape, id)};
     bool has_history = tensor_requires_grad(tensor.object) && ambient_grad_enabled();
-    if (has_history || crossing.value == NO_VALUE || !ARRAY_PUSH(crossings, crossing)) {
+    bool is_complex = dtype_category(crossing.dtype) > DTYPE_FLOATING;
+    if ((region->is_differentiated ? is_complex : has_history) || crossing.value == NO_VALUE ||
+        !ARRAY_PUSH(crossings, crossing)) {
       recorder_abandon(machine);
     } else {
       Py_INCREF(tensor.object);
@@ -136,10 +142,19 @@ static void match(Region *region, uint32_t count, const char *kind, const char *
 
 /* ---- Brackets ---- */
 
-/* Gives a result a dense copy of its example, with the data of `real` if that is not NULL. */
-static bool sight_result(Tape *tape, Crossing *result, PyObject *real, Sighting *sighting) {
+/* Gives a result a dense copy of its example, with the data and the history of `real` if that is
+ * not NULL. Else it may be given a history that leads nowhere. */
+static bool sight_result(const Region *region, Crossing *result, PyObject *real, bool needs_history,
+                         Sighting *sighting) {
+  Tape *tape = region->tape;
   bool had_grad = ambient_set_grad(false);
   Py_SETREF(result->example, PyObject_CallMethod(result->example, "clone", NULL));
+  ambient_set_grad(region->is_differentiated);
+  if (result->example && !real && needs_history) {
+    Py_SETREF(result->example, PyObject_CallMethod(result->example, "requires_grad_", NULL));
+    if (result->example)
+      Py_SETREF(result->example, PyObject_CallMethod(result->example, "clone", NULL));
+  }
   bool is_made = result->example &&
                  (!real || succeeded(PyObject_CallFunctionObjArgs(library.copy_in_place,
                                                                   result->example, real, NULL)));
@@ -171,8 +186,13 @@ static Slot add_bracket(Region *region, Op op, const Argument *arguments, int ar
   Type *types = shaped ? recorder_allocate(machine, (count + 1) * sizeof *types) : NULL;
   for (uint32_t i = 0; is_sound(region) && i < count; i++) {
     PyObject *real = reals ? PyList_GetItem(reals, i) : NULL;
+    Crossing *result = &results->items[i];
+    bool is_row = op == OP_FOR && i >= arguments[0].count;
+    bool needs_history = region->is_differentiated &&
+                         dtype_category(result->dtype) == DTYPE_FLOATING &&
+                         (!is_row || tensor_requires_grad(result->example));
     if (PyErr_Occurred() ||
-        !sight_result(region->tape, &results->items[i], real, &shaped[i].sighting)) {
+        !sight_result(region, result, real, needs_history, &shaped[i].sighting)) {
       recorder_abandon(machine);
     } else {
       types[i] = geometry_type(&shaped[i].sighting.geometry, &shaped[i].buffer);
@@ -187,6 +207,10 @@ static Slot add_bracket(Region *region, Op op, const Argument *arguments, int ar
   Slots tensors = {0};
   for (uint32_t i = 0; is_sound(region) && i < count; i++) {
     TapeId id = storage_add_root(region->tape, &shaped[i].sighting, first + (ValueId)i);
+    if (id != TAPE_NONE && tensor_requires_grad(results->items[i].example)) {
+      tape_tensor(region->tape, id)->requires_grad = true;
+      tape_tensor(region->tape, id)->grad_was_enabled = true;
+    }
     slots_push(&tensors, (Slot){results->items[i].example, tensor_add_result(machine, id)});
   }
   Slot list =
@@ -274,21 +298,61 @@ static void leave_scope(const Region *region) {
 
 /* ---- Whole regions ---- */
 
-static bool may_record(Machine *machine, uint64_t location) {
-  const uint64_t *failure = map_find(&machine->cache->failed_regions, location);
-  return (!failure || *failure < MAX_FAILURE) && inputs_run_natively(machine) &&
-         tensor_tape(machine) && symbolic_may_stage(machine->recorder->tape);
+/* Beside its failures, the cache notes under this key that a region has met gradients. */
+static uint64_t gradient_key(const Region *region) { return hash_combine(region->location, 1); }
+
+/* This only chooses between two sound recordings, so it needs no guard. */
+static bool is_given_gradients(const Call *call) {
+  bool found = false;
+  for (Py_ssize_t i = 0; i < call->count; i++) {
+    PyObject *list = call->arguments[i].object;
+    for (Py_ssize_t at = 0; PyList_CheckExact(list) && at < PyList_GET_SIZE(list); at++) {
+      PyObject *item = PyList_GET_ITEM(list, at);
+      found |= bridge_is_tensor(item) && bridge_is_plain_type(Py_TYPE(item)) &&
+               tensor_requires_grad(item);
+    }
+  }
+  return found;
 }
 
-static bool open_region(Machine *machine, Region *region) {
-  *region = (Region){machine, .location = frames_location(machine->top)};
-  if (!may_record(machine, region->location)) {
+static bool may_record(Region *region, const Call *call) {
+  Machine *machine = region->machine;
+  const Map *failures = &machine->cache->failed_regions;
+  const uint64_t *failure = map_find(failures, region->location);
+  if ((failure && *failure >= MAX_FAILURE) || !inputs_run_natively(machine)) return false;
+  const Tape *tape = tensor_tape(machine);
+  if (!tape) return false;
+  region->is_differentiated =
+      region->may_differentiate && (tape->gradients.has_source || is_given_gradients(call) ||
+                                    map_find(failures, gradient_key(region)));
+  if (!region->is_differentiated) return symbolic_may_stage(tape);
+  return !(tape->symbols && tape->symbols->is_staged) && !ambient_hooks_saved_tensors();
+}
+
+static void begin_gradients(const Region *region) {
+  TapeGradients *gradients = &region->tape->gradients;
+  gradients->has_source = gradients->has_region = true;
+  if (region_is_open(region->machine)) return;
+  gradients->first_in_region = (TapeId)region->tape->tensors.count;
+  Py_XSETREF(gradients->region_operands, PyList_New(0));
+}
+
+/* The backward pass would have to find the length of a `while` from the data. */
+static bool open_region(Machine *machine, const Call *call, Op op, Region *region) {
+  *region = (Region){machine, .location = frames_location(machine->top),
+                     .may_differentiate = op != OP_WHILE && ambient_grad_enabled()};
+  if (!may_record(region, call)) {
     if (region_is_open(machine)) recorder_abandon(machine);
     return false;
   }
   Tape *tape = region->tape = integer_tape(machine);
   if (!tape) return false;
-  tape->symbols->is_staged = true;
+  region->mark = tape_mark(tape);
+  if (region->is_differentiated) {
+    begin_gradients(region);
+  } else {
+    tape->symbols->is_staged = true;
+  }
   region->random_state = PyObject_CallNoArgs(library.get_generator_state);
   region->known_count = tape->symbols->facts.known.count;
   region->definition_count = tape->symbols->definitions.count;
@@ -307,6 +371,40 @@ static void restore_random_state(Region *region) {
   restore_error(held);
 }
 
+static bool has_inner_region(const Region *region) {
+  const Graph *graph = region->tape->graph;
+  int count = 0;
+  for (uint32_t i = region->mark; i < graph->nodes.count; i++) {
+    Op op = graph->nodes.items[i].op;
+    count += op == OP_IF || op == OP_WHILE || op == OP_FOR;
+  }
+  return count > 1;
+}
+
+/* Runs the plain form. With gradients, its results are tied to all that the bodies have read. */
+static PyObject *run_plain_form(const Region *region, Slot plain) {
+  PyObject *operands = region->tape->gradients.region_operands;
+  region->tape->gradients.region_operands = NULL;
+  PyObject *reals = has_inner_region(region) ? call_seeking_control(region->machine, plain.object)
+                                             : PyObject_CallNoArgs(plain.object);
+  if (reals && operands && PyList_GET_SIZE(operands) > 0) {
+    PyObject *tie = names_resolve("stator._autograd", "tie");
+    Py_SETREF(reals, tie ? PyObject_CallFunctionObjArgs(tie, reals, operands, NULL) : NULL);
+    Py_XDECREF(tie);
+  }
+  Py_XDECREF(operands);
+  return reals;
+}
+
+static bool note_failure(const Region *region) {
+  Map *failures = &region->machine->cache->failed_regions;
+  if (region->may_differentiate && !region->is_differentiated && region->tape->gradients.has_source)
+    return map_put(failures, gradient_key(region), 0);
+  const uint64_t *earlier = map_find(failures, region->location);
+  return map_put(failures, region->location,
+                 (earlier ? *earlier : 0) + (PyErr_Occurred() ? FAILURE_BY_DATA : MAX_FAILURE));
+}
+
 /* Adds the last bracket. Gives its results and their structure, or None for the plain form to run.
  * Inside another region the results are only an example, which needs no real run. */
 static Slot close_region(Region *region, Op op, const Argument *arguments, int argument_count,
@@ -314,22 +412,22 @@ static Slot close_region(Region *region, Op op, const Argument *arguments, int a
   Machine *machine = region->machine;
   leave_scope(region);
   restore_random_state(region);
+  /* The backward pass computes the bodies again, and would draw other numbers. */
+  if (is_sound(region) && region->is_differentiated &&
+      gradient_has_drawn(region->tape, region->mark))
+    recorder_abandon(machine);
   bool is_real = is_sound(region) && !region_is_open(machine);
-  PyObject *reals = is_real ? PyObject_CallNoArgs(plain.object) : NULL;
+  PyObject *reals = is_real ? run_plain_form(region, plain) : NULL;
   bool has_raised = is_real && !reals;
   Slot pair[] = {add_bracket(region, op, arguments, argument_count, results, reals),
                  region->structure};
   Slot outcome = is_sound(region) ? tuple_create(machine, pair, 2) : NO_SLOT;
   if (!outcome.object && !has_raised && !machine->failure &&
       (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception))) {
-    const uint64_t *earlier = map_find(&machine->cache->failed_regions, region->location);
-    uint64_t failure =
-        (earlier ? *earlier : 0) + (PyErr_Occurred() ? FAILURE_BY_DATA : MAX_FAILURE);
+    bool is_noted = note_failure(region);
     PyErr_Clear();
     restore_random_state(region);
-    outcome = map_put(&machine->cache->failed_regions, region->location, failure)
-                  ? slot_none()
-                  : slot_constant(PyErr_NoMemory());
+    outcome = is_noted ? slot_none() : slot_constant(PyErr_NoMemory());
   }
   if (machine->failure && !PyErr_Occurred() && !call_raise_failure(machine))
     exception_restore(Py_NewRef(machine->failure));
@@ -345,7 +443,7 @@ static Slot close_region(Region *region, Op op, const Argument *arguments, int a
 /* (condition, first branch, second branch, plain form). The second takes the first's structure. */
 static Slot model_if(Machine *machine, const Call *call) {
   Region region;
-  if (!open_region(machine, &region)) return slot_none();
+  if (!open_region(machine, call, OP_IF, &region)) return slot_none();
   Argument argument = take_condition(&region, call->arguments[0]);
   add_bracket(&region, OP_IF, &argument, 1, NULL, NULL);
   enter_scope(&region);
@@ -364,7 +462,7 @@ static const char CARRIES[] = "Before and after its body, a loop carries";
 /* (carries, test, body, plain form) */
 static Slot model_while(Machine *machine, const Call *call) {
   Region region;
-  if (!open_region(machine, &region)) return slot_none();
+  if (!open_region(machine, call, OP_WHILE, &region)) return slot_none();
   take_tensors(&region, call->arguments[0], &region.given);
   Argument argument = list_values(&region, region.given.items, region.given.count);
   enter_scope(&region);
@@ -383,7 +481,7 @@ static Slot model_while(Machine *machine, const Call *call) {
 /* (carries, sequences, body, plain form). The sequences have one length, which is not 0. */
 static Slot model_for(Machine *machine, const Call *call) {
   Region region;
-  if (!open_region(machine, &region)) return slot_none();
+  if (!open_region(machine, call, OP_FOR, &region)) return slot_none();
   Crossings *given = &region.given, *returned = &region.returned;
   take_tensors(&region, call->arguments[0], given);
   uint32_t count = given->count;

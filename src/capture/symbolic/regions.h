@@ -4,7 +4,10 @@
  * Each body is interpreted once, on stand-ins whose data is only an example: nothing may depend on
  * it, and nothing from before the region may change. The real results then come from running the
  * plain Python form. If a region cannot be recorded for a reason that is not the program's fault,
- * the recording is dropped, and later ones follow the plain form instead. */
+ * the recording is dropped, and later ones follow the plain form instead.
+ *
+ * Where gradients are needed, every floating carry and result of a region requires them. A region
+ * that meets its first such tensor in its body is recorded that way on the next call. */
 #ifndef STATOR_CAPTURE_SYMBOLIC_REGIONS_H
 #define STATOR_CAPTURE_SYMBOLIC_REGIONS_H
 

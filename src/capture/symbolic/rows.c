@@ -58,6 +58,8 @@ bool region_note_write(Tape *tape, int32_t storage) {
   for (uint32_t i = 0; i < tape->symbols->rows.count; i++) {
     Row row = tape->symbols->rows.items[i];
     if (row.storage != storage) continue;
+    if (tape->gradients.has_region)
+      return tape_spoil(tape, TAPE_RESIDUAL, "a row is written where gradients are needed");
     if (tape->storages.items[storage].is_outdated)
       return tape_spoil(tape, TAPE_RESIDUAL, "a row is written after its base");
     ValueId whole = add_access(tape, &row, tape->storages.items[storage].contents,

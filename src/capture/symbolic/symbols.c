@@ -67,6 +67,7 @@ static bool has_history(const Tape *tape) {
 }
 
 bool symbolic_may_stage(const Tape *tape) {
+  if (tape->gradients.has_region) return false;
   return !tape->gradients.has_source || (!ambient_grad_enabled() && !has_history(tape));
 }
 

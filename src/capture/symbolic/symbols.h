@@ -40,7 +40,7 @@ typedef struct Symbols {
   SizeFacts facts;
   ARRAY(Symbol) all; /* by number */
   bool has_data_symbols;
-  bool is_staged;         /* it has those, or a region: such a graph is not differentiated */
+  bool is_staged; /* it has those, or a region without gradients, and is not differentiated */
   uint32_t settled_count; /* of the pool's assumptions, which the facts have learnt */
   Map inputs;             /* the Varying of each guarded tensor that has one, by its address */
   ARRAY(Pin) pins;

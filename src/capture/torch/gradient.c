@@ -52,17 +52,38 @@ static ValueId detach(Tape *tape, ValueId value) {
   return detached;
 }
 
-ValueId gradient_read(Tape *tape, TapeId id) {
+static void note_region_operand(Tape *tape, TapeId id, PyObject *object) {
+  PyObject *operands = tape->gradients.region_operands;
+  bool is_input = tape_storage(tape, id)->input >= 0 && tape_storage(tape, id)->root == id;
+  if (!operands || (id >= tape->gradients.first_in_region && !is_input)) return;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(operands); i++) {
+    if (PyList_GET_ITEM(operands, i) == object) return;
+  }
+  if (PyList_Append(operands, object) < 0) tape_out_of_memory(tape);
+}
+
+static ValueId read_tracked(Tape *tape, TapeId id, PyObject *object, bool requires_grad) {
   ValueId value = storage_read(tape, id);
-  if (!gradient_is_tracking(tape) || value == NO_VALUE) return value;
+  if (value == NO_VALUE) return value;
   const Tracked *tensor = tape_tensor(tape, id);
   const Storage *storage = tape_storage(tape, id);
-  if (!required_grad(tape, tensor))
-    return carries_gradient(tape, value) ? detach(tape, value) : value;
+  if (!requires_grad) return carries_gradient(tape, value) ? detach(tape, value) : value;
   if (storage->is_severed || (storage->root != id && !tensor->grad_was_enabled))
     tape_spoil(tape, TAPE_SIZED, "its operand was changed or viewed without gradients");
+  note_region_operand(tape, id, object);
   bool needs_own_value = gradient_is_view(tape, id) && geometry_count(&tensor->geometry) > 0;
   return needs_own_value ? storage_read_view(tape, id) : value;
+}
+
+ValueId gradient_read(Tape *tape, TapeId id) {
+  if (!gradient_is_tracking(tape)) return storage_read(tape, id);
+  const Tracked *tensor = tape_tensor(tape, id);
+  return read_tracked(tape, id, tensor->object, required_grad(tape, tensor));
+}
+
+ValueId gradient_read_crossing(Tape *tape, TapeId id, PyObject *object) {
+  ValueId value = read_tracked(tape, id, object, tensor_requires_grad(object));
+  return tape->outcome == TAPE_RECORDED ? value : NO_VALUE;
 }
 
 bool gradient_admit_write(Tape *tape, TapeId id) {

@@ -12,6 +12,8 @@ void gradient_note_input(Tape *tape, TapeId id);
 void gradient_begin_call(Tape *tape);
 /* `storage_read` for an operator's operand. */
 ValueId gradient_read(Tape *tape, TapeId id);
+/* The same outside any call, for a tensor that enters or leaves a region which needs gradients. */
+ValueId gradient_read_crossing(Tape *tape, TapeId id, PyObject *object);
 bool gradient_admit_write(Tape *tape, TapeId id); /* before `storage_write` */
 /* Notes which tensors the call has left with a history. */
 bool gradient_admit_call(Tape *tape, const TapeCall *call);

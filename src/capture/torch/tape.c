@@ -36,6 +36,7 @@ void tape_destroy(Tape *tape) {
   Py_XDECREF(tape->input_objects);
   Py_XDECREF(tape->witnesses);
   Py_XDECREF(tape->mode);
+  Py_XDECREF(tape->gradients.region_operands);
   symbolic_destroy(tape->symbols);
   graph_destroy(tape->graph);
   ARRAY_RELEASE(&tape->tensors);
