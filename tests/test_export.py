@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import math
 import pickle
 import re
@@ -101,6 +102,21 @@ def test_skipped_arithmetic_is_done_where_the_data_matters():
 
     example = torch.ones(2, 128).index_fill(0, torch.tensor(0), -1)
     assert_runs_like(stator.export(function, (example,)), function, torch.rand(2, 128) + 1)
+
+
+def test_a_tensor_that_outlives_an_export_is_right_or_refuses():
+    layer, kept = nn.Linear(128, 128), collections.deque()
+    folded = functools.cache(lambda: layer(layer(layer.weight)))
+
+    def function(x):
+        kept.append(layer(x))
+        return kept[-1] @ folded()
+
+    x = torch.randn(4, 128)
+    stator.export(function, (x,))
+    with pytest.raises(exc.IncorrectUsage, match="kept from an export"):
+        kept[0].sum()
+    assert_close(function(x), layer(x) @ layer(layer(layer.weight)))
 
 
 def test_skipped_arithmetic_keeps_eagers_errors_and_aliases():

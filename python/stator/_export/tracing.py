@@ -49,20 +49,28 @@ class Traced(torch.Tensor):
     def _real(self) -> Any:
         if self.shadow.tracer.is_recording:
             self._refuse("is used on another thread, or with dispatch modes disabled")
+        if self.shadow.is_made_up:
+            raise exc.IncorrectUsage(
+                "This tensor was kept from an export, which skipped its arithmetic.",
+                advice="Call the model to compute it.",
+            )
         return self.shadow.real
+
+    def _known(self) -> Any:
+        return self.shadow.real if self.shadow.is_constant else self._real()
 
     def _refuse(self, how: str) -> NoReturn:
         raise self.shadow.tracer.refusal("read", f"A tensor {how}.")
 
     def tolist(self) -> Any:
         if self.shadow.is_constant or not self.shadow.tracer.is_recording:
-            return self._outside(self.shadow.real.tolist)
+            return self._outside(self._known().tolist)
         return [row.tolist() for row in self.unbind()] if self.dim() else self.item()
 
     def numpy(self, *, force: bool = False) -> Any:
         if self.shadow.tracer.is_recording and not self.shadow.is_constant:
             self._refuse("is converted to NumPy")
-        return self._outside(lambda: self.shadow.real.numpy(force=force).copy())
+        return self._outside(lambda: self._known().numpy(force=force).copy())
 
     @staticmethod
     def _outside(read: Callable[[], Any]) -> Any:

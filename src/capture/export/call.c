@@ -27,6 +27,7 @@ static PyObject *read_tensor(TracedCall *call, const Parameter *parameter, PyObj
   const Type *type = graph_type(call->tracer->graph, value);
   for (int d = 0; d < type->rank; d++) note_size(call, type->sizes[d]);
   call->is_constant &= shadow_is_constant(shadow);
+  call->is_exact &= shadow->is_exact && shadow_root(shadow)->is_exact;
   return Py_NewRef(shadow->real);
 }
 
@@ -36,6 +37,8 @@ static PyObject *read_number(TracedCall *call, const Parameter *parameter, const
                              Argument *argument) {
   Tracer *tracer = call->tracer;
   if (number->tracer != tracer) return PyErr_Format(PyExc_TypeError, "a size is of another export");
+  call->is_exact &=
+      number->kind != NUMBER_TRUTH && symbols_origin(tracer, number->size) < ORIGIN_DATA;
   bool is_scalar = parameter->kind == PARAMETER_TENSOR || parameter->kind == PARAMETER_SCALAR;
   if (number->kind == NUMBER_INTEGER && (!is_scalar || call_is_named(call, "arange") ||
                                          symbols_origin(tracer, number->size) < ORIGIN_COMPUTED)) {
@@ -79,6 +82,7 @@ static PyObject *read_value(TracedCall *call, const Parameter *parameter, PyObje
 
 bool call_read(TracedCall *call) {
   const Overload *overload = call->overload;
+  call->is_exact = true;
   call->is_constant = !overload->is_seeded || (overload->op != OP_HOST);
   for (int i = 0; i < overload->parameter_count; i++) {
     call->reals[i] =

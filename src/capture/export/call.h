@@ -20,6 +20,7 @@ typedef struct TracedCall {
   ARRAY(TracedOperand) operands;
   bool varies;      /* some operand's size, or some argument, is not a constant */
   bool is_constant; /* it gives the same in every run */
+  bool is_exact;    /* as of a shadow */
   bool is_borrowed; /* its real result shares memory with others, though eager's would not */
 } TracedCall;
 

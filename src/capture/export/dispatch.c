@@ -27,14 +27,16 @@ static PyObject *add_literal(Tracer *tracer, PyObject *tensor) {
   PyObject *copy = PyObject_CallMethod(tensor, "clone", NULL);
   Shadow *shadow = copy ? shadow_create(tracer, copy, value, NULL) : NULL;
   Py_XDECREF(copy);
-  if (shadow) shadow->is_constant = true;
+  if (shadow) shadow->is_constant = shadow->is_exact = true;
   return shadow_wrap(shadow);
 }
 
 static bool prepare_writes(const TracedCall *call) {
   for (uint32_t i = 0; i < call->operands.count; i++) {
     const TracedOperand *operand = &call->operands.items[i];
-    if (operand->is_written && !shadow_prepare_write(operand->shadow)) return false;
+    if (!operand->is_written) continue;
+    if (!shadow_prepare_write(operand->shadow)) return false;
+    shadow_root(operand->shadow)->is_exact &= call->is_exact;
   }
   return true;
 }

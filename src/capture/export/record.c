@@ -194,7 +194,10 @@ static bool has_same_sizes(const Recording *recording, uint32_t index, ValueId v
 static bool give_tensor(const Recording *recording, uint32_t index, ValueId value) {
   Outcome *outcome = &recording->outcomes.items[index];
   Shadow *shadow = shadow_create(recording->tracer, outcome->real, value, outcome->parent);
-  if (shadow) shadow->is_constant = recording->call->is_constant;
+  if (shadow) {
+    shadow->is_constant = recording->call->is_constant;
+    shadow->is_exact = recording->call->is_exact;
+  }
   outcome->tensor = shadow_wrap(shadow);
   return outcome->tensor != NULL;
 }

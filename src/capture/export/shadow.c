@@ -77,6 +77,12 @@ bool shadow_is_constant(const Shadow *shadow) {
   return shadow->is_constant && (!shadow->parent || shadow_is_constant(shadow->parent));
 }
 
+bool shadow_is_made_up(Shadow *shadow) {
+  const Shadow *root = shadow_root(shadow);
+  bool is_example = root->is_input && root->version == 0;
+  return shadow->tracer->took_shortcut && !is_example && !(shadow->is_exact && root->is_exact);
+}
+
 Shadow *shadow_create(Tracer *tracer, PyObject *real, ValueId value, Shadow *parent) {
   Shadow *shadow = tracer_is_sound(tracer) ? PyObject_New(Shadow, &shadow_type) : NULL;
   if (!shadow) return NULL;
@@ -131,6 +137,7 @@ Shadow *shadow_add_input(Tracer *tracer, PyObject *real, const Dimensions *sizes
   Shadow *shadow = shadow_create(tracer, real, value, NULL);
   if (!shadow) return NULL;
   shadow->is_input = true;
+  shadow->is_exact = is_found;
   shadow->region = 0; /* inputs are moved to the front at the end */
   tracer->inputs.items[tracer->inputs.count++] =
       (TracedInput){Py_NewRef(is_found ? real : Py_None), shadow, value};
@@ -145,6 +152,8 @@ Shadow *shadow_of(Tracer *tracer, PyObject *tensor) {
     Py_DECREF(found);
     if (!shadow) return (Shadow *)PyErr_Format(PyExc_TypeError, "a traced tensor was altered");
     if (shadow->tracer == tracer) return shadow;
+    if (shadow_is_made_up(shadow))
+      return (Shadow *)tracer_refuse(tracer, "tensor", "A tensor was kept from an earlier export.");
     tensor = shadow->real; /* an earlier export left it behind */
   }
   const uint64_t *position = map_find(&tracer->found, (uintptr_t)tensor);
@@ -283,7 +292,13 @@ static PyObject *get_is_constant(Shadow *shadow, void *unused) {
   return PyBool_FromLong(shadow_is_constant(shadow));
 }
 
-static PyGetSetDef properties[] = {{"is_constant", (getter)get_is_constant}, {0}};
+static PyObject *get_is_made_up(Shadow *shadow, void *unused) {
+  (void)unused;
+  return PyBool_FromLong(shadow_is_made_up(shadow));
+}
+
+static PyGetSetDef properties[] = {
+    {"is_constant", (getter)get_is_constant}, {"is_made_up", (getter)get_is_made_up}, {0}};
 
 static PyMemberDef members[] = {
     {"real", T_OBJECT, offsetof(Shadow, real), READONLY, NULL},

@@ -3,7 +3,8 @@
  * of the same type, which has also passed eager's checks. To copy them would double the time.
  *
  * Once a shortcut is taken, the session records again without any if the data turns out to matter:
- * if the model reads it, or anything fails. */
+ * if the model reads it, or anything fails. What is made of weights alone takes none, since the
+ * model may cache it where the session cannot see. */
 #include "capture/export/call.h"
 
 #include "capture/torch/arguments.h"
@@ -29,7 +30,7 @@ static bool is_large(const TracedCall *call) {
 
 static bool is_arithmetic(const TracedCall *call) {
   const Overload *overload = call->overload;
-  if (call->is_constant || overload->writes || overload->op == OP_HOST) return false;
+  if (call->is_exact || overload->writes || overload->op == OP_HOST) return false;
   return overload->is_pointwise ||
          call_is_named(call,
                        "linear matmul mm bmm addmm baddbmm conv* scaled_dot_product_attention "

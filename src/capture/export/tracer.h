@@ -49,6 +49,7 @@ typedef struct Shadow {
   uint32_t version; /* of a root: how often it was written. Of a view: its root's, for `value` */
   bool is_constant; /* the same in every run, if its parent is */
   bool is_input;
+  bool is_exact; /* no shortcut has reached it, if none has its root: it is made of weights alone */
 } Shadow;
 
 typedef struct TracedInput {
@@ -183,6 +184,8 @@ Shadow *shadow_add_input(Tracer *tracer, PyObject *real, const Dimensions *sizes
 Shadow *shadow_of(Tracer *tracer, PyObject *tensor);
 Shadow *shadow_root(Shadow *shadow);
 bool shadow_is_constant(const Shadow *shadow);
+/* Whether its real elements are not eager's, as far as can be told. */
+bool shadow_is_made_up(Shadow *shadow);
 ValueId shadow_read(Shadow *shadow);       /* NO_VALUE with an exception on failure */
 bool shadow_prepare_write(Shadow *shadow); /* before the real tensor is written */
 bool shadow_write(Shadow *shadow, ValueId value, bool is_constant);
