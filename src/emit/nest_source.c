@@ -246,6 +246,7 @@ static void write_section(Writer *writer, int32_t level) {
     if (writer->values[id].is_wanted && is_reduction(writer, id)) fold_clear_totals(writer, id);
   }
   write_groups(writer, false);
+  writer->prefetches = false; /* the section may have had no group of two dimensions */
   bool repeats = false;
   for (ExpressionId id = 0; id < writer->nest->expression_count; id++)
     repeats |= writer->values[id].is_wanted;

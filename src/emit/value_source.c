@@ -59,7 +59,7 @@ static DType operand_dtype(const Writer *writer, const Expression *expression) {
 /* Time spent in libm gains nothing, and a compiler that folds such a call may round differently. */
 static bool calls_libm(Op op, DType dtype) {
   switch (op) {
-  case OP_REMAINDER: return dtype_is_floating(dtype);
+  case OP_REMAINDER: return dtype == DTYPE_FLOAT64;
 #define X(identifier) case OP_##identifier:
     STATOR_VECTOR_FUNCTIONS(X)
 #undef X

@@ -28,13 +28,24 @@ VECTOR_INLINE Vector vector_map_pairs(Vector a, Vector b, float (*function)(floa
   return a;
 }
 
+/* Exact. A quotient below 2^23 is truncated at most one too high, by its rounding up to a whole
+ * number, and with the right one the fused multiply-add has nothing to round. */
+VECTOR_INLINE Vector vector_remainder(Vector a, Vector b) {
+  Vector dividend = vector_absolute(a), divisor = vector_absolute(b);
+  Vector quotient = vector_truncate(dividend / divisor);
+  Vector rest = vector_fma(-quotient, divisor, dividend);
+  rest = vector_select(vector_below(rest, 0), vector_fma(1 - quotient, divisor, dividend), rest);
+  rest = vector_copy_sign(rest, a);
+  Mask is_hard = mask_not(vector_below(quotient + 0 * divisor, 0x1p23F)); /* or an infinite divisor */
+  return mask_any(is_hard) ? vector_select(is_hard, vector_map_pairs(a, b, fmodf), rest) : rest;
+}
+
 /* lgammaf itself writes a global. */
 static inline float reentrant_lgammaf(float x) {
   int sign = 0;
   return lgammaf_r(x, &sign);
 }
 
-VECTOR_INLINE Vector vector_remainder(Vector a, Vector b) { return vector_map_pairs(a, b, fmodf); }
 VECTOR_INLINE Vector vector_atan2(Vector a, Vector b) { return vector_map_pairs(a, b, atan2f); }
 VECTOR_INLINE Vector vector_erfc(Vector x) { return vector_map(x, erfcf); }
 VECTOR_INLINE Vector vector_tan(Vector x) { return vector_map(x, tanf); }

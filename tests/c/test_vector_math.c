@@ -114,6 +114,19 @@ static void test_exact_values(void) {
   }
 }
 
+/* Dividends at and beside whole multiples are those whose quotient rounds the wrong way. */
+static void test_remainder_is_exact(void) {
+  for (int i = 0; i < 60000; i++) {
+    float b = ldexpf(random_between(-2, 2), (int)random_between(-150, 110));
+    float a = b * rintf(ldexpf(random_between(-1, 1), (int)random_between(0, 27)));
+    if (i % 3) a = nextafterf(a, i % 3 == 1 ? 0 : INFINITY);
+    if (i < SIGNED_EDGES * SIGNED_EDGES) a = signed_edge(i / SIGNED_EDGES), b = signed_edge(i % SIGNED_EDGES);
+    float actual = apply(BLOCK_REMAINDER, a, b), exact = fmodf(a, b);
+    bool is_same = isnan(exact) ? isnan(actual) : actual == exact && !signbit(actual) == !signbit(exact);
+    if (!EXPECT_THAT(is_same, "%a %% %a gives %a", a, b, actual)) return;
+  }
+}
+
 static void test_saturating_functions_stay_in_range(void) {
   static const BlockOp ops[] = {BLOCK_ERF, BLOCK_TANH, BLOCK_SIGMOID, BLOCK_SIN, BLOCK_COS};
   for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) {
@@ -148,6 +161,7 @@ int main(int count, char **arguments) {
   if (!EXPECT(stride > 0)) return expect_summary();
   for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) test_bound(ops[i], stride, count > 1);
   test_every_instruction_set(test_exact_values);
+  test_every_instruction_set(test_remainder_is_exact);
   test_every_instruction_set(test_saturating_functions_stay_in_range);
   test_exp_for_softmax();
   return expect_summary();

@@ -199,6 +199,8 @@ class Trial:
             return self.check_gradients()
         is_exact = all(line.rounding is Rounding.EXACT for line in self.program.lines)
         got = self.observe_compiled(self.function, path)
+        if stator.counters["builds"]["failed"]:
+            raise Mismatch("the emitted C does not build")
         difference = first_difference(got, self.want, is_exact)
         if difference and not is_exact:
             witnesses, facts = self.observe_compiled(self.program.function(witnesses=True), path)
