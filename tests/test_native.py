@@ -59,7 +59,10 @@ KERNELS = {
     "rows of a table": (look_up_rows, (40, 70)),
     "rows with gaps": (lambda x: x[(x[:, 0] > 0).long()][:, ::2] + 1, (6, 90)),
     "two resamplings": (resample_twice, (1, 2, 9, 40)),
-    "antialiasing": (lambda x: F.interpolate(x, 20, mode="bilinear", antialias=True), (4, 32, 56, 56)),
+    "antialiasing": (
+        lambda x: F.interpolate(x, 20, mode="bilinear", antialias=True),
+        (4, 32, 56, 56),
+    ),
     "remainders": (lambda x: x % 0.7 + x // x.flip(0) + (x * 1e9).fmod(3), (5, 77)),
     "integer product": (lambda x: (x * 9).long() @ (x * 5).long().t(), (20, 33)),
     "elements of a table": (lambda x: x.gather(1, (x > 0).long() * 5).tanh(), (6, 45)),

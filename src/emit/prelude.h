@@ -30,6 +30,15 @@
   type name[VECTOR_LANES];                                                                         \
   for (int lane = 0; lane < VECTOR_LANES; lane++) (name)[lane] = (type)(__VA_ARGS__)
 
+/* Floats from scattered places. Through an array, the vector would wait for their stores. */
+#define COLLECT_LANES(...)                                                                         \
+  __extension__({                                                                                  \
+    Vector collected = {0};                                                                        \
+    VECTOR_UNROLL                                                                                  \
+    for (int lane = 0; lane < VECTOR_LANES; lane++) collected[lane] = (__VA_ARGS__);               \
+    collected;                                                                                     \
+  })
+
 #define LOAD_LANES(type, name, source)                                                             \
   type name[VECTOR_LANES] = {0};                                                                   \
   memcpy(name, source, lane_count(count) * sizeof(type))
@@ -82,10 +91,11 @@ VECTOR_INLINE Mask mask_from_lanes(const int32_t *lanes) {
 }
 
 VECTOR_INLINE bool indices_fit(const int64_t *indices, int64_t size, int count) {
-  uint64_t greatest = 0;
+  uint64_t signs = 0; /* of the distances to both ends */
+  VECTOR_UNROLL
   for (int lane = 0; lane < count; lane++)
-    greatest = (uint64_t)indices[lane] > greatest ? (uint64_t)indices[lane] : greatest;
-  return greatest < (uint64_t)size;
+    signs |= (uint64_t)indices[lane] | ((uint64_t)size - 1 - (uint64_t)indices[lane]);
+  return signs <= INT64_MAX;
 }
 
 /* Numbers are written as bits, which no locale can misprint. */

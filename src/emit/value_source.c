@@ -401,9 +401,13 @@ static void gather(Writer *writer, ExpressionId id) {
   } else {
     Phrase offset = phrase("INT64_C(%" PRId64 ") * lane", step);
     if (!is_row) offset = phrase("%s + v%d[lane]", offset.text, distance);
-    define_by_lane(
-        writer, id,
-        phrase("lane < %s ? (%s)[%s] : 0", lane_count_of(writer), address.text, offset.text).text);
+    Phrase element =
+        phrase("lane < %s ? (%s)[%s] : 0", lane_count_of(writer), address.text, offset.text);
+    if (writer_expression(writer, id)->dtype == DTYPE_FLOAT32) {
+      define(writer, id, phrase("COLLECT_LANES(%s)", element.text).text);
+    } else {
+      define_by_lane(writer, id, element.text);
+    }
   }
 }
 

@@ -36,7 +36,8 @@ VECTOR_INLINE Vector vector_remainder(Vector a, Vector b) {
   Vector rest = vector_fma(-quotient, divisor, dividend);
   rest = vector_select(vector_below(rest, 0), vector_fma(1 - quotient, divisor, dividend), rest);
   rest = vector_copy_sign(rest, a);
-  Mask is_hard = mask_not(vector_below(quotient + 0 * divisor, 0x1p23F)); /* or an infinite divisor */
+  Mask is_hard =
+      mask_not(vector_below(quotient + 0 * divisor, 0x1p23F)); /* or an infinite divisor */
   return mask_any(is_hard) ? vector_select(is_hard, vector_map_pairs(a, b, fmodf), rest) : rest;
 }
 

@@ -484,7 +484,8 @@ ValueId build_matmul(Builder *b, ValueId x, ValueId y) {
   if (is_zero(b, inner)) return zeros(b, opmath(dtype), shape);
   if (!dtype_is_floating(dtype) && shape.rank < MAX_RANK) {
     /* No dense kernel takes integers, and as a reduction the product is still fused and shared. */
-    ValueId terms = multiply(b, build_unsqueeze(b, x, rank_of(b, x)), build_unsqueeze(b, y, rank_of(b, y) - 2));
+    ValueId terms =
+        multiply(b, build_unsqueeze(b, x, rank_of(b, x)), build_unsqueeze(b, y, rank_of(b, y) - 2));
     return build_reshape(b, sum(b, terms, axis_bit(shape.rank - 1)), shape);
   }
   Argument arguments[] = {

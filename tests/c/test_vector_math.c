@@ -120,9 +120,11 @@ static void test_remainder_is_exact(void) {
     float b = ldexpf(random_between(-2, 2), (int)random_between(-150, 110));
     float a = b * rintf(ldexpf(random_between(-1, 1), (int)random_between(0, 27)));
     if (i % 3) a = nextafterf(a, i % 3 == 1 ? 0 : INFINITY);
-    if (i < SIGNED_EDGES * SIGNED_EDGES) a = signed_edge(i / SIGNED_EDGES), b = signed_edge(i % SIGNED_EDGES);
+    if (i < SIGNED_EDGES * SIGNED_EDGES)
+      a = signed_edge(i / SIGNED_EDGES), b = signed_edge(i % SIGNED_EDGES);
     float actual = apply(BLOCK_REMAINDER, a, b), exact = fmodf(a, b);
-    bool is_same = isnan(exact) ? isnan(actual) : actual == exact && !signbit(actual) == !signbit(exact);
+    bool is_same =
+        isnan(exact) ? isnan(actual) : actual == exact && !signbit(actual) == !signbit(exact);
     if (!EXPECT_THAT(is_same, "%a %% %a gives %a", a, b, actual)) return;
   }
 }
