@@ -20,6 +20,8 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 
 # Results must not depend on whether a compiler chose to fuse a multiply with an add.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+# A loop that is marked for unrolling or vectors is still right where Clang leaves it alone.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(STATOR_WARNINGS_ARE_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -56,7 +56,8 @@ static DType operand_dtype(const Writer *writer, const Expression *expression) {
   return writer_expression(writer, expression->operands[expression->operand_count - 1])->dtype;
 }
 
-/* Time spent in libm gains nothing, and a compiler that folds such a call may round differently. */
+/* Time spent in libm gains nothing, and a compiler that folds such a call may round differently.
+ * The functions of float64 exist only as block primitives. */
 static bool calls_libm(Op op, DType dtype) {
   switch (op) {
   case OP_REMAINDER: return dtype == DTYPE_FLOAT64;

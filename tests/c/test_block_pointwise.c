@@ -86,6 +86,7 @@ static void test_operations(void) {
       if (op == BLOCK_SELECT) test.operands[0] = DTYPE_BOOL;
       if (op_info(test.info.op)->flags & OP_COMPARES) test.result = DTYPE_BOOL;
       if (dtype == DTYPE_FLOAT32) test.bound = test_error_bound(op);
+      if (dtype == DTYPE_FLOAT64 && op_info(test.info.op)->flags & OP_COSTLY) test.bound = 4;
       if (test.function) check_every_layout(&test);
     }
   }

@@ -129,6 +129,57 @@ static void test_remainder_is_exact(void) {
   }
 }
 
+static long double long_sigmoid(long double x) { return 1 / (1 + expl(-x)); }
+
+static double float64_error(double actual, long double exact) {
+  double rounded = (double)exact;
+  if (isnan(rounded)) return isnan(actual) ? 0 : INFINITY;
+  if (isinf(rounded) || exact == 0)
+    return actual == rounded && !signbit(actual) == !signbit(rounded) ? 0 : INFINITY;
+  double unit = nextafter(fabs(rounded), INFINITY) - fabs(rounded);
+  return isnan(actual) ? INFINITY : (double)(fabsl(actual - exact) / unit);
+}
+
+static double float64_argument(int i) {
+  static const double limits[] = {DBL_TRUE_MIN, DBL_MIN, 20, 708, 709.7, 709.8, 745, 746, DBL_MAX};
+  enum { LIMITS = sizeof limits / sizeof *limits };
+  double fraction = (double)(int64_t)test_random() * 0x1p-63;
+  if (i < SIGNED_EDGES) return signed_edge(i);
+  if (i < SIGNED_EDGES + 2 * LIMITS)
+    return i % 2 ? -limits[(i - SIGNED_EDGES) / 2] : limits[(i - SIGNED_EDGES) / 2];
+  switch (i % 4) {
+  case 0: return rint(fraction * 1e6) * M_PI_2;
+  case 1: return ldexp(fraction, (int)random_between(-1074, 1024));
+  case 2: return 1 + ldexp(fraction, (int)random_between(-30, 1));
+  default: return ldexp(fraction, (int)random_between(-4, 11));
+  }
+}
+
+static void test_float64_bounds(void) {
+  static const struct {
+    BlockOp op;
+    long double (*exact)(long double);
+    double bound;
+  } functions[] = {{BLOCK_EXP, expl, 1}, {BLOCK_LOG, logl, 1.5}, {BLOCK_SIN, sinl, 2},
+                   {BLOCK_COS, cosl, 2}, {BLOCK_TANH, tanhl, 3}, {BLOCK_SIGMOID, long_sigmoid, 3}};
+  for (size_t f = 0; f < sizeof functions / sizeof *functions; f++) {
+    double x[BATCH - 1], actual[BATCH - 1], worst = 0, worst_x = 0;
+    for (int round = 0; round < 20; round++) {
+      for (int i = 0; i < BATCH - 1; i++) x[i] = float64_argument(i);
+      block_pointwise(functions[f].op, DTYPE_FLOAT64)(&(Block){actual, 0, 1}, &(Block){x, 0, 1},
+                                                      NULL, NULL, 1, BATCH - 1);
+      for (int i = 0; i < BATCH - 1; i++) {
+        /* As in eager, a sigmoid is 0 once the exponential in its divisor overflows. */
+        if (functions[f].op == BLOCK_SIGMOID && x[i] < -709 && actual[i] == 0) continue;
+        double error = float64_error(actual[i], functions[f].exact(x[i]));
+        if (error > worst) worst = error, worst_x = x[i];
+      }
+    }
+    EXPECT_THAT(worst <= functions[f].bound, "%s: %.2f ULP at %a",
+                test_block_op(functions[f].op).name, worst, worst_x);
+  }
+}
+
 static void test_saturating_functions_stay_in_range(void) {
   static const BlockOp ops[] = {BLOCK_ERF, BLOCK_TANH, BLOCK_SIGMOID, BLOCK_SIN, BLOCK_COS};
   for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) {
@@ -164,6 +215,7 @@ int main(int count, char **arguments) {
   for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) test_bound(ops[i], stride, count > 1);
   test_every_instruction_set(test_exact_values);
   test_every_instruction_set(test_remainder_is_exact);
+  test_every_instruction_set(test_float64_bounds);
   test_every_instruction_set(test_saturating_functions_stay_in_range);
   test_exp_for_softmax();
   return expect_summary();

@@ -11,6 +11,7 @@ typedef BlockPointwise *FindConvert(DType to, DType from);
 typedef BlockReduce *FindReduce(BlockReduction reduction, bool along);
 typedef BlockReduce *FindElementReduce(BlockReduction reduction, DType dtype, bool along);
 INSTRUCTION_SET_DECLARE(FindPointwise, block_find_float32);
+INSTRUCTION_SET_DECLARE(FindPointwise, block_find_float64);
 INSTRUCTION_SET_DECLARE(FindPointwise, block_find_elementwise);
 INSTRUCTION_SET_DECLARE(FindConvert, block_find_convert);
 INSTRUCTION_SET_DECLARE(FindReduce, block_find_reduce_float32);
@@ -40,11 +41,8 @@ void block_run_loop(const Block *result, const Block *a, const Block *b, const B
     block_run_loop(result, a, b, c, rows, columns, info);                                          \
   }
 
-/* Before a loop whose iterations are independent. Clang would warn wherever it stays scalar. */
+/* Before a loop whose iterations are independent. */
 #define BLOCK_VECTORIZE _Pragma("omp simd")
-#if defined(__clang__)
-#pragma clang diagnostic ignored "-Wpass-failed"
-#endif
 
 #define BLOCK_INLINE static inline __attribute__((always_inline, unused))
 

@@ -5,7 +5,8 @@
 
 BlockPointwise *block_pointwise(BlockOp op, DType dtype) {
   if (dtype == DTYPE_FLOAT32) return CURRENT(block_find_float32)(op, dtype);
-  return CURRENT(block_find_elementwise)(op, dtype);
+  BlockPointwise *in_vectors = CURRENT(block_find_float64)(op, dtype);
+  return in_vectors ? in_vectors : CURRENT(block_find_elementwise)(op, dtype);
 }
 
 BlockPointwise *block_convert(DType to, DType from) {
