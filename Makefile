@@ -42,7 +42,7 @@ SANITIZED_PYTHON = PYTHONMALLOC=malloc \
   LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
   "$(CURDIR)/$(SANITIZED)/venv/bin/python"
 # The C tests that start threads.
-THREADED := base|build|dense_attention|dense_fed|dense_matmul|dense_windows|executable_random|library|native
+THREADED ?= base|build|dense_attention|dense_fed|dense_matmul|dense_windows|executable_random|library|native
 
 .PHONY: test-sanitized test-threads build-sanitized fuzz fuzz-sanitized fuzz-parsers bench-export
 .PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean

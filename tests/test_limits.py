@@ -21,6 +21,7 @@ SECONDS, BYTES = (120, resource.RLIM_INFINITY) if IS_SANITIZED else (20, 1 << 30
 def cap():
     resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
     resource.setrlimit(resource.RLIMIT_AS, (BYTES, BYTES))
+    resource.setrlimit(resource.RLIMIT_STACK, (1 << 20, 1 << 20))
 
 
 @pytest.fixture
@@ -119,6 +120,17 @@ def test_many_inputs_take_no_quadratic_time(run):
     count = 150_000
     graph = "".join(f"%{number}: float32[] = input()\n" for number in range(count)) + ONE
     assert "150000 inputs" in run(model(graph, inputs=count))
+
+
+@pytest.mark.parametrize(
+    "link", ["aten.view_as.default(%0, %{})", "aten.alias.default(%{})", "exp(%{})"]
+)
+def test_a_long_chain_takes_no_deep_recursion(run, link):
+    count = 20_000
+    graph = "%0: float32[] = input()\nfor([], [], 1)\nend_for([], [])\n"
+    graph += "".join(f"%{n + 1}: float32[] = {link.format(n)}\n" for n in range(count))
+    header = "{'descr': '<f4', 'fortran_order': False, 'shape': ()}"
+    assert run(model(graph + f"%y: float32[] = exp(%{count})", inputs=1), npy(header)) is None
 
 
 def scans(count, elements):

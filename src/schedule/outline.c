@@ -44,6 +44,36 @@ static void note_use(ValueId value, void *context) {
   if (use->last_users[value] < use->user) use->last_users[value] = use->user;
 }
 
+typedef struct Nesting {
+  const Graph *graph;
+  uint8_t *depths; /* per node */
+  ValueId base;
+  int depth;
+} Nesting;
+
+static void deepen(ValueId operand, void *context) {
+  Nesting *nesting = context;
+  int depth = nesting->depths[nesting->graph->values.items[operand].producer];
+  depth += operand != nesting->base;
+  if (depth > nesting->depth) nesting->depth = depth;
+}
+
+/* A part takes in a view's other operands, such as the model of `view_as`, by recursion. So a long
+ * chain of those is broken now and then by a view that counts as work. */
+static void find_views(Cutter *cutter) {
+  enum { MAX_DEPTH = 32 };
+  const Graph *graph = cutter->graph;
+  uint8_t *depths = ARENA_NEW(&cutter->arena, uint8_t, graph->nodes.count);
+  for (uint32_t id = 0; id < graph->nodes.count && cutter_check(cutter, depths != NULL); id++) {
+    const Node *node = &graph->nodes.items[id];
+    if (!lower_is_view(graph, node)) continue;
+    Nesting nesting = {graph, depths, node->arguments[0].value, 0};
+    node_visit_operands(node, deepen, &nesting);
+    cutter->is_view[id] = nesting.depth <= MAX_DEPTH;
+    if (cutter->is_view[id]) depths[id] = (uint8_t)nesting.depth;
+  }
+}
+
 static void find_last_users(Cutter *cutter) {
   const Graph *graph = cutter->graph;
   for (uint32_t i = 0; i < graph->outputs.count; i++) {
@@ -52,7 +82,6 @@ static void find_last_users(Cutter *cutter) {
   for (NodeId id = (NodeId)graph->nodes.count - 1; id >= 0; id--) {
     const Node *node = &graph->nodes.items[id];
     Use use = {cutter->last_users, id};
-    cutter->is_view[id] = lower_is_view(graph, node);
     for (int i = 0; cutter->is_view[id] && i < node->result_count; i++) {
       NodeId user = cutter->last_users[node->first_result + i];
       if (user > use.user) use.user = user;
@@ -104,6 +133,7 @@ static bool prepare(Walk *walk) {
     ValueId input = graph->inputs.items[i];
     cutter->slots[input] = cutter_add_slot(cutter, *graph_type(graph, input), NO_SLOT);
   }
+  find_views(cutter);
   find_last_users(cutter);
   match_brackets(walk);
   part_open(cutter);
