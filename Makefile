@@ -44,6 +44,7 @@ SANITIZED_PYTHON = PYTHONMALLOC=malloc \
 # The C tests that start threads.
 THREADED ?= base|build|dense_attention|dense_fed|dense_matmul|dense_windows|executable_random|library|native
 
+.PHONY: test-sanitized-short
 .PHONY: test-sanitized test-threads build-sanitized fuzz fuzz-sanitized fuzz-parsers bench-export
 .PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean
 .NOTPARALLEL:
@@ -64,6 +65,14 @@ test-aarch64: $(VENV)/has-build
 test-sanitized: build-sanitized
 	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(SANITIZED_PYTHON) -m pytest $(or $(ARGS),-m "not pretrained")
+
+# The tests that reach the most C for their time.
+SHORT := aliasing capture concurrency control endurance export model_files plans recording \
+  semantics shapes training warm_guards
+test-sanitized-short: build-sanitized
+	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS) \
+	  --exclude-regex 'dense_matmul|minify|native|staged'
+	$(SANITIZED_PYTHON) -m pytest $(SHORT:%=tests/test_%.py) -k "not emitted_c and not flat"
 
 fuzz-sanitized: build-sanitized
 	cd tests && $(SANITIZED_PYTHON) -m fuzz $(ARGS)

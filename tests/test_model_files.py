@@ -16,6 +16,7 @@ from torch.testing import assert_close
 
 import stator
 from export_support import ROOT, built, command, export_tied
+from support import IS_SANITIZED
 
 DATA = ROOT / "tests" / "data"
 
@@ -253,6 +254,7 @@ def test_emitted_c_runs_and_keeps_names_as_text(tmp_path, monkeypatch):
         assert_close(load_file("c.safetensors")["output0"], model(x))
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizers bring libraries of their own")
 def test_the_command_needs_neither_python_nor_pytorch():
     linked = subprocess.check_output(["ldd", built("stator")], text=True)
     assert "libc." in linked and not any(
