@@ -77,7 +77,9 @@ ValueId lower_recurrent(Builder *b) {
   const ValueId *parameters = argument_tensors(b, 2, &count);
   bool has_biases = argument_flag(b, 3);
   int directions = argument_flag(b, 7) ? 2 : 1;
-  int cells = (int)argument_whole(b, 4) * directions;
+  int64_t layers = argument_whole(b, 4);
+  if (layers < 1 || layers > MOST_UNROLLED_STEPS) return decline(b);
+  int cells = (int)layers * directions;
   bool is_lstm = b->variant == CELL_LSTM;
   int carried = 1;
   const ValueId *start =

@@ -144,6 +144,7 @@ static ValueId antialias_along(Builder *b, ValueId x, Axis axis, int width) {
   if (axis.factor > 0 && !aligns_corners) step = 1 / axis.factor;
   double stretch = fmax(step, 1);
   double reach = stretch * width / 2;
+  if (!(reach <= INT32_MAX)) return decline(b); /* a factor from a file may be anything */
   ValueId places = build_unsqueeze(b, convert_like(b, count_up(b, axis.output), x), 1);
   ValueId centre = scale(b, shift(b, places, 0.5), step);
   ValueId first = rectify(b, unary(b, OP_FLOOR, shift(b, centre, 0.5 - reach)));
