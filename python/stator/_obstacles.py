@@ -73,7 +73,8 @@ _OBSTACLES = {
     "limit": _Obstacle(
         Unsupported,
         "too_many_variants",
-        "STATOR_LOGS=recompiles shows what keeps changing; a higher recompile_limit allows more.",
+        "Compile a smaller part. Or, if something keeps changing, STATOR_LOGS=recompiles shows "
+        "what, and a higher recompile_limit allows more.",
     ),
 }
 
