@@ -60,6 +60,15 @@ def test_long_sums_do_not_drift(dtype):
         torch.testing.assert_close(got.double(), exact, rtol=4 * torch.finfo(dtype).eps, atol=0)
 
 
+def test_long_nansum_of_opposite_infinities_is_eagers():
+    fast = stator.compile(torch.nansum, fullgraph=True)
+    fast(torch.randn(40_000))
+    x = torch.ones(40_000)
+    assert natively(fast, x) == 40_000
+    x[:2] = torch.tensor([INF, -INF])
+    torch.testing.assert_close(fast(x), torch.nansum(x), equal_nan=True)
+
+
 def test_more_than_two_to_the_31_elements():
     """The memory is never written but for a few pages, so it costs next to nothing."""
     count = 2**31 + 2**20

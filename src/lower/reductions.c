@@ -12,9 +12,14 @@ ValueId lower_reduce(Builder *b) {
 }
 
 ValueId lower_nansum(Builder *b) {
+  enum { THREADED_ELEMENTS = 32768 };
   ValueId x = argument_tensor(b, 0);
   x = result_round(b, zero_where(b, is_nan(b, x), x));
-  return result_reshape(b, 0, sum(b, x, reduced_axes(b, 1)));
+  ValueId total = sum(b, x, reduced_axes(b, 1));
+  /* Eager drops a NaN that opposite infinities make within one thread's part of a long sum. */
+  if (is_floating(b, total) && !below(b, count_of(b, x), fixed(THREADED_ELEMENTS)))
+    build_defer_unless(b, equal(b, total, total), "opposite infinities in a nansum");
+  return result_reshape(b, 0, total);
 }
 
 ValueId lower_mean(Builder *b) {
