@@ -107,7 +107,8 @@ double test_distance(DType dtype, Element actual, Element exact) {
   if (!signbit(actual.real) != !signbit(exact.real)) return INFINITY;
   if (actual.real == rounded.real) return 0;
   if (dtype == DTYPE_FLOAT64 && isfinite(exact.real))
-    return fabs(actual.real - exact.real) / (nextafter(fabs(exact.real), INFINITY) - fabs(exact.real));
+    return fabs(actual.real - exact.real) /
+           (nextafter(fabs(exact.real), INFINITY) - fabs(exact.real));
   if (dtype != DTYPE_FLOAT32 || isinf(rounded.real)) return INFINITY;
   int exponent = fabs(exact.real) < FLT_MIN ? FLT_MIN_EXP - 1 : ilogb(exact.real);
   return ldexp(fabs(actual.real - exact.real), FLT_MANT_DIG - 1 - exponent);
