@@ -19,48 +19,51 @@ def remembering_backend(graph_module, example_inputs):
     return lambda *_: results
 
 
-def microseconds(call):
-    return min(timeit.repeat(call, number=20, repeat=300)) / 20 * 1e6
+def microseconds(*calls):
+    """The least time of each. They take turns, so that noise strikes all alike."""
+    rounds = [[timeit.timeit(call, number=20) for call in calls] for _ in range(300)]
+    return [min(times) / 20 * 1e6 for times in zip(*rounds, strict=True)]
 
 
-def time_calls(compile, model, args):
+def whole_call(compile, model, args):
     compiled = compile(model, backend=remembering_backend)
     for _ in range(3):
         compiled(*args)
-    return microseconds(lambda: compiled(*args))
+    return lambda: compiled(*args)
 
 
-def time_our_guards(model, args):
+def our_guards_of(model, args):
     compiled = stator.compile(model.__call__)
     compiled(*args)
     if reason := compiled._stator_check(*args):
         raise AssertionError(f"a guard fails, so their time would mean nothing: {reason}")
-    return microseconds(lambda: compiled._stator_check(*args))
+    return lambda: compiled._stator_check(*args)
 
 
-def time_dynamo_guards(model, args):
+def dynamo_guards_of(model, args):
     from torch._dynamo.eval_frame import _debug_get_cache_entry_list
 
     [entry] = _debug_get_cache_entry_list(type(model).forward.__code__)
     frame_locals = {"self": model, "args": args}
     if not entry.guard_manager.check(frame_locals):
         raise AssertionError("TorchDynamo's guards do not hold, so their time would mean nothing")
-    return microseconds(lambda: entry.guard_manager.check(frame_locals))
+    return lambda: entry.guard_manager.check(frame_locals)
 
 
 @torch.no_grad()
 def main():
     model, args = workloads.build("bert_base")
     model(*args)  # transformers installs hooks on the first call
-    ours = time_calls(stator.compile, model, args)
+    ours = whole_call(stator.compile, model, args)
     if stator.counters["calls"]["eager"] or len(stator.metrics()) > 2:
         raise AssertionError(f"BERT did not stay compiled: {stator.counters}")
     with torch._dynamo.config.patch(skip_nnmodule_hook_guards=False):
-        theirs = time_calls(torch.compile, model, args)
-        their_guards = time_dynamo_guards(model, args)
-    our_guards = time_our_guards(model, args)
+        theirs = whole_call(torch.compile, model, args)
+        their_guards = dynamo_guards_of(model, args)
+        guards = microseconds(our_guards_of(model, args), their_guards)
+        calls = microseconds(ours, theirs)
     print(f"{observe.machine()}; {stator.metrics()[-1]['guard_count']} guards")
-    for title, us, them in (("guards", our_guards, their_guards), ("a whole call", ours, theirs)):
+    for title, (us, them) in (("guards", guards), ("a whole call", calls)):
         print(f"{title:13} Stator {us:6.1f} us, TorchDynamo {them:6.1f} us: {us / them:.2f} of it")
 
 

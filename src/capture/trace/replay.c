@@ -181,6 +181,31 @@ static inline int pass_followers(const Run *run, int index, PyObject *loaded) {
   return index + 1 + is_measured;
 }
 
+/* Most of a model's guards are look-ups in dicts that have not changed, each followed by a guard on
+ * the type or the length. This passes a run of those in a loop of its own, and asks for the objects
+ * that later ones found last time. Returns the first step that it leaves, at most the last. */
+static inline int pass_unchanged_items(const Run *run, int index) {
+  enum { LOOK_AHEAD = 24 };
+  const Step *steps = run->segment->steps.items;
+  PyObject **registers = run->registers;
+  for (int end = run->segment->early_count - LOOK_AHEAD; index < end; index++) {
+    const Step *step = &steps[index];
+    PyObject *a = registers[step->a];
+    __builtin_prefetch(step[LOOK_AHEAD].found);
+    if (step->kind == STEP_HAS_TYPE) {
+      if ((PyObject *)Py_TYPE(a) != ((PyWeakReference *)step->object)->wr_object) break;
+    } else if (step->kind == STEP_DICT_ITEM || step->kind == STEP_NO_DICT_ITEM) {
+      if (step->b || !step->version || step->version != dict_version(a) ||
+          (step->found != NULL) != (step->kind == STEP_DICT_ITEM))
+        break;
+      registers[index] = step->found;
+    } else if (step->kind != STEP_HAS_LENGTH || !has_length(a, step->number)) {
+      break;
+    }
+  }
+  return index;
+}
+
 /* Returns the step that failed, or `early_count`. */
 static int run_early_steps(const Run *run, int index) {
   const Segment *segment = run->segment;
@@ -188,6 +213,7 @@ static int run_early_steps(const Run *run, int index) {
   int was_collecting = PyGC_Disable();
   run->registers[0] = NULL;
   for (; index < segment->early_count; index++) {
+    index = pass_unchanged_items(run, index);
     PyObject *result = run_early_step(run, &steps[index]);
     run->registers[index] = result;
     if (!result) {
