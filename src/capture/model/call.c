@@ -282,3 +282,13 @@ Slot call_value(Machine *machine, const Call *call) {
     return call_bound_builtin(machine, call);
   return call_instance(machine, call);
 }
+
+Slot call_custom_function(Machine *machine, const Call *call, const char *entry) {
+  PyObject *enter = names_resolve("stator._custom_functions", entry);
+  PyObject *number = enter ? PyObject_GetAttrString(machine->session, "number") : NULL;
+  Slot result = number ? call_forward(machine, call, slot_constant(enter), slot_constant(number), 0)
+                       : NO_SLOT;
+  Py_XDECREF(enter);
+  Py_XDECREF(number);
+  return result;
+}

@@ -35,6 +35,9 @@ Slot call_method(Machine *machine, Slot owner, PyObject *name, const Slot *argum
 /* Calls another callable on `first`, if that is not empty, and the arguments after `skipped`. */
 Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first,
                   Py_ssize_t skipped);
+
+/* Hands the call to `entry` of `stator._custom_functions`, after the session's number. */
+Slot call_custom_function(Machine *machine, const Call *call, const char *entry);
 /* Calls what was found on the type of the call's first argument, as a method of that argument. */
 Slot call_unbound(Machine *machine, const Call *call);
 Slot call_special(Machine *machine, Slot method, const Slot *operands, Py_ssize_t count);

@@ -131,13 +131,7 @@ static Slot record_checkpoint(Checkpoint *checkpoint) {
 
 /* This kind is an `autograd.Function`, whose two passes each call the function. */
 static Slot call_reentrant(Machine *machine, const Call *call) {
-  PyObject *enter = names_resolve("stator._custom_functions", "enter_checkpoint");
-  PyObject *number = enter ? PyObject_GetAttrString(machine->session, "number") : NULL;
-  Slot result = number ? call_forward(machine, call, slot_constant(enter), slot_constant(number), 0)
-                       : NO_SLOT;
-  Py_XDECREF(enter);
-  Py_XDECREF(number);
-  return result;
+  return call_custom_function(machine, call, "enter_checkpoint");
 }
 
 Slot checkpoint_call(Machine *machine, const Call *call) {

@@ -70,13 +70,7 @@ static Slot rule_profiled_range(Machine *machine, const Call *call) {
 
 /* The function's two halves are compiled apart, so nothing is left to eager here. */
 static Slot rule_custom_function(Machine *machine, const Call *call) {
-  PyObject *enter = names_resolve("stator._custom_functions", "enter");
-  PyObject *number = enter ? PyObject_GetAttrString(machine->session, "number") : NULL;
-  Slot result = number ? call_forward(machine, call, slot_constant(enter), slot_constant(number), 0)
-                       : NO_SLOT;
-  Py_XDECREF(enter);
-  Py_XDECREF(number);
-  return result;
+  return call_custom_function(machine, call, "enter");
 }
 
 static Slot rule_twin(Machine *machine, const Call *call) {
