@@ -418,9 +418,9 @@ Span product_rows(const Product *product, int64_t first_chunk, int64_t last_chun
 /* Removes the first tasks, as many as form one rectangle, and returns them as one. */
 static Task take_task(const Product *product, Span *tasks) {
   int64_t down = product->row_chunks, across = product->column_chunks;
-  int64_t row = tasks->begin / across % down, column = tasks->begin % across;
-  int64_t height = across == 1 ? lesser(span_length(*tasks), down - row) : 1;
-  int64_t width = lesser(span_length(*tasks), across - column);
+  int64_t column = tasks->begin / down % across, row = tasks->begin % down;
+  int64_t width = down == 1 ? lesser(span_length(*tasks), across - column) : 1;
+  int64_t height = lesser(span_length(*tasks), down - row);
   Task task = {
       .product = product,
       .item = tasks->begin / across / down,
@@ -445,7 +445,7 @@ void product_run(const DensePlan *plan, const Assignment *assignment) {
 
 void product_pack(const DensePlan *plan, const DenseCall *call) {
   const Product *product = (const Product *)plan;
-  Task task = take_task(product, &(Span){0, product->column_chunks});
+  Task task = {.product = product, .own_panels = {0, product->panels}, .has_tail = true};
   task.right = operand_of(product, call->data[product->right], product->placements[product->right]);
   task.packed = call->packed;
   visit_blocks(&task, pack_panels);

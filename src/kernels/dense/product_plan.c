@@ -80,13 +80,23 @@ static double multiply_cycles(const Product *product, double rows, double steps,
   return rows * (multiplying + vectors * (product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES));
 }
 
-static double tile_cycles(const Product *product, double rows, double vectors) {
+/* The left operand is read again for each block of columns, of which there is one until
+ * `choose_blocks` has run. */
+static double left_cycles(const Product *product, double rows, int64_t vectors) {
+  const MicroKernels *micro = product->base.micro;
+  int64_t block_vectors = product->block_panels * micro->tile_vectors;
+  int64_t passes = block_vectors ? divide_up(vectors, block_vectors) : 1;
+  bool is_contiguous = product->placements[product->left].column_stride == 1;
+  return rows * (double)(passes * product->depth) / micro->lanes *
+         (is_contiguous ? STREAM_CYCLES : ELEMENTWISE_CYCLES);
+}
+
+static double tile_cycles(const Product *product, double rows, int64_t vectors) {
   if (vectors == 0) return 0;
-  double depth = (double)product->depth, lanes = product->base.micro->lanes;
-  bool left_is_contiguous = product->placements[product->left].column_stride == 1;
-  double reading = rows * depth / lanes * (left_is_contiguous ? STREAM_CYCLES : ELEMENTWISE_CYCLES);
-  return multiply_cycles(product, rows, depth, vectors) + reading +
-         vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
+  double depth = (double)product->depth;
+  return multiply_cycles(product, rows, depth, (double)vectors) +
+         left_cycles(product, rows, vectors) +
+         (double)vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
 }
 
 static double tail_cycles(const Product *product, double rows) {
@@ -107,7 +117,7 @@ static double tail_cycles(const Product *product, double rows) {
 
 static double total_cycles(const Product *product) {
   double rows = (double)product->rows;
-  return tile_cycles(product, rows, (double)product->vectors) + tail_cycles(product, rows);
+  return tile_cycles(product, rows, product->vectors) + tail_cycles(product, rows);
 }
 
 typedef struct Tail {
@@ -194,7 +204,8 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   /* The packed block shares the cache with whatever streams through it. */
   int64_t budget =
       variant_block(problem, plan_cache_floats()) * (product->prefetches_right ? 20 : 40) / 100;
-  int64_t limit = greater(budget / width, LEAST_DEPTH);
+  /* A result that is transposed on its way out pays that for each block of the depth. */
+  int64_t limit = greater(budget / width, product->is_direct ? LEAST_DEPTH : 2 * LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
     limit = is_low ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
   }
@@ -218,8 +229,8 @@ static void choose_tasks(Product *product) {
       double rows = (double)lesser(divide_up(row_units, down) * LINE_FLOATS, product->rows);
       /* The chunk with the tail has the fewest vectors. */
       int64_t most = divide_up(product->vectors, across), fewest = product->vectors / across;
-      double widest = tile_cycles(product, rows, (double)most);
-      double last = tile_cycles(product, rows, (double)fewest) + tail_cycles(product, rows);
+      double widest = tile_cycles(product, rows, most);
+      double last = tile_cycles(product, rows, fewest) + tail_cycles(product, rows);
       double cycles =
           (widest > last ? widest : last) * (double)divide_up(products * down * across, workers);
       if (product->row_chunks && cycles >= best) continue;
@@ -233,8 +244,10 @@ static void choose_tasks(Product *product) {
 }
 
 /* A worker joins neighbouring tasks again, so fine ones cost nothing and let its share follow its
- * speed. Few panels are rather made a multiple of the chunks, which keeps those even. */
+ * speed. Few panels are rather made a multiple of the chunks, which keeps those even. A worker that
+ * takes some rows of its neighbour's chunk packs that too, so they are not just a few. */
 static void refine_tasks(Product *product) {
+  enum { PARTS_OF_A_CHUNK = 16 };
   int64_t products = product_count(product), across = product->column_chunks;
   int64_t enough = (int64_t)BALANCED_TASKS_PER_WORKER * product->base.workers;
   int64_t row_units = divide_up(product->rows, LINE_FLOATS);
@@ -243,6 +256,8 @@ static void refine_tasks(Product *product) {
     product->column_chunks = product->panels;
   } else if (across > 1) {
     product->panels = lesser(round_up(product->panels, across), product->vectors);
+    if (product->row_chunks == 1 && row_units >= PARTS_OF_A_CHUNK)
+      product->row_chunks = PARTS_OF_A_CHUNK;
   } else if (product->row_chunks > 1 && products * row_units >= enough) {
     product->row_chunks = row_units;
   }
