@@ -47,6 +47,20 @@ static void test_long_causal_heads(void) {
   dense_check(&problem);
 }
 
+/* Rows 256 floats apart are copied, once a worker has a few panels of a head. */
+static void test_crowded_keys_and_values(void) {
+  for (int turn = 0; turn < 3; turn++) {
+    DenseProblem problem = dense_attention_problem((AttentionCase){1, 8, 8, 150, 270, 32, 32});
+    for (int slot = DENSE_SECOND; slot <= DENSE_VALUES; slot++) {
+      dense_lay_out(&problem.tensors[slot], LAYOUT_HEADS_INSIDE, 0);
+    }
+    EXPECT(problem.tensors[DENSE_VALUES].strides[2] == 256);
+    problem.causal = turn == 1;
+    if (turn == 2) dense_add_mask(&problem, DTYPE_BOOL, LAYOUT_ROW_MAJOR, 2);
+    dense_check(&problem);
+  }
+}
+
 static void test_layouts_and_broadcast_masks(void) {
   for (unsigned turn = 0; turn < 80; turn++) {
     int64_t queries = turn % 3 ? 51 : 1;
@@ -81,6 +95,7 @@ int main(void) {
   test_sizes();
   test_half_keys_and_values();
   test_long_causal_heads();
+  test_crowded_keys_and_values();
   test_layouts_and_broadcast_masks();
   test_rows_that_keep_nothing();
   return expect_summary();

@@ -2,7 +2,8 @@
  *
  * A task is one panel of queries of one head, with a query in each lane. Keys and values are then
  * the left operands, read as they lie; the softmax needs no reduction across lanes; and the weights
- * that it leaves are already the packed right operand of the second product.
+ * that it leaves are already the packed right operand of the second product. A worker takes
+ * several of its panels through each block of keys together.
  *
  * A few queries, as in decoding, would leave most lanes empty. They are taken one at a time, with
  * keys in the lanes of the scores and features in the lanes of the result. */
@@ -10,7 +11,7 @@
 
 #include <math.h>
 
-enum { MAX_BLOCK_KEYS = 256, MAX_CACHED_BIASES = 8, WIDENED_KEYS = 64 };
+enum { MAX_BLOCK_KEYS = 256, MAX_GROUP_PANELS = 32, MAX_CACHED_BIASES = 8, WIDENED_KEYS = 64 };
 
 typedef struct Attention {
   DensePlan base;
@@ -19,9 +20,8 @@ typedef struct Attention {
   bool causal, mask_is_bool;
   Format key_format, value_format;
   float scale;
-  int64_t panels, block_keys, cached_biases;
-  int64_t queries_offset, scores_offset, outputs_offset, peaks_offset, totals_offset, biases_offset;
-  int64_t widened_offset;
+  int64_t panels, group_panels, panel_floats, block_keys, cached_biases;
+  int64_t panels_offset, scores_offset, biases_offset, keys_offset, values_offset;
 } Attention;
 
 typedef struct Head {
@@ -57,15 +57,23 @@ static Head locate_head(const Attention *plan, const DenseCall *call, int64_t in
       .result = plan_destination(&plan->base, call, placements)};
 }
 
-/* Some keys or values as floats, which last until the next call. */
-static Matrix read_block(const Attention *plan, float *scratch, Operand all, Span keys,
-                         int64_t width) {
-  Operand block = operand_at(all, keys.begin, 0);
-  if (!format_is_half(block.format)) return operand_matrix(block);
-  float *widened = scratch + plan->widened_offset;
-  int64_t stride = round_up(width, LINE_FLOATS);
-  plan->base.micro->widen(widened, stride, block, span_length(keys), width);
-  return (Matrix){widened, stride, 1};
+/* An odd number of lines, which spreads the rows over the whole cache. */
+static int64_t copied_stride(int64_t columns) {
+  return (divide_up(columns, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+/* The source as it lies, or in `room` if it has halves or a copy is asked for. */
+static Matrix read_floats(const Attention *plan, Operand source, int64_t rows, int64_t columns,
+                          float *room, bool copies) {
+  int64_t stride = copied_stride(columns);
+  if (format_is_half(source.format)) {
+    plan->base.micro->widen(room, stride, source, rows, columns);
+  } else if (copies) {
+    plan->base.micro->pack(room, stride, operand_matrix(source), rows, columns);
+  } else {
+    return operand_matrix(source);
+  }
+  return (Matrix){room, stride, 1};
 }
 
 static float reciprocal_or_zero(float total) { return total == 0 ? 0 : 1 / total; }
@@ -113,87 +121,148 @@ static Matrix find_bias(const Attention *plan, const Assignment *assignment, con
   return (Matrix){bias, width, 1};
 }
 
-static void attend_block(const Attention *plan, float *scratch, const Head *head, Span queries,
-                         Span keys, Matrix bias) {
-  const MicroKernels *micro = plan->base.micro;
-  int64_t width = round_up(span_length(queries), micro->lanes);
-  float *scores = scratch + plan->scores_offset, *outputs = scratch + plan->outputs_offset;
+/* A panel whose softmax is under way. Its matrices have a query in each of `width` columns. */
+typedef struct QueryPanel {
+  int64_t index, width;
+  Span queries;
+  int64_t visible_keys;
+  float *packed, *outputs, *peaks, *totals;
+} QueryPanel;
 
-  Multiplication job = {.left = read_block(plan, scratch, head->keys, keys, plan->depth),
+/* [key][depth] and [feature][key]: the left operands of the two products. */
+typedef struct KeyBlock {
+  Span keys;
+  Matrix scoring, mixing;
+} KeyBlock;
+
+static QueryPanel open_panel(const Attention *plan, const Head *head, int64_t index, float *room) {
+  const MicroKernels *micro = plan->base.micro;
+  Span vectors = span_part((Span){0, divide_up(plan->queries, micro->lanes)}, index, plan->panels);
+  QueryPanel panel = {.index = index,
+                      .width = span_length(vectors) * micro->lanes,
+                      .queries = span_scaled(vectors, micro->lanes, plan->queries),
+                      .packed = room};
+  panel.visible_keys = plan->causal ? lesser(panel.queries.end, plan->keys) : plan->keys;
+  panel.outputs = panel.packed + plan->depth * panel.width;
+  panel.peaks = panel.outputs + plan->features * panel.width;
+  panel.totals = panel.peaks + panel.width;
+  micro->pack(panel.packed, panel.width,
+              matrix_transposed(matrix_at(head->queries, panel.queries.begin, 0)), plan->depth,
+              span_length(panel.queries));
+  for (int64_t i = 0; i < panel.width; i++) {
+    panel.peaks[i] = -INFINITY;
+    panel.totals[i] = 0;
+  }
+  return panel;
+}
+
+/* A head's keys and values usually lie among those of the other heads. Where that makes them
+ * compete for a few places in the cache, a copy pays once it has been read a few times. */
+static bool is_worth_copying(Operand rows, int64_t readers) {
+  enum { CROWDING_STRIDE = 256, LEAST_READERS = 3 };
+  return readers >= LEAST_READERS && rows.row_stride % CROWDING_STRIDE == 0;
+}
+
+static KeyBlock open_block(const Attention *plan, float *scratch, const Head *head, Span keys,
+                           int64_t readers) {
+  Operand scoring = operand_at(head->keys, keys.begin, 0);
+  Operand values = operand_at(head->values, keys.begin, 0);
+  Operand mixing = {values.data, values.column_stride, values.row_stride, values.format};
+  return (KeyBlock){keys,
+                    read_floats(plan, scoring, span_length(keys), plan->depth,
+                                scratch + plan->keys_offset, is_worth_copying(scoring, readers)),
+                    read_floats(plan, mixing, plan->features, span_length(keys),
+                                scratch + plan->values_offset, is_worth_copying(values, readers))};
+}
+
+static void attend_block(const Attention *plan, float *scores, const QueryPanel *panel,
+                         const KeyBlock *block, Matrix bias) {
+  const MicroKernels *micro = plan->base.micro;
+  int64_t first_key = block->keys.begin, width = panel->width;
+  int64_t keys = lesser(block->keys.end, panel->visible_keys) - first_key;
+
+  Multiplication job = {.left = block->scoring,
                         .depth = plan->depth,
                         .destination = destination_plain(scores, width)};
   job.destination.terms[TERM_SCALE] = (Matrix){&plan->scale, 0, 0};
   job.destination.terms[TERM_SHIFT] = bias;
-  Panel panel = panel_of(micro, scratch + plan->queries_offset, width, width);
-  multiply_panels(micro, &job, (Span){0, span_length(keys)}, &panel, 1);
+  Panel right = panel_of(micro, panel->packed, width, width);
+  multiply_panels(micro, &job, (Span){0, keys}, &right, 1);
 
   micro->softmax_step(&(SoftmaxStep){
       .scores = scores,
-      .keys = span_length(keys),
+      .keys = keys,
       .width = width,
-      .peaks = scratch + plan->peaks_offset,
-      .totals = scratch + plan->totals_offset,
-      .outputs = outputs,
-      .output_rows = keys.begin > 0 ? plan->features : 0,
-      .diagonal = plan->causal ? queries.begin - keys.begin : plan->keys,
+      .peaks = panel->peaks,
+      .totals = panel->totals,
+      .outputs = panel->outputs,
+      .output_rows = first_key > 0 ? plan->features : 0,
+      .diagonal = plan->causal ? panel->queries.begin - first_key : plan->keys,
   });
 
-  job = (Multiplication){
-      .left = matrix_transposed(read_block(plan, scratch, head->values, keys, plan->features)),
-      .depth = span_length(keys),
-      .destination = destination_plain(outputs, width)};
-  job.destination.accumulates = keys.begin > 0;
-  panel.data = scores;
-  multiply_panels(micro, &job, (Span){0, plan->features}, &panel, 1);
+  job = (Multiplication){.left = block->mixing,
+                         .depth = keys,
+                         .destination = destination_plain(panel->outputs, width)};
+  job.destination.accumulates = first_key > 0;
+  right.data = scores;
+  multiply_panels(micro, &job, (Span){0, plan->features}, &right, 1);
 }
 
-static void attend_panel(const Attention *plan, const Assignment *assignment, const Head *head,
-                         int64_t panel, BiasCache *cache) {
-  const MicroKernels *micro = plan->base.micro;
+static void close_panel(const Attention *plan, const Assignment *assignment, const Head *head,
+                        const QueryPanel *panel) {
+  for (int64_t i = 0; i < panel->width; i++)
+    panel->totals[i] = reciprocal_or_zero(panel->totals[i]);
+  Destination result = head->result;
+  destination_move(&result, panel->queries.begin, 0);
+  result.terms[TERM_SCALE] = (Matrix){panel->totals, 1, 0};
+  destination_store(plan->base.micro, &result, (Matrix){panel->outputs, 1, panel->width},
+                    span_length(panel->queries), plan->features);
+  assignment_report(assignment, (DenseTile){head->index, panel->queries, {0, plan->features}});
+}
+
+/* Some panels of one head take turns at each block of keys, while that is in cache. */
+static void attend_group(const Attention *plan, const Assignment *assignment, const Head *head,
+                         Span turns, BiasCache *cache) {
   float *scratch = assignment->scratch;
-  Span vectors = span_part((Span){0, divide_up(plan->queries, micro->lanes)}, panel, plan->panels);
-  Span queries = span_scaled(vectors, micro->lanes, plan->queries);
-  int64_t width = span_length(vectors) * micro->lanes;
-  micro->pack(scratch + plan->queries_offset, width,
-              matrix_transposed(matrix_at(head->queries, queries.begin, 0)), plan->depth,
-              span_length(queries));
-  float *totals = scratch + plan->totals_offset;
-  for (int64_t i = 0; i < width; i++) {
-    scratch[plan->peaks_offset + i] = -INFINITY;
-    totals[i] = 0;
+  QueryPanel panels[MAX_GROUP_PANELS];
+  int64_t count = span_length(turns), visible_keys = 0;
+  for (int64_t i = 0; i < count; i++) {
+    /* Early and late queries alternate, which evens out the shares of a causal head. */
+    int64_t turn = turns.begin + i, index = turn % 2 ? plan->panels - 1 - turn / 2 : turn / 2;
+    panels[i] =
+        open_panel(plan, head, index, scratch + plan->panels_offset + i * plan->panel_floats);
+    visible_keys = greater(visible_keys, panels[i].visible_keys);
   }
 
-  int64_t visible = plan->causal ? lesser(queries.end, plan->keys) : plan->keys;
-  int64_t entry = panel * divide_up(plan->keys, plan->block_keys);
-  Span keys = {0};
-  do {
-    keys = (Span){keys.end, lesser(keys.end + plan->block_keys, visible)};
-    Matrix bias = {0};
-    if (plan->base.has_slot[DENSE_MASK]) {
-      bias = find_bias(plan, assignment, head, queries, keys, entry++ % plan->cached_biases, cache);
+  int64_t blocks = divide_up(plan->keys, plan->block_keys);
+  for (int64_t step = 0; step == 0 || step * plan->block_keys < visible_keys; step++) {
+    Span keys = span_scaled((Span){step, step + 1}, plan->block_keys, visible_keys);
+    KeyBlock block = open_block(plan, scratch, head, keys, count);
+    for (const QueryPanel *panel = panels; panel < panels + count; panel++) {
+      if (step > 0 && panel->visible_keys <= keys.begin) continue;
+      Matrix bias = {0};
+      if (plan->base.has_slot[DENSE_MASK]) {
+        bias = find_bias(plan, assignment, head, panel->queries,
+                         (Span){keys.begin, lesser(keys.end, panel->visible_keys)},
+                         (panel->index * blocks + step) % plan->cached_biases, cache);
+      }
+      attend_block(plan, scratch + plan->scores_offset, panel, &block, bias);
     }
-    attend_block(plan, scratch, head, queries, keys, bias);
-  } while (keys.end < visible);
-
-  for (int64_t i = 0; i < width; i++) totals[i] = reciprocal_or_zero(totals[i]);
-  Destination result = head->result;
-  destination_move(&result, queries.begin, 0);
-  result.terms[TERM_SCALE] = (Matrix){totals, 1, 0};
-  destination_store(micro, &result, (Matrix){scratch + plan->outputs_offset, 1, width},
-                    span_length(queries), plan->features);
-  assignment_report(assignment, (DenseTile){head->index, queries, {0, plan->features}});
+  }
+  for (int64_t i = 0; i < count; i++) close_panel(plan, assignment, head, &panels[i]);
 }
 
 static void run_panels(const DensePlan *base, const Assignment *assignment) {
   const Attention *plan = (const Attention *)base;
   BiasCache cache;
   for (int i = 0; i < MAX_CACHED_BIASES; i++) cache.entries[i].query = -1;
-  for (int64_t task = assignment->tasks.begin; task < assignment->tasks.end; task++) {
-    Head head = locate_head(plan, assignment->call, task / plan->panels);
-    /* Early and late queries alternate, which evens out the shares of a causal head. */
-    int64_t turn = task % plan->panels;
-    attend_panel(plan, assignment, &head, turn % 2 ? plan->panels - 1 - turn / 2 : turn / 2,
-                 &cache);
+  for (Span tasks = assignment->tasks; span_length(tasks) > 0;) {
+    Head head = locate_head(plan, assignment->call, tasks.begin / plan->panels);
+    int64_t turn = tasks.begin % plan->panels;
+    int64_t count =
+        even_block(lesser(plan->panels - turn, span_length(tasks)), plan->group_panels, 1);
+    attend_group(plan, assignment, &head, (Span){turn, turn + count}, &cache);
+    tasks.begin += count;
   }
 }
 
@@ -247,7 +316,8 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
     job.destination.accumulates = block.begin > 0;
     if (block.end == keys) job.destination.terms[TERM_SCALE] = (Matrix){&factor, 0, 0};
     mix_values(plan, &job,
-               read_block(plan, assignment->scratch, head->values, block, plan->features));
+               read_floats(plan, operand_at(head->values, block.begin, 0), job.depth,
+                           plan->features, assignment->scratch + plan->values_offset, false));
   } while (block.end < keys);
 }
 
@@ -276,6 +346,8 @@ static void plan_queries(Attention *plan) {
   plan->base.run = run_queries;
   plan->scores_offset = plan_reserve(&plan->base, plan->keys + DOT_ROWS);
   plan->biases_offset = plan_reserve(&plan->base, plan->mask_is_bool ? plan->keys : 0);
+  if (format_is_half(plan->value_format))
+    plan->values_offset = plan_reserve(&plan->base, WIDENED_KEYS * copied_stride(plan->features));
 }
 
 static void plan_panels(Attention *plan) {
@@ -288,11 +360,13 @@ static void plan_panels(Attention *plan) {
   int64_t blocks = plan->panels * greater(divide_up(plan->keys, plan->block_keys), 1);
   bool is_shared = plan->strides[DENSE_MASK][1] == 0 && blocks <= MAX_CACHED_BIASES;
   plan->cached_biases = is_shared ? blocks : 1;
-  plan->queries_offset = plan_reserve(base, plan->depth * width);
+  plan->panel_floats = round_up((plan->depth + plan->features + 2) * width, LINE_FLOATS);
+  int64_t fitting = divide_up(plan_cache_floats() / 2, plan->panel_floats);
+  plan->group_panels = lesser(lesser(fitting, MAX_GROUP_PANELS), greater(plan->panels, 1));
+  plan->panels_offset = plan_reserve(base, plan->group_panels * plan->panel_floats);
   plan->scores_offset = plan_reserve(base, plan->block_keys * width);
-  plan->outputs_offset = plan_reserve(base, plan->features * width);
-  plan->peaks_offset = plan_reserve(base, width);
-  plan->totals_offset = plan_reserve(base, width);
+  plan->keys_offset = plan_reserve(base, plan->block_keys * copied_stride(plan->depth));
+  plan->values_offset = plan_reserve(base, plan->features * copied_stride(plan->block_keys));
   int64_t biases = base->has_slot[DENSE_MASK] ? plan->cached_biases : 0;
   plan->biases_offset = plan_reserve(base, biases * plan->block_keys * width);
 }
@@ -322,10 +396,6 @@ Status attention_plan(const Planning *planning) {
     plan_queries(&plan);
   } else {
     plan_panels(&plan);
-  }
-  if (format_is_half(plan.key_format) || format_is_half(plan.value_format)) {
-    int64_t width = round_up(greater(plan.depth, plan.features), LINE_FLOATS);
-    plan.widened_offset = plan_reserve(&plan.base, greater(plan.block_keys, WIDENED_KEYS) * width);
   }
   double scores = (double)(query[0] * query[1]) * (double)(plan.queries * plan.keys);
   plan_limit_workers(&plan.base,
