@@ -306,12 +306,17 @@ ValueId lower_embedding_bag(Builder *b) {
   if (argument_given(b, 6)) rows = multiply(b, rows, build_unsqueeze(b, argument_tensor(b, 6), 1));
   ValueId bags =
       bag_numbers(b, argument_tensor_as(b, 2, DTYPE_INT64), shape.sizes[0], count_of(b, indices));
-  ValueId is_counted = unequal(b, indices, size_like(b, indices, argument_length(b, 8)));
+  bool has_padding = !same(b, argument_length(b, 8), fixed(-1));
+  ValueId is_counted = has_padding
+                           ? unequal(b, indices, size_like(b, indices, argument_length(b, 8)))
+                           : build_fill(b, DTYPE_BOOL, shape_of(b, indices), argument_integer(1));
   Argument identity = mode == BAG_MAXIMUM ? argument_float(-INFINITY) : argument_integer(0);
 
   Write write = {.x = build_fill(b, dtype_of(b, rows), shape, identity)};
   write.index = build_place(b, bags, shape_of(b, rows), 0);
-  write.source = choose(b, build_unsqueeze(b, is_counted, 1), rows, number_like(b, rows, identity));
+  write.source = has_padding ? choose(b, build_unsqueeze(b, is_counted, 1), rows,
+                                      number_like(b, rows, identity))
+                             : rows;
   if (mode == BAG_MAXIMUM) /* Eager's answer for NaN depends on where in the bag it is. */
     build_defer_unless(b, equal(b, write.source, write.source), "NaN in the maximum of a bag");
   ValueId total = combine(b, write, mode == BAG_MAXIMUM ? "maximum" : "add");

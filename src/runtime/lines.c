@@ -110,7 +110,9 @@ typedef struct Scatter {
   bool overwrites;
   const Type *type; /* of the target */
   const Strided *target;
+  int64_t element_bytes, length; /* of a line */
   Block indices[MAX_RANK], source;
+  bool is_whole;
 } Scatter;
 
 static bool find_scatter(const Node *node, DType dtype, Scatter *scatter) {
@@ -127,21 +129,22 @@ static bool find_scatter(const Node *node, DType dtype, Scatter *scatter) {
   return scatter->combine && scatter->combine_whole;
 }
 
-static Block part_of(const Block *block, DType dtype, int64_t row, int64_t column) {
+static Block part_of(const Block *block, int64_t element_bytes, int64_t row, int64_t column) {
   int64_t elements = row * block->row_stride + column * block->step;
-  return (Block){(char *)block->data + elements * (int64_t)dtype_bytes(dtype), 0, block->step};
+  return (Block){(char *)block->data + elements * element_bytes, 0, block->step};
 }
 
-/* Adds up the indices that move along the line or those that do not. */
-static bool find_offsets(const Scatter *scatter, bool moving, int64_t row, Span columns,
-                         int64_t *offsets) {
-  int64_t count = columns.end - columns.begin;
+/* Adds up the indices that move along a line, for some columns of one row; or those that do not,
+ * for some rows. The second are where the lines begin. */
+static bool find_offsets(const Scatter *scatter, bool moving, int64_t row, int64_t column,
+                         int64_t count, int64_t *offsets) {
   Block sum = {offsets, 0, 1};
   memset(offsets, 0, (size_t)count * sizeof *offsets);
   for (int d = 0; d < scatter->type->rank; d++) {
-    Block index = part_of(&scatter->indices[d], DTYPE_INT64, row, columns.begin);
-    if ((index.step != 0) == moving &&
-        !block_index(&sum, &sum, &index, scatter->type->sizes[d].hint, scatter->target->strides[d],
+    Block index = part_of(&scatter->indices[d], sizeof(int64_t), row, column);
+    if ((index.step != 0) != moving) continue;
+    if (!moving) index.step = scatter->indices[d].row_stride;
+    if (!block_index(&sum, &sum, &index, scatter->type->sizes[d].hint, scatter->target->strides[d],
                      1, count)) {
       return false;
     }
@@ -149,8 +152,21 @@ static bool find_offsets(const Scatter *scatter, bool moving, int64_t row, Span 
   return true;
 }
 
+/* Lines that begin at different offsets share no element. So every worker reads all beginnings, and
+ * takes the lines that begin in its part of the target, which keeps each element's order. */
+static Span owned_beginnings(const Scatter *scatter, const Worker *worker) {
+  Span all = {0, 1};
+  for (int d = 0; d < scatter->type->rank; d++) {
+    int64_t reach = (scatter->type->sizes[d].hint - 1) * scatter->target->strides[d];
+    if (scatter->indices[d].step == 0) *(reach < 0 ? &all.begin : &all.end) += reach;
+  }
+  Span share = team_share(worker, all.end - all.begin);
+  return (Span){all.begin + share.begin, all.begin + share.end};
+}
+
 /* Whether each line of the block lands on adjacent elements, as a row of a table does. */
-static bool lands_whole(const Scatter *scatter, int64_t length) {
+static bool lands_whole(const Scatter *scatter) {
+  int64_t length = scatter->length;
   int moving_count = 0;
   for (int d = 0; d < scatter->type->rank; d++) {
     const Block *index = &scatter->indices[d];
@@ -165,36 +181,73 @@ static bool lands_whole(const Scatter *scatter, int64_t length) {
   return moving_count == 1 && scatter->source.step == 1;
 }
 
-static bool scatter_line(const Scatter *scatter, bool is_whole, int64_t row, int64_t length) {
-  DType dtype = scatter->type->dtype;
-  int64_t offsets[CHUNK];
-  if (!find_offsets(scatter, false, row, (Span){0, 1}, offsets)) return false;
-  Block target = part_of(&(Block){scatter->target->data, 0, 1}, dtype, 0, offsets[0]);
-  if (is_whole) {
-    Block source = part_of(&scatter->source, dtype, row, 0);
+static Block target_at(const Scatter *scatter, int64_t offset) {
+  return part_of(&(Block){scatter->target->data, 0, 1}, scatter->element_bytes, 0, offset);
+}
+
+static bool scatter_line(const Scatter *scatter, int64_t row, int64_t beginning) {
+  Block target = target_at(scatter, beginning);
+  int64_t length = scatter->length, offsets[CHUNK];
+  if (scatter->is_whole) {
+    Block source = part_of(&scatter->source, scatter->element_bytes, row, 0);
     scatter->combine_whole(&target, scatter->overwrites ? &source : &target, &source, NULL, 1,
                            length);
     return true;
   }
   for (int64_t column = 0; column < length; column += CHUNK) {
-    Span columns = {column, length - column < CHUNK ? length : column + CHUNK};
-    if (!find_offsets(scatter, true, row, columns, offsets)) return false;
-    Block source = part_of(&scatter->source, dtype, row, column);
-    scatter->combine(target.data, offsets, &source, columns.end - column);
+    int64_t count = length - column < CHUNK ? length - column : CHUNK;
+    if (!find_offsets(scatter, true, row, column, count, offsets)) return false;
+    Block source = part_of(&scatter->source, scatter->element_bytes, row, column);
+    scatter->combine(target.data, offsets, &source, count);
   }
   return true;
 }
 
-static bool run_scatter(Lines *lines, const Node *node, const Type *type, const Strided *places) {
-  Scatter scatter = {.type = type, .target = &places[type->rank + 2]};
+/* Asks for the start of a line that lands whole, which no prefetcher could foresee. */
+static void request_line(const Scatter *scatter, int64_t row, int64_t beginning) {
+  enum { MOST_BYTES = 4 * MEMORY_LINE_BYTES };
+  const char *target = target_at(scatter, beginning).data;
+  const char *source = part_of(&scatter->source, scatter->element_bytes, row, 0).data;
+  int64_t bytes = scatter->length * scatter->element_bytes;
+  for (int64_t at = 0; at < bytes && at < MOST_BYTES; at += MEMORY_LINE_BYTES) {
+    __builtin_prefetch(target + at, 1);
+    __builtin_prefetch(source + at);
+  }
+}
+
+static bool scatter_rows(const Scatter *scatter, Span owned, int64_t first_row, int64_t row_count) {
+  enum { LINES_AHEAD = 6 };
+  int64_t beginnings[CHUNK], rows[CHUNK], count = 0;
+  if (!find_offsets(scatter, false, first_row, 0, row_count, beginnings)) return false;
+  for (int64_t i = 0; i < row_count; i++) {
+    int64_t beginning = beginnings[count] = beginnings[i];
+    rows[count] = first_row + i;
+    count += (beginning >= owned.begin) & (beginning < owned.end);
+  }
+  for (int64_t i = 0; i < count; i++) {
+    if (scatter->is_whole && i + LINES_AHEAD < count)
+      request_line(scatter, rows[i + LINES_AHEAD], beginnings[i + LINES_AHEAD]);
+    if (!scatter_line(scatter, rows[i], beginnings[i])) return false;
+  }
+  return true;
+}
+
+static bool run_scatter(Lines *lines, const Node *node, const Type *type, const Strided *places,
+                        const Worker *worker) {
+  Scatter scatter = {.type = type,
+                     .target = &places[type->rank + 2],
+                     .element_bytes = (int64_t)dtype_bytes(type->dtype),
+                     .length = lines->length};
   find_scatter(node, type->dtype, &scatter);
   while (next_block(lines)) {
     for (int d = 0; d < type->rank; d++)
       scatter.indices[d] = block_of(lines, &places[1 + d], DTYPE_INT64);
     scatter.source = block_of(lines, &places[type->rank + 1], type->dtype);
-    bool is_whole = lands_whole(&scatter, lines->length);
-    for (int64_t row = 0; row < lines->rows; row++) {
-      if (!scatter_line(&scatter, is_whole, row, lines->length)) return false;
+    scatter.is_whole = lands_whole(&scatter);
+    Span owned = owned_beginnings(&scatter, worker);
+    for (int64_t row = 0; row < lines->rows; row += CHUNK) {
+      int64_t count = lines->rows - row < CHUNK ? lines->rows - row : CHUNK;
+      if (!scatter_rows(&scatter, owned, row, count)) return false;
     }
   }
   return true;
@@ -212,7 +265,7 @@ bool lines_take(const Graph *graph, const Node *node) {
 }
 
 bool lines_are_independent(const Graph *graph, const Node *node) {
-  return node->op != OP_SCATTER && lines_of(graph, node).left.end > 1;
+  return lines_of(graph, node).left.end > 1;
 }
 
 double lines_nanoseconds(const Graph *graph, const Node *node) {
@@ -226,7 +279,7 @@ Status lines_run(const Graph *graph, const Node *node, const Strided *places, co
                  Error *error) {
   const Type *result = graph_type(graph, node->first_result);
   Lines lines = lines_of(graph, node);
-  lines.left = team_share(worker, lines.left.end);
+  if (node->op != OP_SCATTER) lines.left = team_share(worker, lines.left.end);
   if (node->op == OP_SORT_ORDER) {
     OrderedSort sort = {lines.type->dtype, node->arguments[2].boolean, lines.length,
                         result->sizes[lines.along].hint};
@@ -234,7 +287,7 @@ Status lines_run(const Graph *graph, const Node *node, const Strided *places, co
   }
   if (node->op == OP_SCAN) {
     run_scan(&lines, node, places);
-  } else if (!run_scatter(&lines, node, result, places)) {
+  } else if (!run_scatter(&lines, node, result, places, worker)) {
     error_set(error, STATUS_BAD_DATA, "an index is out of range");
     error->origin = node->origin;
     return STATUS_BAD_DATA;

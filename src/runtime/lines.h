@@ -10,7 +10,7 @@
 enum { LINES_MAX_PLACES = MAX_RANK + 3 };
 
 bool lines_take(const Graph *graph, const Node *node);
-/* Whether there are several lines, which workers may run at the same time. */
+/* Whether there are several lines, which workers may share. */
 bool lines_are_independent(const Graph *graph, const Node *node);
 double lines_nanoseconds(const Graph *graph, const Node *node); /* a guess, for one core */
 

@@ -72,7 +72,29 @@ static void test_scatters(const char *dtype, const char *how) {
   expect_like_evaluator(&text);
 }
 
+/* More lines than are looked at together, for the workers to divide by where they land. */
+static void test_scatters_of_many_lines(const char *how) {
+  Text text = {0};
+  text_append(&text,
+              "%%x: float32[37, 9]{9, 1} = input()\n"
+              "%%source: float32[700, 9]{9, 1} = input()\n"
+              "%%rows: int64[700, 9] = iota(0)\n"
+              "%%columns: int64[700, 9] = iota(1)\n"
+              "%%squares: int64[700, 9] = multiply(%%rows, %%rows)\n"
+              "%%height: int64[700, 9] = fill(37)\n"
+              "%%picks: int64[700, 9] = remainder(%%squares, %%height)\n"
+              "%%y: float32[37, 9]{9, 1} = scatter(%%x, [%%picks, %%columns], %%source, \"%s\")\n"
+              "%%two: int64[700, 9] = fill(2)\n"
+              "%%odd: int64[700, 9] = remainder(%%columns, %%two)\n"
+              "%%z: float32[37, 9]{1, 37} = scatter(%%x, [%%picks, %%odd], %%source, \"%s\")\n"
+              "output %%y\noutput %%z\n",
+              how, how);
+  expect_like_evaluator(&text);
+}
+
 int main(void) {
+  test_scatters_of_many_lines("add");
+  test_scatters_of_many_lines("set");
   for (size_t d = 0; d < COUNT_OF(DTYPES); d++) {
     for (size_t w = 0; w < COUNT_OF(WAYS); w++) {
       test_scans(DTYPES[d], WAYS[w]);
