@@ -4,7 +4,6 @@ import operator
 
 import pytest
 import torch
-from torch import fx
 
 import stator
 from oracle import assert_call_matches, assert_like_eager, randoms
@@ -74,32 +73,10 @@ def test_fault_in_a_backends_code_is_not_hidden(compiled, words):
         fast(torch.ones(3))
 
 
-def test_round_trip_through_the_text():
-    net, x = small_net(), torch.randn(5, 8)
-    text = _fx.from_fx(fx.symbolic_trace(net), [x])
-    again = _fx.from_fx(_fx.to_fx(text), [x, *net.parameters()])
-    x = torch.randn(5, 8)
-    assert_near(_fx.to_fx(again)(x, *net.parameters())[0], net(x))
-
-
-def test_expanded_result_is_an_ordinary_output():
-    text = _C.record_graph(lambda x: (x.expand(2, 3),), torch.ones(3))
-    x = torch.randn(3)
-    assert torch.equal(_fx.to_fx(text)(x)[0], x.expand(2, 3))
-
-
-@pytest.mark.parametrize(
-    ("call", "words"),
-    [
-        (lambda: _C.describe_graph("%0 = what"), "1"),
-        (lambda: _C.record_graph(lambda x: (x[x > 0],), torch.ones(2)), "depends on data"),
-        (lambda: _C.record_graph(lambda x: x, torch.ones(2)), "tuple of tensors"),
-        (lambda: _C.record_graph(lambda x: (), 3), "no tensor"),
-    ],
-)
-def test_what_is_no_graph_is_refused(call, words):
-    with pytest.raises((TypeError, ValueError), match=words):
-        call()
+@pytest.mark.parametrize("describe", [_C.describe_graph, _C.describe_symbolically])
+def test_what_is_no_graph_is_refused(describe):
+    with pytest.raises(ValueError, match="1"):
+        describe("%0 = what")
 
 
 def test_as_a_backend_of_torch_compile():

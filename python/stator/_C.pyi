@@ -29,8 +29,8 @@ class Listener(Protocol):
     def on_segment(self, record: dict[str, Any]) -> None:
         """A segment was compiled.
 
-        The record has the keys of `program_describe`, and `guard_count`, `cache_size`, `is_entry`,
-        `seconds`, `stack`, and with `wants_details` also `guards`, a list of texts.
+        The record has the keys of `program_describe`, and `guard_count` and `seconds`; with
+        `wants_details` also `guards`, a list of texts.
         """
 
     def on_failure(self, error: BaseException, stack: Stack) -> None:
@@ -119,12 +119,6 @@ def describe_graph(text: str, /) -> tuple[list[Any], list[tuple[int, int]]]:
     a result's number, with the position of the input that it overwrites or -1.
     """
 
-def record_graph(function: Callable[..., tuple[Any, ...]], /, *inputs: Any) -> str:
-    """Calls `function` on tensors, and returns the text of a graph of the operators that it ran.
-
-    The outputs are the returned tensors, then the inputs that were written.
-    """
-
 def compile_graph(text: str, session: Listener, /) -> Callable[..., list[Any] | None]:
     """Compiles a captured graph alone. The result gives its outputs, or None at a side exit."""
 
@@ -208,15 +202,13 @@ class Model:
     def accepts(self, inputs: tuple[Any, ...], /) -> bool: ...
     def agrees_with(self, symbols: list[int | None], other: Model, /) -> bool: ...
     def host_operators(self) -> str: ...
-    def describe(self) -> tuple[list[Any], list[tuple[int, int]], list[Any]]:
-        """The nodes, the outputs and the assumptions, as plain data.
-
-        A node is `(target, arguments, results, source)` and a result `(dtype, sizes)`. A value is
-        `("value", n)`; a size is an int, `("symbol", n, hint)` or `(operation, left, right)`.
-        """
 
 def describe_symbolically(text: str, /) -> tuple[list[Any], list[tuple[int, int]], list[Any]]:
-    """As `Model.describe`, of a graph's text."""
+    """The nodes, the outputs and the assumptions of a graph, as plain data.
+
+    A node is `(target, arguments, results, source)` and a result `(dtype, sizes)`. A value is
+    `("value", n)`; a size is an int, `("symbol", n, hint)` or `(operation, left, right)`.
+    """
 
 def read_model(path: bytes, /) -> tuple[str, str, list[Any]]:
     """A file's graph and signature, and `((sizes, strides, dtype), offset)` for each weight."""

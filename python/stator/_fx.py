@@ -1,4 +1,4 @@
-"""Converts between the text of a captured graph and an FX graph of ATen operators.
+"""Converts the text of a captured graph to an FX graph of ATen operators.
 
 The FX graph takes only tensors, changes none of them, and returns a tuple: the graph's outputs,
 with the new contents of written inputs among them. Run eagerly, each of its tensors has the strides
@@ -159,18 +159,6 @@ def to_fx(text: str, kind: type[_Builder] = _Builder) -> fx.GraphModule:
     for placeholder in graph.find_nodes(op="placeholder"):
         first.prepend(placeholder)
     return fx.GraphModule(builder.root, graph)
-
-
-def from_fx(graph_module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> str:
-    """Runs an FX graph and returns the text of what it did. Its own tensors are the last inputs."""
-
-    def run(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        leaves: list[Any] = []
-        fx.node.map_aggregate(graph_module(*tensors[: len(inputs)]), leaves.append)
-        return tuple(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
-
-    with torch.no_grad():
-        return _C.record_graph(run, *inputs, *graph_module.parameters(), *graph_module.buffers())
 
 
 def as_tensors(inputs: Sequence[Any]) -> list[torch.Tensor]:

@@ -2,11 +2,11 @@
 #include "capture/builds.h"
 #include "capture/cpython/internals.h"
 #include "capture/export/export.h"
-#include "capture/function.h"
+#include "capture/interpreter/function.h"
 #include "capture/interpreter/interpreter.h"
 #include "capture/model/operators.h"
 #include "capture/model/registry.h"
-#include "capture/symbolic/regions.h"
+#include "capture/model/symbolic/regions.h"
 #include "capture/torch/peek.h"
 
 static PyObject *reset(PyObject *module, PyObject *unused) {

@@ -2,18 +2,13 @@
 #include "minify/search.h"
 
 #include <inttypes.h>
-#include <time.h>
+
+#include "base/clock.h"
 
 enum { MOST_DIGESTED_ELEMENTS = 1 << 16 };
 
-static double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 bool search_is_over(Search *search) {
-  search->is_out_of_time |= search->best && seconds_now() >= search->deadline;
+  search->is_out_of_time |= search->best && clock_now() >= search->deadline;
   return search->is_out_of_time || search->status != STATUS_OK;
 }
 
@@ -128,7 +123,7 @@ void search_adopt(Search *search, Specimen *candidate, Move move) {
     specimen_release(search, candidate);
     return;
   }
-  if (!search->best) search->deadline = seconds_now() + search->options->seconds;
+  if (!search->best) search->deadline = clock_now() + search->options->seconds;
   specimen_release(search, search->best);
   search->best = candidate;
   search->gain_count++;

@@ -11,7 +11,7 @@ import torch
 
 import stator
 from fuzz.program import GLOBALS, SIZES, Rounding
-from stator import _C, _fx
+from stator._minify.steps import copied
 
 aten = torch.ops.aten
 
@@ -228,9 +228,23 @@ class Trial:
             pairs = zip(got, graph_module(*inputs), strict=True)
             return not all(is_same(one, other, is_exact=False) for one, other in pairs)
 
-        try:
-            text = _C.record_graph(lambda *x: tuple(self.function(*x)), *self.inputs(self.judged))
-        except (ValueError, RuntimeError, IndexError):
-            return None
-        graph_module, inputs = _fx.to_fx(text), self.inputs(self.judged)
-        return stator.minify(graph_module, inputs, fails) if fails(graph_module, inputs) else None
+        failing = (each for each in self._captured_graphs() if fails(*each))
+        return next((stator.minify(*each, fails) for each in failing), None)
+
+    def _captured_graphs(self):
+        """Each graph of the program that a warm call runs to its end, with its inputs."""
+        graphs = []
+
+        def backend(graph_module, _):
+            def run(*inputs):
+                before = list(map(copied, inputs))
+                outputs = graph_module(*inputs)
+                graphs.append((graph_module, before))
+                return outputs
+
+            return run
+
+        fast = stator.compile(self.function, backend=backend)
+        for _ in range(2):
+            observe(fast, self.inputs(self.judged))
+        return graphs

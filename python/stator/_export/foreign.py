@@ -12,6 +12,7 @@ from torch import fx
 from torch.export.graph_signature import ExportGraphSignature, InputKind, OutputKind
 from torch.utils._pytree import tree_leaves, tree_unflatten
 
+from stator import _C
 from stator._export import structure
 from stator._export.dimensions import Dimension, Leaf, Origin, Symbol, bound
 from stator._export.recording import Recording, Request, Weight, record
@@ -250,7 +251,7 @@ class _Spelled(str):
 
 def _own_leaves(program: "ExportedProgram") -> list[Leaf]:
     signature, examples = program._recording.signature, program._recording.examples
-    nodes = program._model.describe()[0]
+    nodes = _C.describe_symbolically(program._recording.graph)[0]
     inputs = [(i, node[2][0]) for i, node in enumerate(nodes) if node[0] == "input"]
     types = (
         each

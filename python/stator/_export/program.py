@@ -139,7 +139,7 @@ class ExportedProgram:
     def _as_fx(self) -> tuple[fx.GraphModule, ExportGraphSignature]:
         from stator._export.to_fx import convert
 
-        return convert(self._model, self._recording.signature)
+        return convert(self._recording.graph, self._recording.signature)
 
     @property
     def graph_module(self) -> fx.GraphModule:

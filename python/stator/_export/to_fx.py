@@ -223,10 +223,10 @@ def _mentioned_symbols(size: Any) -> set[Key]:
 
 
 def convert(
-    model: _C.Model, signature: Mapping[str, Any]
+    text: str, signature: Mapping[str, Any]
 ) -> tuple[fx.GraphModule, specs.ExportGraphSignature]:
     """As in PyTorch, the weights come before the caller's inputs, and writes before the outputs."""
-    nodes, outputs, assumptions = model.describe()
+    nodes, outputs, assumptions = _C.describe_symbolically(text)
     converter, ports = Converter(), signature["inputs"]
     top = converter.scope
     names = make_unique(name_path([port["name"]]) for port in ports)

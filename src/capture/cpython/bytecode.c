@@ -6,7 +6,7 @@
 
 #include "base/array.h"
 #include "capture/cpython/internals.h"
-#include "capture/names.h"
+#include "capture/cpython/names.h"
 
 /* An expansion below needs at most this much stack beyond CPython's own. */
 enum { EXTRA_STACK = 3 };

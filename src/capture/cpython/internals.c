@@ -12,33 +12,6 @@
 #endif
 #endif
 
-PyObject *exception_take(void) {
-#if PY_MINOR_VERSION >= 12
-  return PyErr_GetRaisedException();
-#else
-  PyObject *type, *exception, *traceback;
-  PyErr_Fetch(&type, &exception, &traceback);
-  if (!type) return NULL;
-  PyErr_NormalizeException(&type, &exception, &traceback);
-  if (traceback) PyException_SetTraceback(exception, traceback);
-  Py_XDECREF(traceback);
-  Py_DECREF(type);
-  return exception;
-#endif
-}
-
-void exception_restore(PyObject *exception) {
-#if PY_MINOR_VERSION >= 12
-  PyErr_SetRaisedException(exception);
-#else
-  if (!exception) {
-    PyErr_Clear();
-    return;
-  }
-  PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
-#endif
-}
-
 PyObject *type_own_dict(PyTypeObject *type) {
 #if PY_MINOR_VERSION >= 12
   PyObject *dict = PyType_GetDict(type);

@@ -6,6 +6,8 @@
 #include <Python.h>
 #include <stdbool.h>
 
+#include "capture/cpython/objects.h"
+
 #if PY_MINOR_VERSION < 12
 #define PyUnstable_Code_GetExtra _PyCode_GetExtra
 #define PyUnstable_Code_SetExtra _PyCode_SetExtra
@@ -17,11 +19,6 @@
 #else
 #define PYTHON_IS_SUPPORTED 0
 #endif
-
-/* Moves the raised exception, with its traceback attached, out of the thread; NULL if none. */
-PyObject *exception_take(void);
-/* Takes the reference, and raises it again as it is. NULL clears. */
-void exception_restore(PyObject *exception);
 
 /* What a weak reference points to: borrowed, and None once it has died. */
 static inline PyObject *weak_target(PyObject *reference) {

@@ -147,18 +147,17 @@ static PyObject *trace(Tracer *tracer, const Invocation *invocation, PyObject *a
   return result;
 }
 
-PyObject *dispatch_operator(Tracer *tracer, PyObject *operator, PyObject * arguments,
+PyObject *dispatch_operator(Tracer *tracer, PyObject *target, PyObject *arguments,
                             PyObject *keywords) {
-  PyObject *rewrite = PyObject_GetItem(tracer->rewrites, operator);
+  PyObject *rewrite = PyObject_GetItem(tracer->rewrites, target);
   if (!rewrite) return NULL;
-  PyObject *result = rewrite == Py_None
-                         ? Py_NewRef(Py_NotImplemented)
-                         : PyObject_CallMethod((PyObject *)tracer, "rewrite", "OOOO", operator,
-                                               rewrite, arguments, keywords);
+  PyObject *result = rewrite == Py_None ? Py_NewRef(Py_NotImplemented)
+                                        : PyObject_CallMethod((PyObject *)tracer, "rewrite", "OOOO",
+                                                              target, rewrite, arguments, keywords);
   Py_DECREF(rewrite);
   if (result != Py_NotImplemented) return result;
   Py_DECREF(result);
-  const Overload *overload = overload_of(operator);
+  const Overload *overload = overload_of(target);
   if (!overload || !tracer_locate(tracer)) return NULL;
   if (is_listed("profiler.*", overload->name))
     return PyObject_Call(overload->function, arguments, keywords);

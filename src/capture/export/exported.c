@@ -1,13 +1,10 @@
 /* A model as Python holds it. PyTorch is its host, so it may have operators that C cannot run. */
 #include "capture/export/export.h"
 
-#include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/host.h"
 #include "capture/torch/library.h"
-#include "capture/torch/program.h"
 #include "capture/torch/tensor.h"
-#include "ir/format.h"
 #include "model/agreement.h"
 #include "model/model.h"
 
@@ -27,14 +24,6 @@ static PyObject *raise_error(const Error *error, PyObject *if_invalid) {
   PyObject *kind = error->status == STATUS_SYSTEM ? PyExc_OSError : if_invalid;
   return PyErr_Format(error->status == STATUS_INTERNAL ? PyExc_RuntimeError : kind, "%s",
                       error->message);
-}
-
-/* Consumes the text. */
-static PyObject *to_string(Text *text) {
-  PyObject *string =
-      text->failed ? PyErr_NoMemory() : PyUnicode_FromFormat("%s", text_string(text));
-  text_release(text);
-  return string;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -262,7 +251,7 @@ static PyObject *accepts(Exported *self, PyObject *tensors) {
 static PyObject *print_model(Exported *self) {
   Text text = {0};
   model_print(&self->model, &text);
-  return to_string(&text);
+  return text_to_python(&text);
 }
 
 static PyObject *list_host_operators(Exported *self, PyObject *unused) {
@@ -270,88 +259,9 @@ static PyObject *list_host_operators(Exported *self, PyObject *unused) {
   Text names = {0};
   Error error;
   if (model_find_host_operators(&self->model, &names, &error) == STATUS_OK)
-    return to_string(&names);
+    return text_to_python(&names);
   text_release(&names);
   return raise_error(&error, PyExc_RuntimeError);
-}
-
-/* A constant, ("symbol", number, hint), or (operation, left, right). */
-static PyObject *describe_size(const Graph *graph, Size size) {
-  if (size_is_constant(size)) return PyLong_FromLongLong(size.hint);
-  const SizeExpression *term = &graph->sizes->expressions.items[size.expression - 1];
-  const char *name =
-      term->operation == SIZE_SYMBOL ? "symbol" : size_operation_spelling(term->operation);
-  return Py_BuildValue("sNN", name, describe_size(graph, term->left),
-                       describe_size(graph, term->right));
-}
-
-static PyObject *describe_sizes(const Graph *graph, const Size *sizes, int count) {
-  PyObject *list = PyList_New(count);
-  for (int d = 0; list && d < count; d++) list = list_fill(list, d, describe_size(graph, sizes[d]));
-  return list;
-}
-
-static PyObject *describe_argument(const Graph *graph, const Argument *argument) {
-  if (argument->kind == ARGUMENT_VALUE) return Py_BuildValue("si", "value", argument->value);
-  if (argument->kind == ARGUMENT_INTEGER) return describe_size(graph, argument->integer);
-  if (argument->kind != ARGUMENT_LIST) return argument_to_python(argument, NULL, NULL);
-  PyObject *list = PyList_New(argument->count);
-  for (uint32_t i = 0; list && i < argument->count; i++) {
-    list = list_fill(list, i, describe_argument(graph, &argument->items[i]));
-  }
-  return list;
-}
-
-static PyObject *describe_node(const Graph *graph, const Node *node) {
-  PyObject *results = PyList_New(node->result_count);
-  for (int i = 0; results && i < node->result_count; i++) {
-    const Type *type = graph_type(graph, node->first_result + i);
-    results = list_fill(results, i,
-                        Py_BuildValue("ON", library.dtypes[type->dtype],
-                                      describe_sizes(graph, type->sizes, type->rank)));
-  }
-  Argument arguments = argument_list(node->arguments, (uint32_t)node->argument_count);
-  return Py_BuildValue("sNNN", report_target(node), describe_argument(graph, &arguments), results,
-                       report_source(node));
-}
-
-static PyObject *describe_whole(const Graph *graph) {
-  PyObject *nodes = PyList_New(graph->nodes.count), *outputs = PyList_New(graph->outputs.count);
-  PyObject *assumptions = PyList_New(graph->sizes->assumptions.count);
-  for (uint32_t i = 0; nodes && i < graph->nodes.count; i++) {
-    nodes = list_fill(nodes, i, describe_node(graph, &graph->nodes.items[i]));
-  }
-  for (uint32_t i = 0; nodes && outputs && i < graph->outputs.count; i++) {
-    const Output *output = &graph->outputs.items[i];
-    outputs = list_fill(outputs, i, Py_BuildValue("ii", output->value, output->into_input));
-  }
-  for (uint32_t i = 0; nodes && assumptions && i < graph->sizes->assumptions.count; i++) {
-    const SizeAssumption *each = &graph->sizes->assumptions.items[i];
-    assumptions = list_fill(assumptions, i,
-                            Py_BuildValue("sNN", size_relation_spelling(each->relation),
-                                          describe_size(graph, each->left),
-                                          describe_size(graph, each->right)));
-  }
-  return Py_BuildValue("NNN", nodes, outputs, assumptions);
-}
-
-static PyObject *describe(Exported *self, PyObject *unused) {
-  (void)unused;
-  return describe_whole(self->model.graph);
-}
-
-static PyObject *describe_text(PyObject *module, PyObject *text) {
-  (void)module;
-  const char *characters = PyUnicode_AsUTF8(text);
-  if (!characters) return NULL;
-  Graph *graph = NULL;
-  Error error;
-  if (graph_parse(characters, &graph, &error) != STATUS_OK) {
-    return PyErr_Format(PyExc_ValueError, "%s", error.message);
-  }
-  PyObject *description = describe_whole(graph);
-  graph_destroy(graph);
-  return description;
 }
 
 /* (a value or None for each symbol, the model that was recorded at those) */
@@ -419,7 +329,6 @@ static PyMethodDef methods[] = {
     {"save", (PyCFunction)save, METH_VARARGS, NULL},
     {"agrees_with", (PyCFunction)agrees_with, METH_VARARGS, NULL},
     {"accepts", (PyCFunction)accepts, METH_O, NULL},
-    {"describe", (PyCFunction)describe, METH_NOARGS, NULL},
     {"host_operators", (PyCFunction)list_host_operators, METH_NOARGS, NULL},
     {0},
 };
@@ -438,9 +347,7 @@ static PyTypeObject exported_type = {
 // clang-format on
 
 int exported_initialize(PyObject *module) {
-  static PyMethodDef functions[] = {{"read_model", read_model, METH_O, NULL},
-                                    {"describe_symbolically", describe_text, METH_O, NULL},
-                                    {0}};
+  static PyMethodDef functions[] = {{"read_model", read_model, METH_O, NULL}, {0}};
   return PyModule_AddType(module, &exported_type) < 0 ? -1
                                                       : PyModule_AddFunctions(module, functions);
 }

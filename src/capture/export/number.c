@@ -415,9 +415,7 @@ static PyObject *spell(Number *self) {
   } else {
     size_spell(tracer->facts.pool, size_of(self), tracer->symbol_names.items, &text);
   }
-  PyObject *words = PyUnicode_FromString(text_string(&text));
-  text_release(&text);
-  return words;
+  return text_to_python(&text);
 }
 
 // clang-format off
@@ -521,7 +519,7 @@ static PyTypeObject number_type = {
 int number_initialize(PyObject *module) {
   static const char *const NAMES[] = {"SymInt", "SymBool", "SymFloat"};
   for (size_t kind = 0; kind < COUNT_OF(NAMES); kind++) {
-    wrappers[kind] = library_find(library.torch, NAMES[kind]);
+    wrappers[kind] = names_find(library.torch, NAMES[kind]);
     if (!wrappers[kind]) return -1;
   }
   node_name = PyUnicode_InternFromString("node");

@@ -77,7 +77,8 @@ bool shadow_is_constant(const Shadow *shadow) {
   return shadow->is_constant && (!shadow->parent || shadow_is_constant(shadow->parent));
 }
 
-bool shadow_is_made_up(Shadow *shadow) {
+/* Whether its real elements are not eager's, as far as can be told. */
+static bool shadow_is_made_up(Shadow *shadow) {
   const Shadow *root = shadow_root(shadow);
   bool is_example = root->is_input && root->version == 0;
   return shadow->tracer->took_shortcut && !is_example && !(shadow->is_exact && root->is_exact);

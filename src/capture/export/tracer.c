@@ -145,18 +145,17 @@ static int initialize(Tracer *tracer, PyObject *arguments, PyObject *keywords) {
 
 /* (operator, types, arguments, keywords) */
 static PyObject *dispatch(Tracer *tracer, PyObject *given) {
-  PyObject *operator, * types, *arguments, *keywords = Py_None;
-  if (!PyArg_ParseTuple(given, "OOO!|O", &operator, & types, &PyTuple_Type, &arguments,
-                        &keywords) ||
+  PyObject *target, *types, *arguments, *keywords = Py_None;
+  if (!PyArg_ParseTuple(given, "OOO!|O", &target, &types, &PyTuple_Type, &arguments, &keywords) ||
       !tracer_is_sound(tracer)) {
     return NULL;
   }
   keywords = PyDict_Check(keywords) ? Py_NewRef(keywords) : PyDict_New();
   if (!keywords) return NULL;
-  PyObject *result = PyObject_TypeCheck(operator,(PyTypeObject *) library.overload_type)
-                         ? dispatch_operator(tracer, operator, arguments, keywords)
-                         : PyObject_CallMethod((PyObject *)tracer, "control", "OOO", operator,
-                                               arguments, keywords);
+  PyObject *result =
+      PyObject_TypeCheck(target, (PyTypeObject *)library.overload_type)
+          ? dispatch_operator(tracer, target, arguments, keywords)
+          : PyObject_CallMethod((PyObject *)tracer, "control", "OOO", target, arguments, keywords);
   Py_DECREF(keywords);
   return result;
 }
@@ -222,13 +221,13 @@ static PyObject *as_tensor(Tracer *tracer, PyObject *arguments) {
 
 static PyObject *pin(Tracer *tracer, PyObject *arguments) {
   PyObject *number;
-  const char *operator;
+  const char *target;
   Size size;
-  if (!PyArg_ParseTuple(arguments, "Os", &number, &operator) || !tracer_is_sound(tracer) ||
+  if (!PyArg_ParseTuple(arguments, "Os", &number, &target) || !tracer_is_sound(tracer) ||
       !number_read_size(number, &size)) {
     return NULL;
   }
-  tracer->pinner = operator;
+  tracer->pinner = target;
   bool is_pinned = symbols_pin(tracer, size);
   tracer->pinner = NULL;
   return is_pinned ? PyLong_FromLongLong(size.hint) : NULL;

@@ -184,14 +184,12 @@ Shadow *shadow_add_input(Tracer *tracer, PyObject *real, const Dimensions *sizes
 Shadow *shadow_of(Tracer *tracer, PyObject *tensor);
 Shadow *shadow_root(Shadow *shadow);
 bool shadow_is_constant(const Shadow *shadow);
-/* Whether its real elements are not eager's, as far as can be told. */
-bool shadow_is_made_up(Shadow *shadow);
 ValueId shadow_read(Shadow *shadow);       /* NO_VALUE with an exception on failure */
 bool shadow_prepare_write(Shadow *shadow); /* before the real tensor is written */
 bool shadow_write(Shadow *shadow, ValueId value, bool is_constant);
 
 /* dispatch.c */
-PyObject *dispatch_operator(Tracer *tracer, PyObject *operator, PyObject * arguments,
+PyObject *dispatch_operator(Tracer *tracer, PyObject *target, PyObject *arguments,
                             PyObject *keywords);
 
 /* regions.c */

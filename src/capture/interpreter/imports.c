@@ -4,10 +4,6 @@
 #include "capture/model/attribute.h"
 #include "capture/model/containers.h"
 
-Slot module_find(Machine *machine, PyObject *name) {
-  return dict_find(machine, slot_constant(PyImport_GetModuleDict()), slot_constant(name));
-}
-
 static PyObject *absolute_name(Machine *machine, Slot globals, PyObject *name, long level) {
   if (level == 0) return Py_NewRef(name);
   Slot package = dict_find(machine, globals, slot_constant(NAME(__package__)));

@@ -132,7 +132,7 @@ Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first,
   return result;
 }
 
-Slot call_unbound(Machine *machine, const Call *call) {
+static Slot call_unbound(Machine *machine, const Call *call) {
   if (guard_type(machine, call->callable)->tp_flags & Py_TPFLAGS_METHOD_DESCRIPTOR)
     return call_forward(machine, call, call->callable, NO_SLOT, 0);
   Slot self = call->arguments[0];

@@ -4,8 +4,8 @@
 #ifndef STATOR_CAPTURE_MODEL_CALL_H
 #define STATOR_CAPTURE_MODEL_CALL_H
 
-#include "capture/names.h"
-#include "capture/trace/recorder.h"
+#include "capture/cpython/names.h"
+#include "capture/model/guard.h"
 
 typedef struct Call {
   Slot callable;
@@ -38,8 +38,7 @@ Slot call_forward(Machine *machine, const Call *call, Slot callable, Slot first,
 
 /* Hands the call to `entry` of `stator._custom_functions`, after the session's number. */
 Slot call_custom_function(Machine *machine, const Call *call, const char *entry);
-/* Calls what was found on the type of the call's first argument, as a method of that argument. */
-Slot call_unbound(Machine *machine, const Call *call);
+/* Calls what was found on the type of the first operand, as a method of that operand. */
 Slot call_special(Machine *machine, Slot method, const Slot *operands, Py_ssize_t count);
 /* Interprets a Python function whose code is guarded, whatever the library's rules say of it. */
 Slot call_inline(Machine *machine, const Call *call);
@@ -66,7 +65,5 @@ bool is_none(Machine *machine, Slot value);
 
 /* Takes what `__init__` returned, and gives the instance. */
 Slot construction_result(Machine *machine, Slot instance, Slot result);
-/* The entry of `sys.modules`: borrowed, and empty if there is none. */
-Slot module_find(Machine *machine, PyObject *name);
 
 #endif

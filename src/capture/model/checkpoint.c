@@ -9,9 +9,9 @@
 
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
+#include "capture/model/symbolic/inputs.h"
+#include "capture/model/symbolic/regions.h"
 #include "capture/model/tensor.h"
-#include "capture/symbolic/inputs.h"
-#include "capture/symbolic/regions.h"
 #include "capture/torch/gradient.h"
 
 static const char OPTIONS[] =
@@ -45,7 +45,7 @@ static PyObject *find_option(const Call *call, const char *name) {
 
 static bool pin_options(Machine *machine, const Call *call) {
   for (Py_ssize_t i = 0; i < call_keyword_count(call); i++) {
-    if (words_include(OPTIONS, keyword_name(call, i)) &&
+    if (is_listed(OPTIONS, keyword_name(call, i)) &&
         !value_pin(machine, call->arguments[call->count + i]))
       return false;
   }
@@ -143,7 +143,7 @@ Slot checkpoint_call(Machine *machine, const Call *call) {
   if (is_reentrant == Py_True && !checkpoint_is_open(machine)) return call_reentrant(machine, call);
   /* The modes are read before PyTorch has pushed its hooks. */
   Tape *tape = tensor_tape(machine);
-  if (tape && tape_touch_state(tape) < 0) return NO_SLOT;
+  if (tape) tape_touch_state(tape);
   PyObject *preserves = find_option(call, "preserve_rng_state");
   Checkpoint checkpoint = {machine, call, ambient_grad_enabled(),
                            preserves && preserves != Py_True};

@@ -249,10 +249,7 @@ static int check_against(Machine *machine, Slot subject, Slot class, PyObject *h
   if (!method.object || !machine->recording)
     return (hook == NAME(__instancecheck__) ? PyObject_IsInstance
                                             : PyObject_IsSubclass)(subject.object, class.object);
-  Slot answer = call_special(machine, method, (Slot[]){class, subject}, 2);
-  int truth = answer.object ? operator_truth(machine, answer) : -1;
-  slot_drop(answer);
-  return truth;
+  return truth_of_result(machine, call_special(machine, method, (Slot[]){class, subject}, 2));
 }
 
 int is_instance(Machine *machine, Slot subject, Slot class) {

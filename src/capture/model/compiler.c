@@ -1,7 +1,7 @@
 /* Stator's own callables, met inside a compiled call. */
 #include <stddef.h>
 
-#include "capture/function.h"
+#include "capture/interpreter/function.h"
 #include "capture/model/attribute.h"
 #include "capture/model/registry.h"
 

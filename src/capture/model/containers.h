@@ -37,6 +37,8 @@ int table_keys(Machine *machine, Slot table, Slots *keys);
 int table_contains(Machine *machine, Slot table, Slot key);
 /* Borrowed; empty without an exception if the key is absent. */
 Slot dict_find(Machine *machine, Slot dict, Slot key);
+/* The entry of `sys.modules`: borrowed, and empty if there is none. */
+Slot module_find(Machine *machine, PyObject *name);
 int table_store(Machine *machine, Slot table, Slot key, Slot value); /* a set takes no value */
 int table_delete(Machine *machine, Slot table, Slot key);            /* whether it was there */
 /* Makes a call that changes the order of a table's keys and nothing else. */

@@ -318,8 +318,8 @@ static PyObject *native_set(PyObject *const *operands, Py_ssize_t count, intptr_
 /* What `functools.wraps` copies to a new function, and no model reads back. */
 static bool is_annotation(Machine *machine, Slot descriptor, Slot instance) {
   return PyFunction_Check(instance.object) && slot_is_late(machine, instance) &&
-         words_include("__annotations__ __annotate__ __type_params__",
-                       PyUnicode_DATA(PyDescr_NAME(descriptor.object)));
+         is_listed("__annotations__ __annotate__ __type_params__",
+                   PyUnicode_DATA(PyDescr_NAME(descriptor.object)));
 }
 
 int descriptor_store(Machine *machine, Slot descriptor, Slot instance, Slot value) {

@@ -226,8 +226,8 @@ static Slot model_pop_item(Machine *machine, const Call *call) {
 static Slot model_move(Machine *machine, const Call *call) {
   int found = table_contains(machine, call->arguments[0], call->arguments[1]);
   if (found <= 0) return raise_missing(call->arguments[1]);
-  for (Py_ssize_t i = 1; i < call_total(call); i++)
-    if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
+  if (!value_pin_all(machine, call->arguments + 1, call_total(call) - 1))
+    return call_unmodelled(machine, call);
   return table_reorder(machine, call->arguments[0], call);
 }
 

@@ -7,9 +7,9 @@
 #include "capture/model/operators.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
-#include "capture/symbolic/integers.h"
-#include "capture/symbolic/metadata.h"
-#include "capture/symbolic/numbers.h"
+#include "capture/model/symbolic/integers.h"
+#include "capture/model/symbolic/metadata.h"
+#include "capture/model/symbolic/numbers.h"
 
 /* The detail is the truth value that ends the search. */
 static Slot model_any_or_all(Machine *machine, const Call *call) {

@@ -237,8 +237,7 @@ static Slot next_filtered(Machine *machine, const Cursor *cursor) {
     if (!item.object) return NO_SLOT;
     Slot verdict = is_none(machine, cursor->source) ? slot_copy(item)
                                                     : call_slots(machine, cursor->source, &item, 1);
-    int is_kept = verdict.object ? operator_truth(machine, verdict) : -1;
-    slot_drop(verdict);
+    int is_kept = truth_of_result(machine, verdict);
     if (is_kept > 0) return item;
     slot_drop(item);
     if (is_kept < 0 || interpreter_breathe(machine) < 0) return NO_SLOT;

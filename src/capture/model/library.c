@@ -8,12 +8,7 @@
 #include "capture/model/containers.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
-#include "capture/symbolic/numbers.h"
-#include "capture/symbolic/regions.h"
-
-static Slot rule_residual(Machine *machine, const Call *call) {
-  return call_unmodelled(machine, call);
-}
+#include "capture/model/symbolic/numbers.h"
 
 static Slot rule_explicit(Machine *machine, const Call *call) {
   return call_residual(machine, call, STOP_EXPLICIT, "an explicit graph break");
@@ -45,8 +40,8 @@ static Slot rule_hint(Machine *machine, const Call *call) {
 }
 
 static Slot rule_import(Machine *machine, const Call *call) {
-  for (Py_ssize_t i = 0; i < call_total(call); i++)
-    if (!value_pin(machine, call->arguments[i])) return call_unmodelled(machine, call);
+  if (!value_pin_all(machine, call->arguments, call_total(call)))
+    return call_unmodelled(machine, call);
   frames_reveal(machine);
   Slot module = call_natively(machine, call);
   PyObject *name =
@@ -167,7 +162,7 @@ static const Rule rules[] = {
   {"torch._dynamo", "install_generation_tagging_init.<locals>.patched_init", rule_unwrapped},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
-  {"logging", "Logger._log", rule_residual},
+  {"logging", "Logger._log", call_unmodelled},
   {"re", "_compile", rule_primed},
   {"functools", "singledispatch.<locals>.dispatch", rule_primed},
   {"torch.autograd.function", "Function.apply", rule_custom_function},
@@ -175,19 +170,19 @@ static const Rule rules[] = {
   {"stator._custom_functions", "leave leave_checkpoint", rule_twin},
   {"torch.autograd.grad_mode", "inference_mode.__enter__ inference_mode.__exit__", rule_inference_mode},
   {"torch.nn.modules.transformer", "TransformerEncoder.forward", rule_encoder},
-  {"torch.autograd", "backward grad", rule_residual},
+  {"torch.autograd", "backward grad", call_unmodelled},
   {"torch.autograd.profiler", "record_function.__enter__ record_function.__exit__", rule_profiled_range},
   {"torch._compile", "_disable_dynamo.<locals>.inner", rule_disabled},
   /* Each call of these would be many breaks in a row, with nothing to compile between them. */
-  {"asyncio", NULL, rule_residual}, {"bdb", NULL, rule_residual}, {"concurrent", NULL, rule_residual},
-  {"importlib", NULL, rule_residual}, {"json", NULL, rule_residual}, {"numpy", NULL, rule_residual},
-  {"pathlib", NULL, rule_residual}, {"pdb", NULL, rule_residual}, {"pprint", NULL, rule_residual},
-  {"queue", NULL, rule_residual}, {"random", NULL, rule_residual}, {"subprocess", NULL, rule_residual},
-  {"threading", NULL, rule_residual}, {"tqdm", NULL, rule_residual}, {"traceback", NULL, rule_residual},
-  {"warnings", NULL, rule_residual}, {"_py_warnings", NULL, rule_residual},
-  {"torch._dynamo", NULL, rule_residual}, {"torch._functorch", NULL, rule_residual},
-  {"torch._higher_order_ops", NULL, rule_residual}, {"torch._inductor", NULL, rule_residual},
-  {"torch._tensor_str", NULL, rule_residual}, {"torch.serialization", NULL, rule_residual},
+  {"asyncio", NULL, call_unmodelled}, {"bdb", NULL, call_unmodelled}, {"concurrent", NULL, call_unmodelled},
+  {"importlib", NULL, call_unmodelled}, {"json", NULL, call_unmodelled}, {"numpy", NULL, call_unmodelled},
+  {"pathlib", NULL, call_unmodelled}, {"pdb", NULL, call_unmodelled}, {"pprint", NULL, call_unmodelled},
+  {"queue", NULL, call_unmodelled}, {"random", NULL, call_unmodelled}, {"subprocess", NULL, call_unmodelled},
+  {"threading", NULL, call_unmodelled}, {"tqdm", NULL, call_unmodelled}, {"traceback", NULL, call_unmodelled},
+  {"warnings", NULL, call_unmodelled}, {"_py_warnings", NULL, call_unmodelled},
+  {"torch._dynamo", NULL, call_unmodelled}, {"torch._functorch", NULL, call_unmodelled},
+  {"torch._higher_order_ops", NULL, call_unmodelled}, {"torch._inductor", NULL, call_unmodelled},
+  {"torch._tensor_str", NULL, call_unmodelled}, {"torch.serialization", NULL, call_unmodelled},
 };
 // clang-format on
 
@@ -206,18 +201,15 @@ static void classify(Code *code, PyObject *function) {
   code->is_library = is_within(module, "torch") || is_within(module, "stator");
   for (size_t i = 0; !code->rule && i < COUNT_OF(rules); i++)
     if (is_within(module, rules[i].module) &&
-        (!rules[i].functions || words_include(rules[i].functions, qualified)))
+        (!rules[i].functions || is_listed(rules[i].functions, qualified)))
       code->rule = &rules[i];
 }
 
 /* `torch.compiler.assume_constant_result` promises one result for the same arguments. */
 static bool is_assumed_constant(Machine *machine, const Call *call) {
   PyObject *attributes = ((PyFunctionObject *)call->callable.object)->func_dict;
-  if (!attributes || PyDict_GetItem(attributes, NAME(_dynamo_marked_constant)) != Py_True)
-    return false;
-  for (Py_ssize_t i = 0; i < call_total(call); i++)
-    if (!value_pin(machine, call->arguments[i])) return false;
-  return machine->recording;
+  return attributes && PyDict_GetItem(attributes, NAME(_dynamo_marked_constant)) == Py_True &&
+         value_pin_all(machine, call->arguments, call_total(call));
 }
 
 static Slot call_once(Machine *machine, const Call *call) {

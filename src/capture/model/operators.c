@@ -7,9 +7,9 @@
 #include "capture/model/iterator.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
+#include "capture/model/symbolic/integers.h"
+#include "capture/model/symbolic/numbers.h"
 #include "capture/model/tensor.h"
-#include "capture/symbolic/integers.h"
-#include "capture/symbolic/numbers.h"
 
 static PyObject *power(PyObject *base, PyObject *exponent) {
   return PyNumber_Power(base, exponent, Py_None);
@@ -52,22 +52,22 @@ int operators_initialize(void) {
   return 0;
 }
 
-static PyObject *native_unary(PyObject *const *operands, Py_ssize_t count, intptr_t operator) {
+static PyObject *native_unary(PyObject *const *operands, Py_ssize_t count, intptr_t operation) {
   (void)count;
   static const unaryfunc functions[] = {PyNumber_Negative, PyNumber_Positive, PyNumber_Invert};
-  return functions[operator](operands[0]);
+  return functions[operation](operands[0]);
 }
 
-static PyObject *native_binary(PyObject *const *operands, Py_ssize_t count, intptr_t operator) {
+static PyObject *native_binary(PyObject *const *operands, Py_ssize_t count, intptr_t operation) {
   (void)count;
-  return (operator<NB_INPLACE_ADD
-          ? binaries[operator].plain : binaries[operator- NB_INPLACE_ADD].in_place)(operands[0],
-                                                                                    operands[1]);
+  int plain = (int)operation % NB_INPLACE_ADD;
+  binaryfunc apply = operation == plain ? binaries[plain].plain : binaries[plain].in_place;
+  return apply(operands[0], operands[1]);
 }
 
-static PyObject *native_compare(PyObject *const *operands, Py_ssize_t count, intptr_t operator) {
+static PyObject *native_compare(PyObject *const *operands, Py_ssize_t count, intptr_t operation) {
   (void)count;
-  return PyObject_RichCompare(operands[0], operands[1], (int)operator);
+  return PyObject_RichCompare(operands[0], operands[1], (int)operation);
 }
 
 static PyObject *native_truth(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
@@ -82,19 +82,19 @@ static bool is_native_pair(const Machine *machine, Slot left, Slot right) {
   return !machine->recording || (is_scalar(left) && is_scalar(right));
 }
 
-Slot operator_unary(Machine *machine, UnaryOperator operator, Slot value) {
-  if (operator== UNARY_MINUS && slot_has_fact(machine, value, FACT_SIZE | FACT_NUMBER)) {
+Slot operator_unary(Machine *machine, UnaryOperator operation, Slot value) {
+  if (operation == UNARY_MINUS && slot_has_fact(machine, value, FACT_SIZE | FACT_NUMBER)) {
     Slot factor = slot_constant(PyLong_FromLong(-1));
     Slot negated = operator_binary(machine, NB_MULTIPLY, value, factor);
     slot_drop(factor);
     return negated;
   }
   if (is_native_pair(machine, value, value))
-    return value_apply(machine, native_unary, &value, 1, operator);
+    return value_apply(machine, native_unary, &value, 1, operation);
   PyObject *const names[] = {NAME(__neg__), NAME(__pos__), NAME(__invert__)};
-  Slot method = type_lookup(machine, guard_type(machine, value), names[operator]);
+  Slot method = type_lookup(machine, guard_type(machine, value), names[operation]);
   return method.object ? call_special(machine, method, &value, 1)
-                       : slot_constant(native_unary(&value.object, 1, operator));
+                       : slot_constant(native_unary(&value.object, 1, operation));
 }
 
 static bool is_builtin_number(PyObject *object) {
@@ -142,14 +142,14 @@ static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, 
   return !inherited.object || !guard_same(machine, type_lookup(machine, type, name), inherited);
 }
 
-Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
-  Slot size = integer_binary(machine, operator, left, right);
-  if (!size.object && !PyErr_Occurred()) size = number_binary(machine, operator, left, right);
+Slot operator_binary(Machine *machine, int operation, Slot left, Slot right) {
+  Slot size = integer_binary(machine, operation, left, right);
+  if (!size.object && !PyErr_Occurred()) size = number_binary(machine, operation, left, right);
   if (size.object || PyErr_Occurred()) return size;
   if (is_native_pair(machine, left, right))
-    return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operator);
-  bool is_in_place = operator>= NB_INPLACE_ADD;
-  int plain = operator% NB_INPLACE_ADD;
+    return value_apply(machine, native_binary, (Slot[]){left, right}, 2, operation);
+  bool is_in_place = operation >= NB_INPLACE_ADD;
+  int plain = operation % NB_INPLACE_ADD;
   PyTypeObject *left_type = guard_type(machine, left), *right_type = guard_type(machine, right);
   Slot result = NO_SLOT;
   Slot own = is_in_place ? type_lookup(machine, left_type, binaries[plain].in_place_name) : NO_SLOT;
@@ -173,14 +173,14 @@ Slot operator_binary(Machine *machine, int operator, Slot left, Slot right) {
   return NO_SLOT;
 }
 
-Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
+Slot operator_compare(Machine *machine, int operation, Slot left, Slot right) {
   static const int mirrored[] = {Py_GT, Py_GE, Py_EQ, Py_NE, Py_LT, Py_LE};
   static const char *const symbols[] = {"<", "<=", "==", "!=", ">", ">="};
-  Slot answer = integer_compare(machine, operator, left, right);
-  if (!answer.object) answer = number_compare(machine, operator, left, right);
+  Slot answer = integer_compare(machine, operation, left, right);
+  if (!answer.object) answer = number_compare(machine, operation, left, right);
   if (answer.object) return answer;
   if (is_native_pair(machine, left, right))
-    return value_apply(machine, native_compare, (Slot[]){left, right}, 2, operator);
+    return value_apply(machine, native_compare, (Slot[]){left, right}, 2, operation);
   PyObject *const names[] = {NAME(__lt__), NAME(__le__), NAME(__eq__),
                              NAME(__ne__), NAME(__gt__), NAME(__ge__)};
   PyTypeObject *left_type = guard_type(machine, left), *right_type = guard_type(machine, right);
@@ -188,19 +188,23 @@ Slot operator_compare(Machine *machine, int operator, Slot left, Slot right) {
       left_type != right_type && guard_subtype(machine, right_type, left_type);
   Slot result = NO_SLOT;
   for (int turn = 0; turn < 2; turn++) {
-    bool is_settled = turn == is_reflected_first
-                          ? try_method(machine, type_lookup(machine, left_type, names[operator]), left, right, &result)
-                          : try_method(machine, type_lookup(machine, right_type, names[mirrored[operator]]), right, left, &result);
+    bool is_settled =
+        turn == is_reflected_first
+            ? try_method(machine, type_lookup(machine, left_type, names[operation]), left, right,
+                         &result)
+            : try_method(machine, type_lookup(machine, right_type, names[mirrored[operation]]),
+                         right, left, &result);
     if (is_settled) return result;
   }
-  if (operator== Py_EQ || operator== Py_NE)
-    return slot_boolean(guard_same(machine, left, right) == (operator== Py_EQ));
-  PyErr_Format(PyExc_TypeError, "'%s' not supported between instances of '%.100s' and '%.100s'", symbols[operator], left_type->tp_name, right_type->tp_name);
+  if (operation == Py_EQ || operation == Py_NE)
+    return slot_boolean(guard_same(machine, left, right) == (operation == Py_EQ));
+  PyErr_Format(PyExc_TypeError, "'%s' not supported between instances of '%.100s' and '%.100s'",
+               symbols[operation], left_type->tp_name, right_type->tp_name);
   return NO_SLOT;
 }
 
-int operator_holds(Machine *machine, int operator, Slot left, Slot right) {
-  return truth_of_result(machine, operator_compare(machine, operator, left, right));
+int operator_holds(Machine *machine, int operation, Slot left, Slot right) {
+  return truth_of_result(machine, operator_compare(machine, operation, left, right));
 }
 
 static bool may_be_nan(const Machine *machine, Slot value) {

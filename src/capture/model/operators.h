@@ -6,14 +6,14 @@
 
 int operators_initialize(void);
 
-Slot operator_unary(Machine *machine, UnaryOperator operator, Slot value);
-/* The operator is CPython's NB_ number. */
-Slot operator_binary(Machine *machine, int operator, Slot left, Slot right);
-Slot operator_compare(Machine *machine, int operator, Slot left, Slot right);
+Slot operator_unary(Machine *machine, UnaryOperator operation, Slot value);
+/* The operation is CPython's NB_ number. */
+Slot operator_binary(Machine *machine, int operation, Slot left, Slot right);
+Slot operator_compare(Machine *machine, int operation, Slot left, Slot right);
 
 /* These give 1, 0, or -1 on failure. */
 int operator_truth(Machine *machine, Slot value);
-int operator_holds(Machine *machine, int operator, Slot left, Slot right);
+int operator_holds(Machine *machine, int operation, Slot left, Slot right);
 int operator_contains(Machine *machine, Slot container, Slot item);
 /* As containers compare their items: an object equals itself. */
 int items_equal(Machine *machine, Slot left, Slot right);

@@ -131,7 +131,7 @@ Slot value_adopt(Machine *machine, PyObject *result) {
   return adopted;
 }
 
-static bool pin_all(Machine *machine, const Slot *values, Py_ssize_t count) {
+bool value_pin_all(Machine *machine, const Slot *values, Py_ssize_t count) {
   for (Py_ssize_t i = 0; i < count; i++)
     if (!value_pin(machine, values[i])) return false;
   return machine->recording;
@@ -154,7 +154,7 @@ static bool prepare_query(Machine *machine, const Slot *operands, Py_ssize_t cou
 static Slot settle_query(Machine *machine, Slot result, const Slot *operands, Py_ssize_t count) {
   if (result.object) return value_make_variable(machine, result);
   PyObject *error = exception_take();
-  pin_all(machine, operands, count);
+  value_pin_all(machine, operands, count);
   exception_restore(error);
   return NO_SLOT;
 }
@@ -164,7 +164,7 @@ Slot value_apply(Machine *machine, Native native, const Slot *operands, Py_ssize
   if (machine->recording && prepare_query(machine, operands, count))
     return settle_query(machine, record_query(machine, native, operands, count, number), operands,
                         count);
-  if (!pin_all(machine, operands, count))
+  if (!value_pin_all(machine, operands, count))
     recorder_stop(machine, STOP_OBJECT, "C code computes on an object");
   return value_adopt(machine, native_run(native, operands, count, number));
 }
@@ -174,7 +174,7 @@ Slot call_pure(Machine *machine, const Call *call) {
   if (machine->recording && prepare_query(machine, call->arguments, total))
     return settle_query(machine, call_recorded(machine, call, STEP_QUERY, NO_SLOT), call->arguments,
                         total);
-  if (!pin_all(machine, call->arguments, total)) return call_unmodelled(machine, call);
+  if (!value_pin_all(machine, call->arguments, total)) return call_unmodelled(machine, call);
   PyObject *result = call_natively(machine, call).object;
   if (!result || !PySet_CheckExact(result)) return value_adopt(machine, result);
   Py_DECREF(result);
@@ -199,7 +199,24 @@ bool is_pure_callable(PyObject *callable) {
   if (owner && PyType_Check(owner)) return is_value_type((PyTypeObject *)owner);
   const char *module = owner && PyModule_Check(owner) ? PyModule_GetName(owner) : "";
   if (!module) PyErr_Clear();
-  return module && words_include("math cmath unicodedata _struct binascii", module);
+  return module && is_listed("math cmath unicodedata _struct binascii", module);
+}
+
+bool is_numpy_function(PyObject *callable) {
+  return is_listed("numpy.ufunc numpy._ArrayFunctionDispatcher", Py_TYPE(callable)->tp_name);
+}
+
+/* What NumPy computes from constants, such as `np.sqrt(width)`, is a constant if it is a number. */
+Slot model_numpy(Machine *machine, const Call *call) {
+  guard_same(machine, call->callable, slot_constant(call->callable.object));
+  for (Py_ssize_t i = 0; i < call_total(call); i++)
+    if (PyUnicode_Check(call->arguments[i].object) || !value_pin(machine, call->arguments[i]))
+      return call_unmodelled(machine, call);
+  frames_reveal(machine);
+  Slot result = call_natively(machine, call);
+  if (!result.object || !is_numpy_number(Py_TYPE(result.object)))
+    recorder_stop(machine, STOP_CALL, "call of a NumPy function");
+  return result;
 }
 
 Slot model_identity(Machine *machine, const Call *call) {

@@ -15,6 +15,7 @@ bool value_keeps_changing(const Machine *machine);
 /* Guards a constant, or all that is in a builtin container of constants. Returns false, perhaps
  * with some guards made, if there is something else in it or recording has stopped. */
 bool value_pin(Machine *machine, Slot value);
+bool value_pin_all(Machine *machine, const Slot *values, Py_ssize_t count);
 
 /* Takes the result of a pure function of constants, and has a replay make its containers anew. */
 Slot value_adopt(Machine *machine, PyObject *result);
@@ -29,6 +30,9 @@ Py_ssize_t value_index(Machine *machine, Slot value);
 bool is_pure_callable(PyObject *callable);
 /* A residual call if some argument is no value. */
 Slot call_pure(Machine *machine, const Call *call);
+
+bool is_numpy_function(PyObject *callable);
+Slot model_numpy(Machine *machine, const Call *call);
 
 Slot model_identity(Machine *machine, const Call *call);
 

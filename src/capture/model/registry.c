@@ -1,8 +1,8 @@
 #include "capture/model/registry.h"
 
-#include "capture/symbolic/metadata.h"
-#include "capture/symbolic/numbers.h"
-#include "capture/symbolic/regions.h"
+#include "capture/model/symbolic/metadata.h"
+#include "capture/model/symbolic/numbers.h"
+#include "capture/model/symbolic/regions.h"
 
 #include <string.h>
 
@@ -22,7 +22,7 @@ static PyObject *resolve(char *path, PyObject *extension) {
   if (!colon) return names_resolve("builtins", path);
   *colon = '\0';
   /* The extension cannot be imported while it is being made. */
-  return strcmp(path, "stator") == 0 ? names_follow(extension, colon + 1)
+  return strcmp(path, "stator") == 0 ? names_find_unbound(extension, colon + 1)
                                      : names_resolve(path, colon + 1);
 }
 
@@ -45,10 +45,11 @@ static int register_model(const Model *model, PyObject *extension) {
 }
 
 int registry_initialize(PyObject *extension) {
-  const Model *const topics[] = {attribute_models, builtin_models,  class_models,   compiler_models,
-                                 deque_models,     dict_models,     fold_models,    iterator_models,
-                                 operator_models,  sequence_models, set_models,     number_models,
-                                 region_models,    size_models,     standard_models};
+  const Model *const topics[] = {
+      attribute_models, builtin_models,  class_models,     compiler_models,
+      deque_models,     dict_models,     exception_models, fold_models,
+      iterator_models,  operator_models, sequence_models,  set_models,
+      number_models,    region_models,   size_models,      standard_models};
   for (size_t i = 0; i < COUNT_OF(topics); i++)
     for (const Model *model = topics[i]; model->paths; model++)
       if (register_model(model, extension) < 0) return -1;
@@ -60,16 +61,6 @@ const Model *registry_find(PyObject *callable) {
   return model ? (const Model *)(uintptr_t)*model : NULL; // NOLINT(performance-no-int-to-ptr)
 }
 
-bool words_include(const char *words, const char *word) {
-  size_t length = strlen(word);
-  while (*words) {
-    size_t own = strcspn(words, " ");
-    if (own == length && strncmp(words, word, length) == 0) return true;
-    words += own + (words[own] == ' ');
-  }
-  return false;
-}
-
 static bool suits(const Model *model, const Call *call) {
   if (call->count < model->minimum || (model->maximum != ANY_COUNT && call->count > model->maximum))
     return false;
@@ -77,7 +68,7 @@ static bool suits(const Model *model, const Call *call) {
   for (Py_ssize_t i = 0; i < call_keyword_count(call); i++) {
     PyObject *name = PyTuple_GET_ITEM(call->names, i);
     if (!model->keywords || !PyUnicode_IS_ASCII(name) ||
-        !words_include(model->keywords, PyUnicode_DATA(name)))
+        !is_listed(model->keywords, PyUnicode_DATA(name)))
       return false;
   }
   return true;

@@ -20,16 +20,13 @@ typedef struct Model {
 
 /* Each list ends with an empty row. */
 extern const Model attribute_models[], builtin_models[], class_models[], compiler_models[],
-    deque_models[], dict_models[], fold_models[], iterator_models[], operator_models[],
-    sequence_models[], set_models[], standard_models[];
+    deque_models[], dict_models[], exception_models[], fold_models[], iterator_models[],
+    operator_models[], sequence_models[], set_models[], standard_models[];
 
 int registry_initialize(PyObject *extension);
 const Model *registry_find(PyObject *callable);
 /* Calls the model, or makes a residual call if the arguments do not suit it. */
 Slot registry_apply(Machine *machine, const Model *model, const Call *call);
-
-/* Whether a list of words that are separated by spaces has this one. */
-bool words_include(const char *words, const char *word);
 
 /* Calls a Python function whose code is guarded: some in the standard library and in PyTorch are
  * better left to CPython, or answered, than interpreted. */
@@ -40,9 +37,6 @@ Slot library_seek_control(Machine *machine, const Call *call);
 
 /* Calls the function of this name in `stator._substitutes` instead. */
 Slot library_substitute(Machine *machine, const Call *call, const char *name);
-
-bool is_numpy_function(PyObject *callable);
-Slot model_numpy(Machine *machine, const Call *call);
 
 int standard_initialize(void);
 

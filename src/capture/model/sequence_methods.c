@@ -135,32 +135,31 @@ static Slot model_copy(Machine *machine, const Call *call) {
                  sequence_gather(machine, call->arguments[0], &items));
 }
 
+static PyObject *compare_lengths(Py_ssize_t left, Py_ssize_t right, int comparison) {
+  Py_RETURN_RICHCOMPARE(left, right, comparison);
+}
+
 static Slot model_compare(Machine *machine, const Call *call) {
   Slot left = call->arguments[0], right = call->arguments[1];
-  int operator= call->detail;
+  int comparison = call->detail;
   if (!is_same_kind(machine, left, right)) return slot_copy(slot_constant(Py_NotImplemented));
-  bool is_equality = operator== Py_EQ || operator== Py_NE;
+  bool is_equality = comparison == Py_EQ || comparison == Py_NE;
   Py_ssize_t left_length = sequence_length(machine, left),
              right_length = sequence_length(machine, right);
   if (is_equality && PyList_Check(left.object) && left_length != right_length)
-    return slot_boolean(operator== Py_NE);
+    return slot_boolean(comparison == Py_NE);
   for (Py_ssize_t i = 0; i < Py_SIZE(left.object) && i < Py_SIZE(right.object); i++) {
     Slot pair[] = {slot_copy(sequence_item(machine, left, i)),
                    slot_copy(sequence_item(machine, right, i))};
     int equal = items_equal(machine, pair[0], pair[1]);
     Slot result = equal != 0    ? NO_SLOT
-                  : is_equality ? slot_boolean(operator== Py_NE)
-                                : operator_compare(machine, operator, pair[0], pair[1]);
+                  : is_equality ? slot_boolean(comparison == Py_NE)
+                                : operator_compare(machine, comparison, pair[0], pair[1]);
     slot_drop(pair[0]);
     slot_drop(pair[1]);
     if (equal <= 0) return result;
   }
-  const bool outcomes[] = {
-      left_length<right_length, left_length <= right_length, left_length == right_length,
-                  left_length != right_length, left_length>
-          right_length,
-      left_length >= right_length};
-  return slot_boolean(outcomes[operator]);
+  return slot_constant(compare_lengths(left_length, right_length, comparison));
 }
 
 /* The position of the next item from `start` on that equals the value: -1 if none, -2 on failure.

@@ -175,23 +175,6 @@ static Slot model_reference(Machine *machine, const Call *call) {
   return call_recorded(machine, call, STEP_QUERY, NO_SLOT);
 }
 
-bool is_numpy_function(PyObject *callable) {
-  return words_include("numpy.ufunc numpy._ArrayFunctionDispatcher", Py_TYPE(callable)->tp_name);
-}
-
-/* What NumPy computes from constants, such as `np.sqrt(width)`, is a constant if it is a number. */
-Slot model_numpy(Machine *machine, const Call *call) {
-  guard_same(machine, call->callable, slot_constant(call->callable.object));
-  for (Py_ssize_t i = 0; i < call_total(call); i++)
-    if (PyUnicode_Check(call->arguments[i].object) || !value_pin(machine, call->arguments[i]))
-      return call_unmodelled(machine, call);
-  frames_reveal(machine);
-  Slot result = call_natively(machine, call);
-  if (!result.object || !is_numpy_number(Py_TYPE(result.object)))
-    recorder_stop(machine, STOP_CALL, "call of a NumPy function");
-  return result;
-}
-
 /* A context variable's value is noted on the variable, and the value before a `set` on its token.
  */
 enum { NOTE_VALUE = -2, AS_AT_THE_START = -1 };

@@ -128,6 +128,10 @@ Slot dict_find(Machine *machine, Slot dict, Slot key) {
   return value;
 }
 
+Slot module_find(Machine *machine, PyObject *name) {
+  return dict_find(machine, slot_constant(PyImport_GetModuleDict()), slot_constant(name));
+}
+
 static PyObject *native_has_member(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
   (void)count, (void)number;
   int found = PySet_Contains(operands[0], operands[1]);

@@ -6,12 +6,12 @@
 #include "capture/model/attribute.h"
 #include "capture/model/containers.h"
 #include "capture/model/pure.h"
-#include "capture/symbolic/indexing.h"
-#include "capture/symbolic/inputs.h"
-#include "capture/symbolic/integers.h"
-#include "capture/symbolic/metadata.h"
-#include "capture/symbolic/numbers.h"
-#include "capture/symbolic/regions.h"
+#include "capture/model/symbolic/indexing.h"
+#include "capture/model/symbolic/inputs.h"
+#include "capture/model/symbolic/integers.h"
+#include "capture/model/symbolic/metadata.h"
+#include "capture/model/symbolic/numbers.h"
+#include "capture/torch/classify.h"
 #include "capture/torch/tensor.h"
 #include "capture/trace/cache.h"
 
@@ -22,11 +22,8 @@ static bool is_getter(const Call *call) {
 }
 
 static const char *name_of(const Call *call) {
-  PyObject *callable = call->callable.object;
-  if (PyCFunction_Check(callable)) return ((PyCFunctionObject *)callable)->m_ml->ml_name;
-  bool has_name = is_getter(call) || Py_IS_TYPE(callable, &PyMethodDescr_Type) ||
-                  Py_IS_TYPE(callable, &PyWrapperDescr_Type);
-  return has_name ? PyUnicode_DATA(PyDescr_NAME(callable)) : "an operator";
+  const char *name = classify_name(call->callable.object);
+  return *name ? name : "an operator";
 }
 
 static PyObject *native_read_getter(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
@@ -229,13 +226,13 @@ static Slot run_on_tape(Machine *machine, const Call *call, const TapeCall *reco
   return slot_constant(result);
 }
 
-static bool is_plain_number(PyObject *object) {
+static bool is_int_or_float(PyObject *object) {
   return PyLong_CheckExact(object) || PyFloat_CheckExact(object);
 }
 
 static Slot call_operator(Machine *machine, const Call *call) {
   Slot indexed = indexing_call(machine, call);
-  if (!indexed.object && !PyErr_Occurred()) indexed = region_select(machine, call);
+  if (!indexed.object && !PyErr_Occurred()) indexed = indexing_select_row(machine, call);
   if (indexed.object || PyErr_Occurred()) return indexed;
   Py_ssize_t total = call_total(call);
   PyObject **objects = (PyObject **)PyMem_Malloc((size_t)(total + 1) * sizeof(PyObject *));
@@ -251,7 +248,7 @@ static Slot call_operator(Machine *machine, const Call *call) {
     if (slot_is_number(machine, argument) && tape_takes_number(&recorded, i)) {
       TapeOperand operand = {argument.object, number_as_operand(machine, argument), i};
       if (!ARRAY_PUSH(&operands, operand)) recorder_abandon(machine);
-    } else if (value_is_variable(machine, argument) && is_plain_number(argument.object) &&
+    } else if (value_is_variable(machine, argument) && is_int_or_float(argument.object) &&
                tape_takes_number(&recorded, i)) {
       guard_type(machine, argument);
       add_operand(machine, &operands, argument.ref, argument.object, i);
@@ -314,7 +311,7 @@ static Slot call_query(Machine *machine, const Call *call) {
 static Slot call_on_state(Machine *machine, const Call *call, TorchRole role) {
   admit_all(machine, call);
   Tape *tape = tensor_tape(machine);
-  if (tape && role != TORCH_METADATA && tape_touch_state(tape) < 0) return NO_SLOT;
+  if (tape && role != TORCH_METADATA) tape_touch_state(tape);
   Slot result = role == TORCH_SETTER ? call_recorded(machine, call, STEP_STORE, call->callable)
                                      : run_plainly(machine, call);
   return metadata_adopt(machine, call, result.object);

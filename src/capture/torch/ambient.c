@@ -119,14 +119,14 @@ bool ambient_autocasts(void) {
 }
 
 static bool exchange_flag(PyObject *getter, PyObject *setter, PyObject *device, bool enabled) {
-  HeldError held = hold_error();
+  PyObject *held = exception_take();
   PyObject *arguments[] = {device, enabled ? Py_True : Py_False};
   size_t device_count = device ? 1 : 0;
   PyObject *const *first = arguments + 1 - device_count;
   bool was_enabled = is_true_result(PyObject_Vectorcall(getter, first, device_count, NULL));
   if (was_enabled != enabled)
     drop_result(PyObject_Vectorcall(setter, first, device_count + 1, NULL));
-  restore_error(held);
+  exception_restore(held);
   return was_enabled;
 }
 

@@ -15,7 +15,7 @@ static PyObject *symbols[COUNT_OF(symbol_names)];
 static PyObject *symbol_at(size_t i) {
   if (!symbols[i]) {
     symbols[i] = i == 0 ? PyObject_CallOneArg(library.device_type, library.cpu_name)
-                        : library_find(library.torch, symbol_names[i]);
+                        : names_find(library.torch, symbol_names[i]);
   }
   return symbols[i];
 }

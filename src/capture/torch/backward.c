@@ -2,7 +2,7 @@
  * own, or a kernel declines its data, eager runs the forward graph again and differentiates it. */
 #include <string.h>
 
-#include "capture/failure/failure.h"
+#include "capture/torch/failure/failure.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
 #include "capture/torch/training.h"

@@ -99,7 +99,7 @@ static bool list_packet(PyObject *packet, OverloadList *list) {
 }
 
 static bool list_aten(const char *name, OverloadList *list) {
-  PyObject *aten = library_find(library.operators, "aten");
+  PyObject *aten = names_find(library.operators, "aten");
   PyObject *packet = aten ? PyObject_GetAttrString(aten, name) : NULL;
   bool is_complete = packet && list_packet(packet, list);
   Py_XDECREF(aten);

@@ -49,21 +49,6 @@ PyObject *bridge_read(PyObject *tensor, bool as_item);
 /* What `(tensor + 1).item()` gives, in the same way, for a float32, a float64 or an int64. */
 PyObject *bridge_read_successor(PyObject *tensor);
 
-/* All that compiled code assumes of one tensor: dtype, device, sizes, strides, requires_grad, and
- * the conjugate and negative bits. It does not keep the tensor alive. */
-typedef struct TensorGuard TensorGuard;
-
-/* Returns NULL with no exception, and a reason, for a tensor that we cannot describe: sparse,
- * nested, on another device, of an unknown dtype or too high a rank, wrapped by functorch. */
-TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason);
-void tensor_guard_destroy(TensorGuard *guard);
-/* `tensor` is of a plain type. On a match `data` is its first element, and the symbols of a
- * relaxed guard are set. Never raises. */
-bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data, int64_t *symbols);
-/* A str: the guard itself if `tensor` is NULL, else what differs, with the old and the new value.
- */
-PyObject *tensor_guard_describe(const TensorGuard *guard, PyObject *tensor);
-
 /* Why nothing can be compiled on this thread now (a function or dispatch mode, a functorch
  * transform, a JIT trace, forward-mode differentiation), or NULL. Asked once per call. */
 const char *bridge_obstacle(void);

@@ -102,7 +102,7 @@ static int assign_paths(PyObject *root, const char *paths, TorchRole role) {
     int length = (int)strcspn(paths, " ");
     PyOS_snprintf(path, sizeof path, "%.*s", length, paths);
     paths += length + (paths[length] == ' ');
-    PyObject *callable = library_find(root, path);
+    PyObject *callable = names_find(root, path);
     if (!callable) PyErr_Clear();
     int status = callable ? assign(callable, role) : 0;
     Py_XDECREF(callable);
@@ -112,7 +112,7 @@ static int assign_paths(PyObject *root, const char *paths, TorchRole role) {
 }
 
 static int assign_namespace(const char *path) {
-  PyObject *owner = library_find(library.torch, path);
+  PyObject *owner = names_find(library.torch, path);
   PyObject *members = owner ? PyObject_GetAttrString(owner, "__dict__") : NULL;
   PyObject *names = members ? PyMapping_Keys(members) : NULL;
   int status = names ? 0 : -1;
@@ -132,7 +132,7 @@ int classify_initialize(void) {
   for (size_t i = 0; i < COUNT_OF(operator_namespaces); i++) {
     if (assign_namespace(operator_namespaces[i]) < 0) return -1;
   }
-  PyObject *extension = library_find(library.torch, "_C");
+  PyObject *extension = names_find(library.torch, "_C");
   int status = extension ? assign_paths(library.torch, constructors, TORCH_OPERATOR) : -1;
   for (size_t i = 0; status == 0 && i < COUNT_OF(other_roles); i++) {
     status = assign_paths(extension, other_roles[i].names, other_roles[i].role);

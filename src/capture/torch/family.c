@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "capture/failure/failure.h"
+#include "capture/torch/failure/failure.h"
 #include "capture/torch/training.h"
 #include "shape/facts.h"
 

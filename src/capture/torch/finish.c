@@ -1,9 +1,8 @@
 /* Turns a tape into a Program: chooses the graph's outputs, and hands it to a backend. */
 #include "capture/torch/program.h"
 
-#include <time.h>
-
-#include "capture/failure/failure.h"
+#include "base/clock.h"
+#include "capture/torch/failure/failure.h"
 #include "capture/torch/family.h"
 #include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
@@ -147,7 +146,10 @@ static bool add_inputs(Tape *tape, Program *program) {
   return true;
 }
 
-int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program) {
+/* Rewinds the tape to the mark and gives its graph the outputs that the live tensors and the
+ * written inputs need. Fills in the program's inputs and deliveries. */
+static int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count,
+                        Program *program) {
   storage_rewind(tape, mark);
   if (add_deliveries(tape, live, live_count, program) && add_inputs(tape, program)) return 0;
   PyErr_NoMemory();
@@ -229,12 +231,6 @@ static int compile_elsewhere(Program *program, PyObject *input_objects) {
   return program->runner ? host_table_fill(&program->host, program->graph) : -1;
 }
 
-static double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 static int compile(Program *program, const Tape *tape) {
   PyObject *input_objects = tape->input_objects;
   Graph *graph = program->graph;
@@ -251,12 +247,12 @@ static int compile(Program *program, const Tape *tape) {
   if (failure_verify(program, input_objects) < 0) return -1;
   PyObject *is_custom = PyObject_GetAttrString(program->session, "has_custom_backend");
   if (!is_custom) return -1;
-  double start = seconds_now();
+  double start = clock_now();
   int status = is_true_result(is_custom) ? compile_elsewhere(program, input_objects)
                : program->demand && !program->training
                    ? family_create(program)
                    : program_compile_natively(program, PySequence_Fast_ITEMS(input_objects));
-  program->backend_seconds = seconds_now() - start;
+  program->backend_seconds = clock_now() - start;
   if (!program->refusal) return status;
   PyErr_Clear();
   return 0;

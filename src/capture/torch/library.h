@@ -7,6 +7,8 @@
 #include <stdint.h>
 
 #include "base/dtype.h"
+#include "capture/cpython/names.h"
+#include "capture/cpython/objects.h"
 
 // clang-format off
 #define STATOR_LIBRARY(X) /* field, path below `torch` */ \
@@ -89,41 +91,9 @@ extern Library library;
 
 int library_initialize(void);
 
-/* A new reference to the attribute at a dotted path. */
-PyObject *library_find(PyObject *root, const char *path);
-
 /* The value of a getset descriptor. */
 static inline PyObject *library_get(PyObject *descriptor, PyObject *object) {
   return Py_TYPE(descriptor)->tp_descr_get(descriptor, object, NULL);
-}
-
-/* These consume the result of a call. The first two are for calls that cannot fail but for lack of
- * memory, and drop the exception; the third keeps it. */
-bool is_true_result(PyObject *result);
-void drop_result(PyObject *result);
-bool succeeded(PyObject *result);
-uint64_t word_result(PyObject *number); /* of a Python int; 0 for anything else */
-
-/* Puts a new reference into an empty place of a new list or tuple and returns that; if `item` is
- * NULL, releases it and returns NULL. */
-PyObject *list_fill(PyObject *list, Py_ssize_t index, PyObject *item);
-
-/* Whether `word` is in a list that spaces separate. A `*` at either end of an entry matches any
- * characters. */
-bool is_listed(const char *list, const char *word);
-
-/* An exception put aside, so that PyTorch can be called while cleaning up after it. */
-typedef struct HeldError {
-  PyObject *type, *value, *traceback;
-} HeldError;
-
-static inline HeldError hold_error(void) {
-  HeldError held;
-  PyErr_Fetch(&held.type, &held.value, &held.traceback);
-  return held;
-}
-static inline void restore_error(HeldError held) {
-  PyErr_Restore(held.type, held.value, held.traceback);
 }
 
 #endif

@@ -17,9 +17,9 @@ static bool push(Mode *mode) {
 }
 
 static void pop(void) {
-  HeldError held = hold_error();
+  PyObject *held = exception_take();
   drop_result(PyObject_CallOneArg(library.pop_dispatch_mode, Py_None));
-  restore_error(held);
+  exception_restore(held);
 }
 
 /* PyTorch excludes every key above Python's while a mode runs an operator. The operators inside
@@ -52,15 +52,15 @@ static Readmitted readmit_keys(const Mode *mode, const Overload *overload) {
 }
 
 static void exclude_again(const Readmitted *readmitted) {
-  HeldError held = hold_error();
+  PyObject *held = exception_take();
   for (int i = 0; i < readmitted->count; i++) set_excluded(readmitted->keys[i], Py_True);
-  restore_error(held);
+  exception_restore(held);
 }
 
 /* Runs the kernel that only calls other operators, and records those. */
 static PyObject *run_opened(Mode *mode, const Overload *overload, PyObject *arguments,
                             PyObject *keywords) {
-  PyObject *kernel = library_find(overload->object, "_op_dk");
+  PyObject *kernel = names_find(overload->object, "_op_dk");
   PyObject *bound = kernel ? PyMethod_New(kernel, overload->kernels->opening_key) : NULL;
   PyObject *result = NULL;
   if (bound && push(mode)) {
@@ -107,9 +107,9 @@ static PyObject *dispatch(PyObject *self, PyObject *const *given, Py_ssize_t cou
   exclude_again(&readmitted);
   mode->autocasts = autocasted;
   if (!result) {
-    HeldError held = hold_error();
+    PyObject *held = exception_take();
     tape_spoil(mode->tape, TAPE_RESIDUAL, "it recovers from an error in an operator");
-    restore_error(held);
+    exception_restore(held);
   }
   return result;
 }

@@ -4,10 +4,10 @@
 
 #include <string.h>
 
-#include "capture/symbolic/rules.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/gradient.h"
+#include "capture/torch/sizes/rules.h"
 #include "capture/torch/tensor.h"
 
 /* The argument for the parameter of this name, or NULL. */
@@ -197,14 +197,6 @@ bool operation_add_node(Operation *operation, const Invocation *invocation, Valu
   operation->tape->last_operator = node;
   *first = graph->nodes.items[node].first_result;
   return true;
-}
-
-ValueId operation_add(Tape *tape, const char *name, const Argument *arguments, int argument_count,
-                      Type result) {
-  Op op;
-  if (op_find(name, &op)) return graph_add(tape->graph, op, arguments, argument_count, result);
-  NodeId node = graph_add_node(tape->graph, OP_HOST, name, arguments, argument_count, &result, 1);
-  return node == NO_NODE ? NO_VALUE : tape->graph->nodes.items[node].first_result;
 }
 
 ValueId operation_add_copy(Tape *tape, ValueId value, const Geometry *geometry) {

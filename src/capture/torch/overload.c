@@ -25,7 +25,7 @@ static const char effectful_namespaces[] = "profiler prim *c10d* symm_mem induct
 
 /* The text of an attribute, kept in the arena. */
 static const char *keep_text(PyObject *object, const char *path) {
-  PyObject *value = library_find(object, path);
+  PyObject *value = names_find(object, path);
   PyObject *text = value ? PyObject_Str(value) : NULL;
   const char *characters = text ? PyUnicode_AsUTF8(text) : NULL;
   const char *kept = characters ? arena_copy_string(&arena, characters) : NULL;
@@ -70,7 +70,7 @@ static int read_default(Parameter *parameter, PyObject *argument) {
   parameter->fallback = PyObject_GetAttrString(argument, "default_value");
   if (parameter->fallback && PyLong_CheckExact(parameter->fallback)) {
     const char *name = enumerator_name(parameter->kind, PyLong_AsLong(parameter->fallback));
-    if (name) Py_SETREF(parameter->fallback, library_find(library.torch, name));
+    if (name) Py_SETREF(parameter->fallback, names_find(library.torch, name));
   }
   return parameter->fallback ? 0 : -1;
 }
@@ -210,7 +210,7 @@ static int find_functional(Overload *overload) {
 static int read_overload(Overload *overload) {
   overload->function = PyObject_GetAttrString(overload->object, "_op");
   if (!overload->function || read_names(overload) < 0 || read_tags(overload) < 0) return -1;
-  PyObject *arguments = library_find(overload->object, "_schema.arguments");
+  PyObject *arguments = names_find(overload->object, "_schema.arguments");
   int status = arguments ? read_parameters(overload, arguments) : -1;
   Py_XDECREF(arguments);
   /* The tape itself tells a user's tensor that changes shape from a composite's own. */
@@ -235,7 +235,7 @@ const Overload *overload_of(PyObject *object) {
 }
 
 const Overload *overload_named(const char *name) {
-  PyObject *object = library_find(library.operators, name);
+  PyObject *object = names_find(library.operators, name);
   const Overload *overload = object ? overload_of(object) : NULL;
   Py_XDECREF(object);
   return overload;
@@ -249,7 +249,7 @@ int overload_find_parameter(const Overload *overload, const char *name) {
 }
 
 static bool has_kernel(const Overload *overload, PyObject *key) {
-  PyObject *name = library_find(overload->object, "_name");
+  PyObject *name = names_find(overload->object, "_name");
   bool has = is_true_result(name ? PyObject_CallFunctionObjArgs(library.has_kernel, name, key, NULL)
                                  : NULL);
   Py_XDECREF(name);
@@ -266,7 +266,6 @@ const Kernels *overload_kernels(const Overload *overload) {
     }
   } else if (has_kernel(overload, library.composite_key) &&
              !has_kernel(overload, library.cpu_key)) {
-    kernels.is_composite = true;
     kernels.opening_key = library.composite_key;
   }
   kernels.has_autocast = has_kernel(overload, library.autocast_key);

@@ -36,7 +36,6 @@ typedef struct Parameter {
 /* What the dispatcher holds for an operator, as far as a dispatch mode must know. */
 typedef struct Kernels {
   bool is_known;
-  bool is_composite;     /* only ever a sequence of other operators */
   PyObject *opening_key; /* whose kernel calls other operators and does nothing else, or NULL */
   bool has_autocast, tracks_views;
 } Kernels;

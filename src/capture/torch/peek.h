@@ -37,8 +37,8 @@ static inline bool peek_are_same(const ThreadKeys *a, const ThreadKeys *b) {
 typedef struct Peeked {
   DType dtype;
   int rank;
-  int64_t *sizes, *strides; /* borrowed from the tensor */
-  char *data;               /* the first element */
+  const int64_t *sizes, *strides; /* borrowed from the tensor */
+  char *data;                     /* the first element */
 } Peeked;
 
 /* False unless the tensor is plain, not empty, of low rank, and its storage simply owns its memory.

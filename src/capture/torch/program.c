@@ -2,7 +2,7 @@
  */
 #include "capture/torch/program.h"
 
-#include "capture/failure/failure.h"
+#include "capture/torch/failure/failure.h"
 #include "capture/torch/family.h"
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
@@ -236,9 +236,9 @@ static ProgramOutcome run_with_operators(const Run *run, PyObject *const *object
   if (had_autocast) ambient_set_autocast(true);
   if (had_grad != program->runs_under_autograd) ambient_set_grad(had_grad);
   if (random_state && outcome != PROGRAM_DONE) {
-    HeldError held = hold_error();
+    PyObject *held = exception_take();
     drop_result(PyObject_CallOneArg(library.set_generator_state, random_state));
-    restore_error(held);
+    exception_restore(held);
   }
   Py_XDECREF(random_state);
   return outcome;

@@ -3,8 +3,8 @@
 #ifndef STATOR_CAPTURE_TORCH_PROGRAM_H
 #define STATOR_CAPTURE_TORCH_PROGRAM_H
 
-#include "capture/failure/fault.h"
 #include "capture/torch/delivery.h"
+#include "capture/torch/failure/fault.h"
 #include "capture/torch/freezing.h"
 #include "capture/torch/host.h"
 #include "capture/torch/recording.h"
@@ -48,9 +48,8 @@ static inline const Graph *program_running_graph(const Program *program) {
   return program->forward ? program->forward : program->graph;
 }
 
-/* finish.c: rewinds the tape to the mark and gives its graph the outputs that the live tensors and
- * the written inputs need. Fills in the program's inputs and deliveries. */
-int finish_graph(Tape *tape, uint32_t mark, const TapeId *live, int live_count, Program *program);
+/* finish.c */
+
 /* Gives the program an executable, in place of any that it has. It must have its graph and its
  * session. Without `inputs` nothing is frozen. */
 int program_compile_natively(Program *program, PyObject *const *inputs);

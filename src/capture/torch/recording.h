@@ -182,6 +182,9 @@ ValueId storage_read(Tape *tape, TapeId id);
  * been written. `storage_has_view` tells whether the tensor's `value` is such a one. */
 ValueId storage_read_view(Tape *tape, TapeId id);
 bool storage_has_view(const Tape *tape, TapeId id);
+/* The one element of a tensor, with no dimensions and no history. */
+ValueId storage_read_scalar(Tape *tape, TapeId tensor, DType dtype);
+ValueId tape_convert_scalar(Tape *tape, ValueId scalar, DType dtype);
 /* `value` has the tensor's geometry and is newer than any other write. */
 bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version);
 /* Notes a write that changes no element, only the version. */
@@ -194,9 +197,6 @@ void storage_rewind(Tape *tape, uint32_t mark);
 
 /* operation.c */
 
-/* Adds a pure operator that did not run, with one result. */
-ValueId operation_add(Tape *tape, const char *name, const Argument *arguments, int argument_count,
-                      Type result);
 /* Adds an operator that has just run. */
 void operation_record(Tape *tape, const Invocation *invocation, PyObject *result);
 
@@ -220,8 +220,6 @@ PyObject *mode_run(Tape *tape, const TapeCall *call);
 
 /* tape.c */
 PyObject *tape_run_plainly(const TapeCall *call);
-/* Records the operators that any Python callable runs, with no claim about what else it does. */
-PyObject *tape_call_python(Tape *tape, const TapeCall *call);
 
 static inline Py_ssize_t tape_call_size(const TapeCall *call) {
   return call->positional_count + (call->keyword_names ? PyTuple_GET_SIZE(call->keyword_names) : 0);

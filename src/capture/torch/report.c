@@ -6,15 +6,6 @@
 #include "capture/torch/training.h"
 #include "ir/format.h"
 
-/* Consumes the text. */
-static PyObject *text_to_python(Text *text) {
-  PyObject *string =
-      text->failed ? PyErr_NoMemory()
-                   : PyUnicode_DecodeUTF8(text_string(text), (Py_ssize_t)text->length, "replace");
-  text_release(text);
-  return string;
-}
-
 PyObject *report_graph(const Graph *graph) {
   Text text = {0};
   if (graph) graph_print(graph, &text);
@@ -120,11 +111,11 @@ static const char *status_name(Status status) {
 void report_error(PyObject *session, const Graph *graph, const Error *error) {
   bool has_origin = error->origin >= 0 && (uint32_t)error->origin < graph->nodes.count;
   const Node *node = has_origin ? &graph->nodes.items[error->origin] : NULL;
-  PyObject *exception = PyObject_CallMethod(
-      session, "compiler_error", "({sssssNsssNsNsN})", "status", status_name(error->status),
-      "message", error->message, "stages", report_stages(error), "target",
-      node ? report_target(node) : NULL, "arguments", report_operands(graph, node), "source",
-      report_source(node), "graph", report_graph(graph));
+  PyObject *exception =
+      PyObject_CallMethod(session, "compiler_error", "({sssssNsssNsN})", "status",
+                          status_name(error->status), "message", error->message, "stages",
+                          report_stages(error), "target", node ? report_target(node) : NULL,
+                          "arguments", report_operands(graph, node), "source", report_source(node));
   if (exception) PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
   Py_XDECREF(exception);
 }

@@ -1,7 +1,7 @@
 /* Tracks which tensors share memory, and turns reads and writes of it into pure nodes. */
 #include "capture/torch/recording.h"
 
-#include "capture/symbolic/regions.h"
+#include "capture/torch/sizes/rows.h"
 #include "capture/torch/tensor.h"
 
 bool tape_spoil(Tape *tape, TapeOutcome outcome, const char *reason) {
@@ -164,6 +164,27 @@ ValueId storage_read(Tape *tape, TapeId id) {
   return storage_read_view(tape, id);
 }
 
+ValueId tape_convert_scalar(Tape *tape, ValueId scalar, DType dtype) {
+  if (scalar == NO_VALUE || graph_type(tape->graph, scalar)->dtype == dtype) return scalar;
+  Argument arguments[] = {argument_value(scalar), {.kind = ARGUMENT_DTYPE, .dtype = dtype},
+                          argument_none(),        argument_none(),
+                          argument_none(),        argument_boolean(false),
+                          argument_none()};
+  return graph_add(tape->graph, OP_ATEN__TO_COPY, arguments, COUNT_OF(arguments),
+                   (Type){.dtype = dtype});
+}
+
+ValueId storage_read_scalar(Tape *tape, TapeId tensor, DType dtype) {
+  Argument value = argument_value(storage_read(tape, tensor));
+  const Geometry *geometry = &tape_tensor(tape, tensor)->geometry;
+  Type type = {.dtype = geometry->dtype};
+  if (value.value == NO_VALUE) return NO_VALUE;
+  if (geometry->rank > 0) value.value = graph_add(tape->graph, OP_ATEN_SQUEEZE, &value, 1, type);
+  if (tape->gradients.has_source)
+    value.value = graph_add(tape->graph, OP_ATEN_DETACH, &value, 1, type);
+  return tape_convert_scalar(tape, value.value, dtype);
+}
+
 static bool meets(const Tracked *tensor, const Geometry *geometry, const char *data) {
   return spans_meet(tensor->data, geometry_span_bytes(&tensor->geometry), data,
                     geometry_span_bytes(geometry));
@@ -229,7 +250,7 @@ bool storage_write(Tape *tape, TapeId id, ValueId value, bool bumps_version) {
   storage->is_written = true;
   tensor->value = value;
   tensor->read_from = write.replacement;
-  return !tape->symbols || region_note_write(tape, write.storage);
+  return !tape->symbols || rows_note_write(tape, write.storage);
 }
 
 static void swap_records(Tape *tape, TapeId first, TapeId second) {

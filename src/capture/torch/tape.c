@@ -3,14 +3,14 @@
 
 #include <string.h>
 
-#include "capture/failure/failure.h"
-#include "capture/symbolic/rules.h"
-#include "capture/symbolic/symbols.h"
 #include "capture/torch/arguments.h"
 #include "capture/torch/bridge.h"
 #include "capture/torch/classify.h"
+#include "capture/torch/failure/failure.h"
 #include "capture/torch/gradient.h"
 #include "capture/torch/library.h"
+#include "capture/torch/sizes/rules.h"
+#include "capture/torch/sizes/symbols.h"
 #include "capture/torch/tensor.h"
 
 Tape *tape_create(void) {
@@ -59,9 +59,8 @@ void tape_destroy(Tape *tape) {
 
 uint32_t tape_mark(const Tape *tape) { return tape->graph->nodes.count; }
 
-int tape_touch_state(Tape *tape) {
+void tape_touch_state(Tape *tape) {
   if (!tape->ambient.is_wide) ambient_read(&tape->ambient, true);
-  return 0;
 }
 
 bool tape_is_pristine_input(const Tape *tape, TapeId id) {
@@ -155,8 +154,8 @@ int tape_check_truth(Tape *tape, TapeId id, bool expected, Source source) {
   if (geometry.dtype != DTYPE_BOOL || !expected) {
     TypeBuffer buffer;
     geometry.dtype = DTYPE_BOOL;
-    arguments[0].value = operation_add(tape, expected ? "aten.ne.Scalar" : "aten.eq.Scalar",
-                                       arguments, 2, geometry_type(&geometry, &buffer));
+    arguments[0].value = graph_add(tape->graph, expected ? OP_ATEN_NE_SCALAR : OP_ATEN_EQ_SCALAR,
+                                   arguments, 2, geometry_type(&geometry, &buffer));
   }
   if (graph_add_node(tape->graph, OP_CHECK, NULL, arguments, 1, NULL, 0) != NO_NODE) return 0;
   PyErr_SetString(PyExc_RuntimeError, tape->reason ? tape->reason : tape->graph->error.message);
@@ -286,9 +285,9 @@ static PyObject *run_autograd_switch(Tape *tape, const TapeCall *call) {
   PyObject *result = tape_run_plainly(call);
   if (call->operand_count != 1 ||
       (result && !switches_nothing(tape, call->operands[0].id, call->operands[0].object))) {
-    HeldError held = hold_error();
+    PyObject *held = exception_take();
     tape_spoil(tape, TAPE_RESIDUAL, "it changes whether a tensor needs gradients");
-    restore_error(held);
+    exception_restore(held);
   }
   return result;
 }
@@ -326,9 +325,4 @@ TapeOutcome tape_call(Tape *tape, const TapeCall *call, PyObject **result, const
   release_held(tape);
   *reason = tape->reason;
   return tape->outcome;
-}
-
-PyObject *tape_call_python(Tape *tape, const TapeCall *call) {
-  begin_call(tape, call);
-  return mode_run(tape, call);
 }

@@ -96,7 +96,7 @@ bool tape_is_new_counter(const Tape *tape, TapeId id);
 int tape_check_truth(Tape *tape, TapeId id, bool expected, Source source);
 
 /* Widens the ambient guard to all that a TORCH_SETTER can change. */
-int tape_touch_state(Tape *tape);
+void tape_touch_state(Tape *tape);
 
 /* Compiles what was recorded up to `mark` into a program that gives the `live` tensors, none of
  * which is an input, with eager's strides and aliasing. It takes all inputs ever added, in order.

@@ -1,5 +1,3 @@
-/* Tensors through DLPack's table of C functions, and guards on them. Nothing that a guard calls
- * releases the GIL, so a caller's borrowed references stay good across it. */
 #include "capture/torch/tensor.h"
 
 #include <string.h>
@@ -7,7 +5,6 @@
 #include "capture/torch/bridge.h"
 #include "capture/torch/dlpack.h"
 #include "capture/torch/library.h"
-#include "capture/torch/peek.h"
 
 static const DLPackExchange *exchange;
 static PyObject *fast_allocator; /* skips the dispatcher; NULL if this PyTorch lacks it */
@@ -22,7 +19,7 @@ static const uint8_t dlpack_codes[DTYPE_COUNT] = {
 };
 
 int tensor_initialize(void) {
-  PyObject *capsule = library_find(library.tensor_type, "__dlpack_c_exchange_api__");
+  PyObject *capsule = names_find(library.tensor_type, "__dlpack_c_exchange_api__");
   exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_XDECREF(capsule);
   if (!exchange) return -1;
@@ -31,7 +28,7 @@ int tensor_initialize(void) {
     PyErr_SetString(PyExc_ImportError, "this PyTorch has no DLPack exchange table of version 1");
     return -1;
   }
-  fast_allocator = library_find(library.torch, "_C._dynamo.guards._empty_strided_cpu");
+  fast_allocator = names_find(library.torch, "_C._dynamo.guards._empty_strided_cpu");
   if (!fast_allocator) PyErr_Clear();
   return peek_initialize();
 }
@@ -46,30 +43,23 @@ bool bridge_is_plain_type(PyTypeObject *type) {
   return (PyObject *)type == library.tensor_type || (PyObject *)type == library.parameter_type;
 }
 
-static bool describe(PyObject *tensor, DLPackTensor *description) {
-  Peeked peeked;
-  if (peek_tensor(tensor, &peeked)) {
-    *description = (DLPackTensor){.data = peeked.data,
-                                  .rank = peeked.rank,
-                                  .code = dlpack_codes[peeked.dtype],
-                                  .bits = (uint8_t)(8 * dtype_bytes(peeked.dtype)),
-                                  .lanes = 1,
-                                  .sizes = peeked.sizes,
-                                  .strides = peeked.strides};
-    return true;
-  }
-  if (exchange->describe(tensor, description) == 0) return true;
-  PyErr_Clear();
-  return false;
-}
-
-static char *first_element(const DLPackTensor *description) {
-  return description->data ? (char *)description->data + description->byte_offset : NULL;
-}
-
 static bool has_dtype(const DLPackTensor *description, DType dtype) {
   return description->code == dlpack_codes[dtype] && description->bits == 8 * dtype_bytes(dtype) &&
          description->lanes == 1;
+}
+
+bool tensor_peek(PyObject *tensor, Peeked *peeked) {
+  if (peek_tensor(tensor, peeked)) return true;
+  DLPackTensor description;
+  if (exchange->describe(tensor, &description) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  int dtype = 0;
+  while (dtype < DTYPE_COUNT && !has_dtype(&description, (DType)dtype)) dtype++;
+  *peeked = (Peeked){(DType)dtype, description.rank, description.sizes, description.strides,
+                     description.data ? (char *)description.data + description.byte_offset : NULL};
+  return true;
 }
 
 static const char *explain_keys(PyObject *tensor) {
@@ -95,19 +85,17 @@ static char *place_of_empty(PyObject *tensor, DType dtype) {
 
 const char *tensor_inspect(PyObject *tensor, Geometry *geometry, char **data) {
   if (!peek_are_plain(peek_keys(tensor))) return explain_keys(tensor);
-  DLPackTensor description;
-  if (!describe(tensor, &description)) return "a tensor cannot be read through DLPack";
-  if (description.rank > MAX_RANK) return "a tensor has too many dimensions";
-  int dtype = 0;
-  while (dtype < DTYPE_COUNT && !has_dtype(&description, (DType)dtype)) dtype++;
-  if (dtype == DTYPE_COUNT) return "a tensor has an unsupported dtype";
-  *geometry = (Geometry){.dtype = (DType)dtype, .rank = description.rank};
-  for (int d = 0; d < description.rank; d++) {
-    geometry->sizes[d] = description.sizes[d];
-    geometry->strides[d] = description.strides[d];
+  Peeked peeked;
+  if (!tensor_peek(tensor, &peeked)) return "a tensor cannot be read through DLPack";
+  if (peeked.rank > MAX_RANK) return "a tensor has too many dimensions";
+  if (peeked.dtype == DTYPE_COUNT) return "a tensor has an unsupported dtype";
+  *geometry = (Geometry){.dtype = peeked.dtype, .rank = peeked.rank};
+  for (int d = 0; d < peeked.rank; d++) {
+    geometry->sizes[d] = peeked.sizes[d];
+    geometry->strides[d] = peeked.strides[d];
   }
   bool is_empty = geometry_count(geometry) == 0;
-  *data = is_empty ? place_of_empty(tensor, geometry->dtype) : first_element(&description);
+  *data = is_empty ? place_of_empty(tensor, geometry->dtype) : peeked.data;
   return *data || is_empty ? NULL : "a tensor has no memory";
 }
 
@@ -118,8 +106,8 @@ bool tensor_is_ordinary(PyObject *tensor) {
 }
 
 char *tensor_data(PyObject *tensor) {
-  DLPackTensor description;
-  return describe(tensor, &description) ? first_element(&description) : NULL;
+  Peeked peeked;
+  return tensor_peek(tensor, &peeked) ? peeked.data : NULL;
 }
 
 bool tensor_requires_grad(PyObject *tensor) {
@@ -190,7 +178,7 @@ PyObject *bridge_read_successor(PyObject *tensor) {
 
 /* Making. */
 
-static PyObject *pack_integers(const int64_t *integers, int count) {
+PyObject *tensor_pack_integers(const int64_t *integers, int count) {
   PyObject *tuple = PyTuple_New(count);
   for (int i = 0; tuple && i < count; i++) {
     tuple = list_fill(tuple, i, PyLong_FromLongLong(integers[i]));
@@ -199,8 +187,8 @@ static PyObject *pack_integers(const int64_t *integers, int count) {
 }
 
 PyObject *tensor_pack_geometry(const Geometry *geometry) {
-  return Py_BuildValue("NNO", pack_integers(geometry->sizes, geometry->rank),
-                       pack_integers(geometry->strides, geometry->rank),
+  return Py_BuildValue("NNO", tensor_pack_integers(geometry->sizes, geometry->rank),
+                       tensor_pack_integers(geometry->strides, geometry->rank),
                        library.dtypes[geometry->dtype]);
 }
 
@@ -237,166 +225,4 @@ PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed,
   if (view)
     Py_SETREF(view, view_of_storage(view, packed, byte_offset / (int64_t)dtype_bytes(dtype)));
   return view;
-}
-
-/* Guards. */
-
-struct TensorGuard {
-  uint64_t keys, path;
-  Freedom *freedoms; /* NULL unless it is relaxed */
-  uint8_t code, bits, rank, dtype;
-  bool requires_grad, is_empty;
-  struct {
-    int64_t size, stride;
-  } dimensions[];
-};
-
-TensorGuard *tensor_guard_create(PyObject *tensor, const char **reason) {
-  Geometry geometry;
-  char *data;
-  const char *problem = tensor_inspect(tensor, &geometry, &data);
-  if (problem) {
-    *reason = problem;
-    return NULL;
-  }
-  TensorGuard *guard =
-      memory_allocate(sizeof *guard + (size_t)geometry.rank * sizeof guard->dimensions[0]);
-  if (!guard) {
-    PyErr_NoMemory();
-    return NULL;
-  }
-  guard->keys = peek_keys(tensor);
-  guard->code = dlpack_codes[geometry.dtype];
-  guard->bits = (uint8_t)(8 * dtype_bytes(geometry.dtype));
-  guard->rank = (uint8_t)geometry.rank;
-  guard->dtype = (uint8_t)geometry.dtype;
-  guard->requires_grad = tensor_requires_grad(tensor);
-  guard->is_empty = geometry_count(&geometry) == 0;
-  for (int d = 0; d < geometry.rank; d++) {
-    guard->dimensions[d].size = geometry.sizes[d];
-    guard->dimensions[d].stride = geometry.strides[d];
-  }
-  return guard;
-}
-
-void tensor_guard_destroy(TensorGuard *guard) {
-  if (guard) memory_free(guard->freedoms);
-  memory_free(guard);
-}
-
-static Geometry guarded_geometry(const TensorGuard *guard) {
-  Geometry geometry = {.dtype = (DType)guard->dtype, .rank = guard->rank};
-  for (int d = 0; d < guard->rank; d++) {
-    geometry.sizes[d] = guard->dimensions[d].size;
-    geometry.strides[d] = guard->dimensions[d].stride;
-  }
-  return geometry;
-}
-
-Geometry tensor_guard_locate(TensorGuard *guard, uint64_t path) {
-  guard->path = path;
-  return guarded_geometry(guard);
-}
-
-bool tensor_guard_relax(TensorGuard *guard, const Freedom *freedoms) {
-  guard->freedoms = memory_allocate(guard->rank * sizeof *freedoms);
-  if (guard->freedoms) memcpy(guard->freedoms, freedoms, guard->rank * sizeof *freedoms);
-  return guard->freedoms != NULL;
-}
-
-const Freedom *tensor_guard_freedoms(const TensorGuard *guard, int *rank) {
-  *rank = guard->rank;
-  return guard->freedoms;
-}
-
-uint64_t tensor_guard_compare(const TensorGuard *guard, PyObject *tensor, uint64_t *path) {
-  Geometry now;
-  char *data;
-  uint64_t changes = 0;
-  *path = guard->path;
-  if (tensor_inspect(tensor, &now, &data) || now.rank != guard->rank) return 0;
-  for (int d = 0; d < now.rank; d++) {
-    changes |= (uint64_t)(now.sizes[d] != guard->dimensions[d].size) << d;
-    changes |= (uint64_t)(now.strides[d] != guard->dimensions[d].stride) << (MAX_RANK + d);
-  }
-  return changes;
-}
-
-static bool bind_symbol(int32_t symbol, int64_t seen, int64_t recorded, int64_t *symbols) {
-  if (symbol == SIZE_NOT_A_SYMBOL) return seen == recorded;
-  symbols[symbol] = seen;
-  return seen > 1;
-}
-
-static bool bind_symbols(const TensorGuard *guard, const DLPackTensor *seen, int64_t *symbols) {
-  for (int d = 0; d < seen->rank; d++) {
-    Freedom free = guard->freedoms[d];
-    int64_t stride = free.inner < 0 ? guard->dimensions[d].stride
-                                    : seen->sizes[free.inner] * seen->strides[free.inner];
-    if (!bind_symbol(free.size_symbol, seen->sizes[d], guard->dimensions[d].size, symbols) ||
-        !bind_symbol(free.stride_symbol, seen->strides[d], stride, symbols)) {
-      return false;
-    }
-  }
-  return true;
-}
-
-bool tensor_guard_check(const TensorGuard *guard, PyObject *tensor, void **data, int64_t *symbols) {
-  DLPackTensor seen;
-  if (peek_keys(tensor) != guard->keys || !describe(tensor, &seen)) return false;
-  if (seen.rank != guard->rank || seen.code != guard->code || seen.bits != guard->bits)
-    return false;
-  if (guard->freedoms && !bind_symbols(guard, &seen, symbols)) return false;
-  for (int d = 0; !guard->freedoms && d < seen.rank; d++) {
-    if (seen.sizes[d] != guard->dimensions[d].size) return false;
-    if (seen.strides[d] != guard->dimensions[d].stride) return false;
-  }
-  *data = first_element(&seen);
-  return (*data || guard->is_empty) && tensor_requires_grad(tensor) == guard->requires_grad;
-}
-
-static const char *const guarded_names[] = {"size", "stride", "dtype", "requires_grad",
-                                            "is_inference"};
-
-/* A tuple with one item for each of `guarded_names`. */
-static PyObject *guarded_values(const TensorGuard *guard) {
-  Geometry geometry = guarded_geometry(guard);
-  return Py_BuildValue("NNONN", pack_integers(geometry.sizes, geometry.rank),
-                       pack_integers(geometry.strides, geometry.rank), library.dtypes[guard->dtype],
-                       PyBool_FromLong(guard->requires_grad),
-                       PyBool_FromLong(peek_are_inference(guard->keys)));
-}
-
-static PyObject *describe_difference(PyObject *expected, PyObject *tensor) {
-  const char *reason = NULL;
-  TensorGuard *now = tensor_guard_create(tensor, &reason);
-  if (!now) return reason ? PyUnicode_FromString(reason) : NULL;
-  PyObject *actual = guarded_values(now);
-  tensor_guard_destroy(now);
-  if (!actual) return NULL;
-  size_t i = 0;
-  while (i < COUNT_OF(guarded_names) &&
-         PyObject_RichCompareBool(PyTuple_GET_ITEM(expected, i), PyTuple_GET_ITEM(actual, i),
-                                  Py_EQ) == 1) {
-    i++;
-  }
-  PyObject *text =
-      i == COUNT_OF(guarded_names)
-          ? PyUnicode_FromString("the tensor matches")
-          : PyUnicode_FromFormat("%s mismatch: expected %S, actual %S", guarded_names[i],
-                                 PyTuple_GET_ITEM(expected, i), PyTuple_GET_ITEM(actual, i));
-  Py_DECREF(actual);
-  return text;
-}
-
-PyObject *tensor_guard_describe(const TensorGuard *guard, PyObject *tensor) {
-  PyObject *expected = guarded_values(guard);
-  if (!expected) return NULL;
-  PyObject *const *items = &PyTuple_GET_ITEM(expected, 0);
-  PyObject *text = tensor ? describe_difference(expected, tensor)
-                          : PyUnicode_FromFormat("Tensor(size=%S, stride=%S, dtype=%S, "
-                                                 "requires_grad=%S, is_inference=%S)",
-                                                 items[0], items[1], items[2], items[3], items[4]);
-  Py_DECREF(expected);
-  return text;
 }

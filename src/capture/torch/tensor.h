@@ -1,4 +1,4 @@
-/* Reads and makes PyTorch's tensors. */
+/* Reads and makes PyTorch's tensors, without linking to PyTorch. */
 #ifndef STATOR_CAPTURE_TORCH_TENSOR_H
 #define STATOR_CAPTURE_TORCH_TENSOR_H
 
@@ -6,8 +6,13 @@
 
 #include "capture/torch/bridge.h"
 #include "capture/torch/geometry.h"
+#include "capture/torch/peek.h"
 
 int tensor_initialize(void);
+
+/* As `peek_tensor`, but asks DLPack about what that cannot read. A dtype that we lack is
+ * DTYPE_COUNT. Never raises. */
+bool tensor_peek(PyObject *tensor, Peeked *peeked);
 
 /* Describes a strided CPU tensor with nothing between its memory and its values. Otherwise returns
  * why it is not one. An empty tensor's data is where its first element would be. Never raises. */
@@ -19,6 +24,7 @@ char *tensor_data(PyObject *tensor);       /* of a tensor that `tensor_inspect` 
 bool tensor_requires_grad(PyObject *tensor);
 int64_t tensor_storage_offset(PyObject *tensor);
 
+PyObject *tensor_pack_integers(const int64_t *integers, int count); /* as a tuple */
 /* The tuple (sizes, strides, dtype), which stands for a geometry in the calls below. */
 PyObject *tensor_pack_geometry(const Geometry *geometry);
 
@@ -32,18 +38,5 @@ PyObject *tensor_reinterpret(PyObject *base, DType base_dtype, PyObject *packed,
 
 /* The Python number in one element. */
 PyObject *element_to_python(DType dtype, const void *element);
-
-/* How one dimension of a guarded tensor may differ from the recorded one. */
-typedef struct Freedom {
-  int32_t size_symbol, stride_symbol; /* each at least 2; or SIZE_NOT_A_SYMBOL */
-  int32_t inner;                      /* the dimension of which its stride is the extent, or -1 */
-} Freedom;
-
-/* Notes the path of the tensor, which is alike in every recording, and gives what is guarded. */
-Geometry tensor_guard_locate(TensorGuard *guard, uint64_t path);
-bool tensor_guard_relax(TensorGuard *guard, const Freedom *freedoms);      /* one per dimension */
-const Freedom *tensor_guard_freedoms(const TensorGuard *guard, int *rank); /* or NULL */
-/* A bit for each size that differs, and above MAX_RANK for each stride; 0 for another rank. */
-uint64_t tensor_guard_compare(const TensorGuard *guard, PyObject *tensor, uint64_t *path);
 
 #endif

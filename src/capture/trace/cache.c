@@ -48,6 +48,13 @@ void site_promote(Site *site, Segment *segment) {
   items[0] = segment;
 }
 
+bool cache_note_changed_sizes(Cache *cache, const TensorGuard *guard, PyObject *tensor) {
+  uint64_t path = 0;
+  uint64_t changes = tensor_guard_compare(guard, tensor, &path);
+  const uint64_t *earlier = map_find(&cache->changing_sizes, path);
+  return changes && map_put(&cache->changing_sizes, path, changes | (earlier ? *earlier : 0));
+}
+
 void cache_clear(Cache *cache) {
   /* Releasing a segment may run Python code, which must find a consistent cache. */
   Cache old = *cache;

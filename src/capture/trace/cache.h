@@ -5,7 +5,7 @@
 #define STATOR_CAPTURE_TRACE_CACHE_H
 
 #include "base/map.h"
-#include "capture/interpreter/machine.h"
+#include "capture/trace/machine.h"
 
 typedef struct Site {
   ARRAY(Segment *) segments; /* the one that last matched comes first */
@@ -38,6 +38,10 @@ Site *site_open(Cache *cache, uint64_t key); /* adds it if absent; NULL without 
  * reference. */
 void site_promote(Site *site, Segment *segment);
 bool site_remove(Site *site, const Segment *segment);
+
+/* Remembers which sizes made a guard fail. False if it failed for another reason too. */
+bool cache_note_changed_sizes(Cache *cache, const TensorGuard *guard, PyObject *tensor);
+
 void cache_clear(Cache *cache);
 int cache_traverse(const Cache *cache, visitproc visit, void *arg);
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "capture/cpython/internals.h"
-#include "capture/names.h"
+#include "capture/cpython/names.h"
 #include "capture/trace/recorder.h"
 
 enum { MAX_CONSTANT_DEPTH = 32 };

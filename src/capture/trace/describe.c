@@ -1,7 +1,6 @@
 #include "capture/trace/describe.h"
 
 #include "capture/cpython/internals.h"
-#include "capture/symbolic/report.h"
 #include "capture/trace/recorder.h"
 
 /* A chain of loads longer than this is cut short. */
@@ -136,7 +135,7 @@ static PyObject *describe_property(const Segment *segment, const Step *step, PyO
 
 static PyObject *describe_step(const Segment *segment, int index, bool failed, PyObject *now) {
   const Step *step = &segment->steps.items[index];
-  if (step->kind == STEP_SIZES_HOLD) return sizes_describe_assumptions(segment, NULL);
+  if (step->kind == STEP_SIZES_HOLD) return describe_assumptions(segment, NULL);
   if (step->kind == STEP_ARE_DISTINCT)
     return PyUnicode_FromString(failed ? "an object that is written now has another name too"
                                        : "no object that is written has another name");

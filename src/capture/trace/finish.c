@@ -3,7 +3,7 @@
  * count as live. Marking is one pass over the log, and what it leaves is renumbered. */
 #include "capture/trace/finish.h"
 
-#include "capture/symbolic/symbols.h"
+#include "capture/torch/sizes/symbols.h"
 #include "capture/trace/cache.h"
 
 typedef struct Mark {

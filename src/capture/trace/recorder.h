@@ -9,7 +9,7 @@
 #define STATOR_CAPTURE_TRACE_RECORDER_H
 
 #include "base/map.h"
-#include "capture/interpreter/machine.h"
+#include "capture/trace/machine.h"
 
 enum {
   FACT_PINNED = 1 << 0,   /* its value is guarded, so it is as good as a constant */
@@ -55,8 +55,7 @@ typedef struct Recorder {
   int variant_count; /* recordings made at this site before */
   double start_seconds;
   Dynamism dynamism; /* asked of the session when first needed */
-  bool is_entry;
-  bool is_spoiled; /* it saw what it cannot vouch for, and will be thrown away */
+  bool is_spoiled;   /* it saw what it cannot vouch for, and will be thrown away */
   ARRAY(Step) steps;
   ARRAY(Fact) facts;
   Refs operands;
@@ -112,6 +111,13 @@ void recorder_stop(Machine *machine, Stop stop, const char *reason, ...);
 /* Stops without leaving a segment. */
 void recorder_abandon(Machine *machine);
 
+static inline bool region_is_open(const Machine *machine) {
+  return machine->recording && machine->recorder->region_depth > 0;
+}
+
+/* Ends the call with an error of this kind, "body" or "branches". Takes the reason, a str. */
+void region_refuse(Machine *machine, const char *kind, PyObject *reason);
+
 /* Borrowed until the next step is added. */
 static inline Fact *fact_of(const Machine *machine, Ref ref) {
   return &machine->recorder->facts.items[ref];
@@ -126,6 +132,8 @@ bool slot_is_constant(const Machine *machine, Slot slot);
 Ref record_step(Machine *machine, Step step, PyObject *result);
 Ref record_listed(Machine *machine, Step step, const Slot *operands, Py_ssize_t count,
                   PyObject *result);
+/* Records a step whose object is a weak reference to `target`. */
+Ref record_weak(Machine *machine, Step step, PyObject *target, PyObject *result);
 /* A register that holds the slot's object, constant or not. */
 Ref record_operand(Machine *machine, Slot slot);
 /* The one register under which all is noted about the slot's object. */
@@ -144,26 +152,13 @@ Slot record_store(Machine *machine, Slot target, Native native, const Slot *oper
 /* Notes, without doing it, a change that `record_store` would have made. */
 Ref record_change(Machine *machine, Slot target, Step step, const Slot *operands, Py_ssize_t count);
 
-PyTypeObject *guard_type(Machine *machine, Slot slot);
-/* The object is one that `is_constant` accepts. */
-void guard_value(Machine *machine, Slot slot);
-/* Whether the two are one object. */
-bool guard_same(Machine *machine, Slot a, Slot b);
-bool guard_subtype(Machine *machine, PyTypeObject *type, PyTypeObject *base);
-
-/* A field is an object pointer at a fixed offset, in an object whose type is guarded. A load is
- * borrowed, and NULL without an exception if the field is empty. */
-Slot field_load(Machine *machine, Slot owner, Py_ssize_t offset);
-/* The same for a cell, whose guards then speak of the variable by its name. */
-Slot cell_load(Machine *machine, Slot cell, PyObject *name);
-int field_store(Machine *machine, Slot owner, Py_ssize_t offset, Slot value);
-/* Notes the provenance of a field of a late object, or of any state that `key` stands for. */
-void field_note(Machine *machine, Slot owner, intptr_t key, Ref ref);
-bool field_recall(Machine *machine, Slot owner, intptr_t key, Ref *ref);
-
 PyObject *native_run(Native native, const Slot *operands, Py_ssize_t count, intptr_t number);
 /* Calls operand 0 on the rest. If `number`, the last operand holds the keywords' names. */
 PyObject *native_call(PyObject *const *operands, Py_ssize_t count, intptr_t number);
+
+static inline bool is_collectable_class(PyObject *object) {
+  return PyType_Check(object) && (((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE);
+}
 
 /* Immutable, and compared by value: None, numbers, strings, dtypes and the like. */
 bool is_scalar_type(PyTypeObject *type);

@@ -2,9 +2,7 @@
 #include "capture/trace/replay.h"
 
 #include "capture/cpython/internals.h"
-#include "capture/symbolic/inputs.h"
-#include "capture/symbolic/report.h"
-#include "capture/symbolic/symbols.h"
+#include "capture/torch/sizes/symbols.h"
 #include "capture/trace/describe.h"
 #include "capture/trace/recorder.h"
 
@@ -319,7 +317,7 @@ static bool differ_only_in_value(PyObject *before, PyObject *now) {
 static bool note_change(const Run *run, const Step *step) {
   Cache *cache = run->machine->cache;
   PyObject *now = run->registers[step->a];
-  if (step->kind == STEP_IS_TENSOR) return inputs_note_change(cache, step->tensor, now);
+  if (step->kind == STEP_IS_TENSOR) return cache_note_changed_sizes(cache, step->tensor, now);
   return step->kind == STEP_HAS_VALUE && differ_only_in_value(step->object, now) &&
          map_put(&cache->changing, (uint64_t)step->number, 1);
 }
@@ -335,7 +333,7 @@ PyObject *segment_diagnose(const Segment *segment, Machine *machine) {
     end = run_early_steps(&run, end + 1);
   PyObject *reason = Py_NewRef(Py_None);
   if (first < segment->early_count && segment->steps.items[first].kind == STEP_SIZES_HOLD) {
-    Py_SETREF(reason, sizes_describe_assumptions(segment, run.symbols));
+    Py_SETREF(reason, describe_assumptions(segment, run.symbols));
   } else if (first < segment->early_count) {
     /* Describing runs code, so the object in question must not be borrowed. */
     PyObject *subject = Py_XNewRef(run.registers[segment->steps.items[first].a]);

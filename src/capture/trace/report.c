@@ -1,18 +1,10 @@
 #include "capture/trace/report.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "capture/cpython/internals.h"
-#include "capture/names.h"
-#include "capture/symbolic/report.h"
+#include "capture/cpython/names.h"
 #include "capture/trace/describe.h"
 #include "capture/trace/recorder.h"
-
-double clock_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 void report_own_error(Machine *machine) {
   PyObject *exception = exception_take();
@@ -74,18 +66,17 @@ Permission report_recompile(Machine *machine, PyObject *reasons, int recording_c
 
 static PyObject *describe_segment(Machine *machine, const Segment *segment, bool with_details) {
   const Recorder *recorder = machine->recorder;
-  PyObject *record = Py_BuildValue(
-      "{sisisisNsdsisisOsdsN}", "op_count", 0, "input_count", 0, "kernel_count", 0, "host_ops",
-      PyList_New(0), "backend_seconds", 0.0, "guard_count", segment->guard_count, "cache_size",
-      recorder->variant_count, "is_entry", recorder->is_entry ? Py_True : Py_False, "seconds",
-      clock_seconds() - recorder->start_seconds, "stack", frames_describe(machine));
+  PyObject *record =
+      Py_BuildValue("{sisisisNsdsisd}", "op_count", 0, "input_count", 0, "kernel_count", 0,
+                    "host_ops", PyList_New(0), "backend_seconds", 0.0, "guard_count",
+                    segment->guard_count, "seconds", clock_now() - recorder->start_seconds);
   PyObject *parts[] = {record && segment->program ? program_describe(segment->program, with_details)
                                                   : NULL,
                        NULL, NULL};
   if (record && with_details && !PyErr_Occurred())
     parts[1] = Py_BuildValue("{sN}", "guards", describe_guards(segment));
   if (record && with_details && segment->sizes && !PyErr_Occurred())
-    parts[2] = sizes_describe_symbols(segment, recorder->tape);
+    parts[2] = describe_symbols(segment, recorder->tape);
   for (size_t i = 0; i < COUNT_OF(parts); i++) {
     if (record && parts[i] && !PyErr_Occurred()) PyDict_Update(record, parts[i]);
     Py_XDECREF(parts[i]);

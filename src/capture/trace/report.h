@@ -3,9 +3,7 @@
 #ifndef STATOR_CAPTURE_TRACE_REPORT_H
 #define STATOR_CAPTURE_TRACE_REPORT_H
 
-#include "capture/interpreter/machine.h"
-
-double clock_seconds(void);
+#include "capture/trace/machine.h"
 
 /* Moves the pending exception into `machine->failure`. */
 void report_own_error(Machine *machine);

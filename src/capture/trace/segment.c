@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "capture/symbolic/symbols.h"
+#include "capture/torch/sizes/symbols.h"
 
 bool step_holds_object(unsigned kind) {
   switch (kind) {

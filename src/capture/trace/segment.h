@@ -13,6 +13,7 @@
 #include "base/array.h"
 #include "capture/cpython/bytecode.h"
 #include "capture/torch/bridge.h"
+#include "capture/torch/guard.h"
 #include "capture/torch/tape.h"
 
 /* A register. Register 0 holds NULL, and as a provenance it means "constant". */

@@ -2,7 +2,6 @@
 #include <stdarg.h>
 
 #include "capture/cpython/internals.h"
-#include "capture/symbolic/regions.h"
 #include "capture/trace/cache.h"
 #include "capture/trace/finish.h"
 #include "capture/trace/report.h"
@@ -71,6 +70,12 @@ static void report(Machine *machine, Stop stop, const char *format, va_list argu
     report_break(machine, stops[stop == STOP_QUIET ? STOP_OBJECT : stop].kind, reason);
   }
   Py_XDECREF(reason);
+}
+
+void region_refuse(Machine *machine, const char *kind, PyObject *reason) {
+  if (machine->recording) report_refused_region(machine, kind, reason);
+  Py_XDECREF(reason);
+  recorder_abandon(machine);
 }
 
 /* No segment can end inside a region. A call that may have effects is the program's fault. */
