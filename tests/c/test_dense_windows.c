@@ -151,6 +151,10 @@ static void test_winograd_convolutions(void) {
     check_laid_out(problem, layouts[i % 2], layouts[i / 2], LAYOUT_ROW_MAJOR);
     check_laid_out(problem, layouts[1 - i % 2], layouts[3 - i], layouts[i ? 0 : 3]);
   }
+  for (int64_t channels = 16; channels < 40; channels += 5) {
+    WindowCase few = {2, 1, channels, channels - 8, .sizes = {14, 14}, .window = {3, 3}};
+    check_usual_layouts(dense_convolution_problem(few));
+  }
   WindowCase many = {2, 15, 50, 48, .sizes = {7, 6}, .window = {3, 3}, .padding = {1, 1}};
   check_usual_layouts(dense_convolution_problem(many));
 }

@@ -12,9 +12,9 @@
 enum { POINTS = WINOGRAD_SIDE * WINOGRAD_SIDE, PANEL_VECTORS = 2 };
 enum { BLOCK_CHANNELS = 64, BAND_TILES = 56, LEAST_BAND_TILES = 8 };
 
-/* With fewer channels the transforms cost more than they save. That also leaves to the direct
- * method the small filters on masks and counts, whose results are expected to be exact. */
-enum { LEAST_CHANNELS = 48 };
+/* Of the input. This leaves to the direct method the small filters on masks and counts, whose
+ * results are expected to be exact. */
+enum { LEAST_CHANNELS = 16 };
 
 typedef struct Winograd {
   DensePlan base;
@@ -272,16 +272,19 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
   const DenseTensor *weight = &problem->tensors[DENSE_SECOND];
   const int64_t *result = problem->tensors[DENSE_RESULT].sizes;
   if (weight->rank != 4 || weight->dtype != DTYPE_FLOAT32 || problem->groups != 1) return false;
-  int64_t tiles = 1, stride = 0;
+  int64_t tiles = 1, stride = 0, lanes = instruction_set_lanes(instruction_set_current());
+  /* The transforms have channels in their lanes. */
+  if (weight->sizes[0] < lanes || weight->sizes[1] < greater(2 * lanes, LEAST_CHANNELS))
+    return false;
   for (int i = 0; i < 2; i++) {
     if (weight->sizes[2 + i] != 3 || problem->stride[i] != 1 || problem->dilation[i] != 1)
       return false;
-    if (weight->sizes[i] < LEAST_CHANNELS || problem->padding[i] > 1) return false;
+    if (problem->padding[i] > 1) return false;
     tiles *= divide_up(result[2 + i], WINOGRAD_STEP);
   }
   bool fills_tiles = 2 * result[2] * result[3] >= tiles * WINOGRAD_STEP * WINOGRAD_STEP;
   /* Few tiles do not repay transforming the weights, which gains less from wide vectors. */
-  int64_t least_tiles = greater(instruction_set_lanes(instruction_set_current()) / 2, 4);
+  int64_t least_tiles = greater(lanes / 2, 4);
   return tiles * result[0] >= least_tiles && tiles > 1 && fills_tiles &&
          tensor_flat_stride(weight, 1, &stride);
 }

@@ -3,6 +3,7 @@
 #include "support/dense_check.h"
 
 #include "base/balance.h"
+#include "kernels/dense/plan.h"
 #include "kernels/instruction_set.h"
 #include "support/expect.h"
 
@@ -12,7 +13,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static const double TOLERANCE = 1e-6, WIDE_TOLERANCE = 1e-14; /* of the sum of magnitudes */
+/* Of the sum of magnitudes. Winograd's method has twice the error of the direct one. */
+static const double TOLERANCE = 1e-6, WINOGRAD_TOLERANCE = 2e-6, WIDE_TOLERANCE = 1e-14;
 static const float UNWRITTEN = -12345.0F;
 
 typedef struct Fenced {
@@ -114,19 +116,25 @@ static const char *describe(const DenseProblem *problem) {
   return text;
 }
 
-static bool is_close(double actual, Expected expected, DType dtype) {
+static double tolerance_for(const DenseProblem *problem) {
+  if (problem->tensors[DENSE_RESULT].dtype == DTYPE_FLOAT64) return WIDE_TOLERANCE;
+  bool is_winograd = problem->kind == DENSE_CONVOLUTION && convolution_suits_winograd(problem);
+  return is_winograd ? WINOGRAD_TOLERANCE : TOLERANCE;
+}
+
+static bool is_close(double actual, Expected expected, double tolerance) {
   if (isnan(expected.value)) return isnan(actual);
   if (isinf(expected.value) || isinf(expected.magnitude)) return actual == (float)expected.value;
-  return fabs(actual - expected.value) <=
-         (dtype == DTYPE_FLOAT64 ? WIDE_TOLERANCE : TOLERANCE) * expected.magnitude;
+  return fabs(actual - expected.value) <= tolerance * expected.magnitude;
 }
 
 static const char *find_fault(const Check *check, int64_t *number) {
   DType dtype = check->problem->tensors[DENSE_RESULT].dtype;
+  double tolerance = tolerance_for(check->problem);
   for (*number = 0; *number < check->count; ++*number) {
     double seen = check->seen[*number];
     if (check->visits[*number] != 1) return "is not in exactly one tile";
-    if (!is_close(seen, check->expected[*number], dtype)) return "is wrong";
+    if (!is_close(seen, check->expected[*number], tolerance)) return "is wrong";
     if (seen != check->seen_alone[*number] && !isnan(seen)) return "depends on the workers";
   }
   Span extent = dense_extent(&check->problem->tensors[DENSE_RESULT]);
