@@ -69,6 +69,13 @@ SIZE_CASES = {
     "linspace": lambda x: x * torch.linspace(-1, 2, x.shape[1]),
     "store_by_mask": lambda x: (x * 1).index_put_((x > 0,), x[x > 0].cumsum(0)),
     "numbers": lambda x: (x.shape[0] * 2, torch.tensor([x.shape[1], 3]), x.shape[0] > 4),
+    "dtypes_of_items": lambda x: (
+        torch.tensor([x.sum().double(), 1.0]),
+        torch.tensor([[x.argmax().int()], [x.argmin().short()]]),
+        torch.tensor([x.max().half(), x.shape[0]]),
+    ),
+    "shifts": lambda x: x[: x.shape[0] >> 1] * (x.shape[1] << 2) + x.nbytes,
+    "sums": lambda x: x * torch.sym_sum(list(x.shape)) + (x.shape[0] / 2).is_integer(),
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
     "windows": lambda x: F.interpolate(
         F.max_pool2d(F.conv2d(x[None, None], torch.ones(2, 1, 3, 3), padding=1), 2, ceil_mode=True),
@@ -237,6 +244,7 @@ def test_a_size_of_one_stays_only_where_the_code_does_the_same():
         (lambda x: x if x.shape[0] > 3 else -x, r"Dim\('rows', min=4\)"),
         (lambda x: x.reshape(3, -1, 4), r"3 \* Dim\('rows'\)"),
         (lambda x: sum(row for row in x), "Only 6 works"),
+        (lambda x: x * (x.shape[0] & 3), "Only 6 works"),
     ],
 )
 def test_a_pinned_dimension_is_refused_with_what_would_work(function, advice):
@@ -432,6 +440,48 @@ def test_buffers_are_the_programs_own(tmp_path):
         assert_close(each.state_dict, dict(model.state_dict()))
     with pytest.raises(exc.AttributeMutationError, match=r"self\.last"):
         stator.export(model, (torch.randn(4, 3),), strict=True)
+
+
+class Delay(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.arange(3.0))
+
+    def forward(self, x):
+        earlier, self.held = self.held, x
+        return earlier, {"tail": earlier[1:]}
+
+
+def test_what_a_buffer_held_before_it_was_assigned_can_be_returned(tmp_path):
+    for each in every_form(stator.export(Delay(), (torch.randn(3),)), tmp_path):
+        model = Delay()
+        for _ in range(2):
+            assert_runs_like(each, model, torch.randn(3))
+
+
+def write_through_numpy(x):
+    shift = torch.zeros(4)
+    shift.numpy()[0] = 5
+    return x + shift
+
+
+@pytest.mark.parametrize(
+    ("function", "phrase"),
+    [
+        (write_through_numpy, "written through NumPy"),
+        (lambda x: x.as_strided([2], [1], x[1:].storage_offset()), "where it lies"),
+    ],
+)
+def test_memory_is_not_reached_behind_the_graph(function, phrase):
+    with pytest.raises(exc.UserError, match=phrase):
+        stator.export(function, (torch.randn(4),))
+
+
+@pytest.mark.parametrize("shapes", [None, ({"ids": ROWS},)])
+def test_a_mapping_that_pytorch_does_not_know_is_refused_with_the_way_out(shapes):
+    batch = collections.UserDict(ids=torch.ones(3))  # as a tokenizer's result is
+    with pytest.raises(exc.UserError, match=r"(?s)batch is a UserDict.*Pass dict\(\)"):
+        stator.export(lambda batch: batch["ids"] * 2, (batch,), dynamic_shapes=shapes)
 
 
 def test_a_weight_cannot_be_given_traced_data():

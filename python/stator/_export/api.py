@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_structure, tree_unflatten
+from torch.utils._pytree import tree_map_only, tree_structure, tree_unflatten
 
 from stator import _C
 from stator._export import structure
@@ -33,22 +33,25 @@ def _weights_of(model: Any) -> dict[int, Weight]:
     return weights
 
 
-def _write_assigned_buffers(state: State, weights: Mapping[int, Weight]) -> None:
-    """`self.total = self.total + x` is recorded as a write to the buffer."""
+def _write_assigned_buffers(state: State, weights: Mapping[int, Weight], result: Any) -> Any:
+    """`self.total = self.total + x` is recorded as a write to the buffer. Gives the result."""
     assigned = []
     for holder in state.changes():
         for key, before in holder.before.items() if isinstance(holder.before, dict) else ():
             weight, after = weights.get(id(before)), holder.live.get(key)
             if after is before or not isinstance(after, torch.Tensor) or not weight:
                 continue
-            if weight.kind == "buffer" and (after.dtype, after.shape) == (
-                before.dtype,
-                before.shape,
-            ):
+            if weight.kind != "buffer" or after.dtype != before.dtype:
+                continue
+            if after.shape == before.shape:
                 assigned.append((before, after.clone()))
                 holder.live[key] = before
+    if assigned:
+        # The model may return what a buffer held before, which an assignment leaves as it was.
+        result = tree_map_only(torch.Tensor, torch.clone, result)
     for buffer, value in assigned:
         buffer.copy_(value)
+    return result
 
 
 def export(
@@ -82,7 +85,7 @@ def export(
         try:
             positional = [given.pop(name) for name in names[: len(args)]]
             result = session.call_model(model, *positional, **given)
-            session.call_model(_write_assigned_buffers, state, weights)
+            result = session.call_model(_write_assigned_buffers, state, weights, result)
             for holder in state.changes() if strict else ():
                 raise session.refusal("effect", f"The model changes {holder.describe_change()}.")
         finally:

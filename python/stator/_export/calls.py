@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_any, tree_map
+from torch.utils._pytree import tree_any
 
 if TYPE_CHECKING:
     from stator._export.tracing import Session
@@ -55,10 +55,13 @@ def _set_item(tensor: torch.Tensor, index: Any, value: Any) -> None:
     tensor[rest] = _stack(value, tensor.dtype) if isinstance(value, SYMBOLIC) else value
 
 
-def _example_of(item: Any) -> Any:
-    if isinstance(item, torch.Tensor):
-        return 0.0 if item.is_floating_point() else False if item.dtype is torch.bool else 0
-    return item.node.example() if isinstance(item, SYMBOLIC) else item
+def _dtype_of(data: Any) -> torch.dtype:
+    """What `torch.tensor` would infer: all the items' dtypes, promoted."""
+    if isinstance(data, list | tuple):
+        return functools.reduce(torch.promote_types, map(_dtype_of, data), torch.bool)
+    if isinstance(data, torch.Tensor):
+        return data.dtype
+    return torch.tensor(data.node.example() if isinstance(data, SYMBOLIC) else data).dtype
 
 
 def _stack(data: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -74,7 +77,7 @@ def _make_tensor(data: Any, dtype: torch.dtype | None = None, *_: Any, **__: Any
     data = list(data) if isinstance(data, tuple) else data
     if isinstance(data, torch.Tensor) or not tree_any(lambda item: isinstance(item, varying), data):
         return NotImplemented
-    return _stack(data, dtype or torch.tensor(tree_map(_example_of, data)).dtype)
+    return _stack(data, dtype or _dtype_of(data))
 
 
 def _space_evenly(start: Any, end: Any, steps: Any, dtype: Any = None, **_: Any) -> Any:

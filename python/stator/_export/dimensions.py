@@ -12,6 +12,9 @@ from torch.export import Dim
 from stator._export.refusals import UNBOUNDED, refusal
 from stator._export.structure import Path, children_of, name_path, spell_path
 
+#: An argument of these kinds is fixed at the example's value.
+CONSTANT = bool | int | float | str | enum.Enum | torch.dtype | torch.device | None
+
 
 class Origin(enum.IntEnum):
     """As `SymbolOrigin` in the extension."""
@@ -79,6 +82,8 @@ def _read_leaf(path: Path, value: Any, spec: Any) -> Leaf:
         return leaf
     if type(value) is int:
         spec = {0: spec}
+    elif not isinstance(value, torch.Tensor | CONSTANT):
+        return leaf  # it is refused as an input, which says more
     elif not isinstance(value, torch.Tensor) or not isinstance(spec, Mapping | list | tuple):
         raise refusal("dimension", f"{spell_path(path)} cannot have the dynamic shape {spec!r}.")
     sizes = leaf.sizes()

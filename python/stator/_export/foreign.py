@@ -37,11 +37,10 @@ def _with_autocast(*args: Any) -> Any:
         return args[4](*args[5:])
 
 
-# The first two would import TorchDynamo, and the third needs SymPy's nodes.
+# These would import TorchDynamo.
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "wrap_with_set_grad_enabled": lambda _, body, *args: body(*args),
     "wrap_with_autocast": _with_autocast,
-    "sym_sum": lambda *args: sum(tree_leaves(args)),
 }
 
 

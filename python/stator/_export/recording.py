@@ -1,7 +1,6 @@
 """Runs a call under the tracer, and gives the graph a signature."""
 
 import dataclasses
-import enum
 import itertools
 import json
 import traceback
@@ -18,7 +17,6 @@ from stator._export.dimensions import Leaf, Origin, Symbol
 from stator._export.refusals import UNBOUNDED, refusal
 from stator._export.tracing import Session
 
-_CONSTANTS = (type(None), bool, int, float, str, enum.Enum, torch.dtype, torch.device)
 # Each set of doubted sizes costs one more recording.
 _MOST_DOUBTED = 3
 
@@ -73,9 +71,10 @@ def _add_input(session: Session, leaf: Leaf, symbols: Mapping[Any, Any]) -> Any:
             raise refusal("dimension", "An int cannot be declared as a derived Dim.")
         session.bind_symbol(sizes[0], session.add_input(torch.tensor(leaf.value), ()))
         return sizes[0]
-    if not isinstance(leaf.value, _CONSTANTS):
+    if not isinstance(leaf.value, dimensions.CONSTANT):
         where, kind = structure.spell_path(leaf.path), type(leaf.value).__qualname__
-        raise refusal("input", f"The input {where} is a {kind}.")
+        advice = "Pass dict() of it." if isinstance(leaf.value, Mapping) else ""
+        raise refusal("input", f"The input {where} is a {kind}.", advice)
     return leaf.value
 
 
@@ -243,9 +242,8 @@ def record(request: Request) -> Recording:
         return record(dataclasses.replace(request, leaves=leaves))
     if isinstance(failure, exc.StatorError):
         raise failure
-    _record(
-        request, dimensions.fix(request.leaves, values), {}
-    )  # raises if the example is at fault
+    # This raises if the example is at fault.
+    _record(request, dimensions.fix(request.leaves, values), {})
     sizes = " and ".join(f"{symbol.name} = {value}" for symbol, value in small.items())
     outcome = f"fails at 2: {failure}" if failure else "does something else at greater sizes."
     advice = "Make that size static, or give a larger example and a Dim with min=2."

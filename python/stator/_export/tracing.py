@@ -70,7 +70,10 @@ class Traced(torch.Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         if self.shadow.tracer.is_recording and not self.shadow.is_constant:
             self._refuse("is converted to NumPy")
-        return self._outside(lambda: self._known().numpy(force=force).copy())
+        array = self._outside(lambda: self._known().numpy(force=force).copy())
+        if self.shadow.tracer.is_recording:
+            self.shadow.tracer.arrays.append((array, array.tobytes()))
+        return array
 
     @staticmethod
     def _outside(read: Callable[[], Any]) -> Any:
@@ -83,8 +86,18 @@ class Traced(torch.Tensor):
     def __dlpack__(self, **_: Any) -> NoReturn:
         self._refuse("is handed to another library")
 
+    @property
+    def nbytes(self) -> int:  # type: ignore[override]
+        return self.numel() * self.itemsize
+
     def data_ptr(self) -> NoReturn:
         self._refuse("is asked for its address")
+
+    def storage_offset(self) -> int:
+        """A graph has views, and no places in memory."""
+        if self._outside(self.shadow.real.storage_offset):
+            self._refuse("is asked where it lies in another")
+        return 0
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
@@ -112,6 +125,8 @@ class Session(_C.Tracer):
         super().__init__(Traced, rewrites.Table(decompositions), *folders)
         self.is_recording = False
         self.opened = "PyTorch"  # the composite whose operators are being recorded
+        #: Each copy that NumPy was given of a constant, with its first contents.
+        self.arrays: list[tuple[Any, bytes]] = []
         self._failure: exc.StatorError | None = None
         self._rewriting: list[Any] = []
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -168,6 +183,8 @@ class Session(_C.Tracer):
             if self._failure is None or isinstance(error, exc.StatorError):
                 raise
             raise self._failure from None
+        if any(array.tobytes() != contents for array, contents in self.arrays):
+            self.refusal("read", "A tensor is written through NumPy.")
         if self._failure:
             raise self._failure
         return result

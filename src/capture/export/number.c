@@ -345,6 +345,46 @@ static PyObject *decide_truth(Number *self) {
   return truth;
 }
 
+/* For what no expression can hold. Both integers are fixed at their hints. */
+static PyObject *combine_pinned(Number *self, PyObject *other, binaryfunc apply) {
+  Number *operand = operand_of(self, other);
+  PyObject *left = operand ? decide(self, DEMAND_USER) : NULL;
+  PyObject *right = left ? decide(operand, DEMAND_USER) : NULL;
+  PyObject *result = right ? apply(left, right) : NULL;
+  Size size;
+  PyObject *node =
+      result && number_read_size(result, &size) ? make_integer(self->tracer, size) : NULL;
+  Py_XDECREF(left);
+  Py_XDECREF(right);
+  Py_XDECREF(result);
+  return node;
+}
+
+/* Multiplies or divides by a power of two. */
+static PyObject *shift(Number *self, PyObject *count, SizeOperation operation) {
+  PyObject *one = make_integer(self->tracer, ONE);
+  PyObject *power = one ? combine_pinned((Number *)one, count, PyNumber_Lshift) : NULL;
+  PyObject *shifted = power ? combine(self, power, operation, OP_HOST) : NULL;
+  Py_XDECREF(one);
+  Py_XDECREF(power);
+  return shifted;
+}
+
+static PyObject *add_all(Number *self, PyObject *terms) {
+  if (!PyTuple_Check(terms)) return PyErr_Format(PyExc_TypeError, "expected a tuple of numbers");
+  PyObject *sum = make_integer(self->tracer, ZERO);
+  for (Py_ssize_t i = 0; sum && i < PyTuple_GET_SIZE(terms); i++)
+    Py_SETREF(sum,
+              combine((Number *)sum, PyTuple_GET_ITEM(terms, i), SIZE_ADD, OP_ATEN_ADD_TENSOR));
+  return sum;
+}
+
+static PyObject *is_whole(Number *self) {
+  PyObject *floored = map_real(self, OP_ATEN_FLOOR, floor);
+  if (floored) Py_SETREF(floored, compare(self, floored, RELATION_EQUAL, false));
+  return floored;
+}
+
 static Verdict verdict_on(Number *self) {
   return self->tracer->graph ? facts_decide(&self->tracer->facts, self->condition) : VERDICT_OPEN;
 }
@@ -450,6 +490,13 @@ static PyObject *spell(Number *self) {
   X(pow, O, combine(self, given, SIZE_SYMBOL, OP_ATEN_POW_TENSOR_TENSOR)) \
   X(float_pow, O, combine(self, given, SIZE_SYMBOL, OP_ATEN_POW_TENSOR_TENSOR)) \
   X(pow_by_natural, O, raise_to_natural(self, given)) \
+  X(lshift, O, shift(self, given, SIZE_MULTIPLY)) \
+  X(rshift, O, shift(self, given, SIZE_FLOOR_DIVIDE)) \
+  X(bitwise_and, O, combine_pinned(self, given, PyNumber_And)) \
+  X(bitwise_or, O, combine_pinned(self, given, PyNumber_Or)) \
+  X(bitwise_xor, O, combine_pinned(self, given, PyNumber_Xor)) \
+  X(sym_sum, O, add_all(self, given)) \
+  X(is_integer, NOARGS, is_whole(self)) \
   X(neg, NOARGS, apply_sign(self, false)) \
   X(abs, NOARGS, apply_sign(self, true)) \
   X(sym_float, NOARGS, to_real(self)) \
