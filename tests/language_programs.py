@@ -580,3 +580,33 @@ def case_default_dtype_changed_between_calls(compile):
         finally:
             torch.set_default_dtype(saved)
         yield [(str(out.dtype), out) for out in outs]
+
+
+def case_formatting_runs_the_factory_of_a_defaultdict(compile):
+    """C code that looks up a missing key calls back into the program."""
+    numbers = iter(range(99))
+
+    @compile
+    def f(x):
+        fields = collections.defaultdict(numbers.__next__)
+        return "{a}".format_map(fields), f"{fields['b']}", list(fields), x + 1
+
+    for _ in range(3):
+        yield f(torch.randn(4))
+
+
+def case_except_takes_no_nested_tuple(compile):
+    """Unlike `isinstance`, a clause looks only one level into its tuple."""
+
+    @compile
+    def f(x, classes):
+        try:
+            return {}[0]
+        except classes:
+            return x + 1
+
+    for classes in [(KeyError, ValueError)] * 2 + [((KeyError,), ValueError)]:
+        try:
+            yield f(torch.randn(4), classes)
+        except TypeError as error:
+            yield str(error)

@@ -101,13 +101,15 @@ def test_binds_only_if_its_target_would():
         scale = stator.compile(Scaler(3))
         method = stator.compile(Scaler(3).__call__)
         builtin = stator.compile(torch.neg)
+        static = stator.compile(staticmethod(lambda x: x * 5))
+        disabled = stator.disable(staticmethod(lambda x: x * 7))
 
-    x = torch.ones(2)
-    assert [float(f(x)[0]) for f in (Holder().scale, Holder().method, Holder().builtin)] == [
-        3,
-        3,
-        -1,
-    ]
+    def use(holder, x):
+        names = "scale", "method", "builtin", "static", "disabled"
+        return [float(getattr(holder, name)(x)[0]) for name in names]
+
+    for call in use, stator.compile(use):
+        assert call(Holder(), torch.ones(2)) == [3, 3, -1, 5, 7]
 
 
 def test_compiling_again_takes_the_new_settings():

@@ -116,6 +116,8 @@ def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None
     if fn is None:
         return disable
     _function.require_callable(fn, "disable")
+    if isinstance(fn, staticmethod):
+        return staticmethod(disable(fn.__func__))
     if not isinstance(fn, type):
         return _wrapped(_function.original_of(fn), _disabled)
     if not any("__call__" in vars(base) for base in fn.__mro__):

@@ -97,20 +97,20 @@ static Flow raise_handled(Machine *machine) {
   return FLOW_RERAISE;
 }
 
-static int matches(Machine *machine, PyTypeObject *type, Slot pattern) {
+static int matches(Machine *machine, PyTypeObject *type, Slot pattern, bool may_be_tuple) {
   guard_type(machine, pattern);
   if (PyExceptionClass_Check(pattern.object)) {
     guard_value(machine, pattern);
     return guard_subtype(machine, type, (PyTypeObject *)pattern.object);
   }
-  if (!PyTuple_Check(pattern.object)) {
+  if (!may_be_tuple || !PyTuple_Check(pattern.object)) {
     PyErr_SetString(PyExc_TypeError,
                     "catching classes that do not inherit from BaseException is not allowed");
     return -1;
   }
   int found = 0;
   for (Py_ssize_t i = 0; found >= 0 && i < sequence_length(machine, pattern); i++) {
-    int match = matches(machine, type, sequence_item(machine, pattern, i));
+    int match = matches(machine, type, sequence_item(machine, pattern, i), false);
     found = match < 0 ? match : found | match;
   }
   return found;
@@ -151,7 +151,7 @@ Flow execute_exception(Machine *machine, Frame *frame, const Instruction *instru
   Slot top = *frame_peek(frame, 1);
   if (instruction->opcode == DO_MATCH_EXCEPTION) {
     PyTypeObject *type = guard_type(machine, *frame_peek(frame, 2));
-    return frame_replace(frame, 1, slot_boolean(matches(machine, type, top)));
+    return frame_replace(frame, 1, slot_boolean(matches(machine, type, top, true)));
   }
   if (!slot_is_late(machine, top))
     recorder_stop(machine, STOP_QUIET, "an exception from before is handled");

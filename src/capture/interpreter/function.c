@@ -146,7 +146,7 @@ void function_reset_all(void) {
 static PyObject *function_bind(PyObject *object, PyObject *instance, PyObject *owner) {
   (void)owner;
   PyObject *target = ((Function *)object)->target;
-  bool binds = target && Py_TYPE(target)->tp_descr_get && !PyMethod_Check(target);
+  bool binds = target && function_type_binds(Py_TYPE(target));
   return binds && instance && instance != Py_None ? PyMethod_New(object, instance)
                                                   : Py_NewRef(object);
 }

@@ -15,6 +15,12 @@ typedef struct Function {
 extern PyTypeObject function_type;
 extern bool function_forces_eager;
 
+/* Whether a target of this type is bound to the instance on which it is found. */
+static inline bool function_type_binds(const PyTypeObject *type) {
+  return type->tp_descr_get && type != &PyMethod_Type &&
+         type->tp_descr_get != PyStaticMethod_Type.tp_descr_get;
+}
+
 void function_reset_all(void);
 
 #endif

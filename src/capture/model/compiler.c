@@ -15,8 +15,7 @@ static Slot model_inner_call(Machine *machine, const Call *call) {
 static Slot model_inner_bind(Machine *machine, const Call *call) {
   Slot self = call->arguments[0], target = field_load(machine, self, offsetof(Function, target));
   PyTypeObject *type = target.object ? guard_type(machine, target) : &PyMethod_Type;
-  bool binds =
-      type->tp_descr_get && type != &PyMethod_Type && !is_none(machine, call->arguments[1]);
+  bool binds = function_type_binds(type) && !is_none(machine, call->arguments[1]);
   return binds ? method_create(machine, self, call->arguments[1]) : slot_copy(self);
 }
 

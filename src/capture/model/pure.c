@@ -74,6 +74,8 @@ static bool pin_within(Machine *machine, Slot value, int budget) {
     return machine->recording;
   }
   if (type == &PySlice_Type) return pin_slice(machine, value, budget);
+  /* C code that indexes a defaultdict would run its factory unseen. */
+  if (_PyType_Lookup(type, NAME(__missing__))) return false;
   if (PyDict_Check(object) || PyAnySet_Check(object))
     return pin_table(machine, value, PyDict_Check(object), budget);
   if (!is_dict_view(object)) return false;
