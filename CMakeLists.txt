@@ -62,6 +62,8 @@ if(STATOR_BUILD_EXTENSION)
   target_link_libraries(_C PRIVATE stator_core)
   # The rows of its tables leave out the trailing fields that they do not need.
   target_compile_options(_C PRIVATE -Wno-missing-field-initializers)
+  set_source_files_properties(src/capture/module.c PROPERTIES
+    COMPILE_DEFINITIONS STATOR_RELEASE="${PROJECT_VERSION}")
   install(TARGETS _C DESTINATION stator)
 endif()
 

@@ -1,8 +1,10 @@
 """Settings, from code and from the environment."""
 
 import pathlib
+import tomllib
 
 import pytest
+import torch
 
 import stator
 from stator import _config
@@ -40,6 +42,20 @@ def test_bad_setting_is_an_error_and_changes_nothing(changes, words):
 def test_takes_paths():
     with stator.config.patch(trace=pathlib.Path("logs")):
         assert stator.config.trace == "logs"
+
+
+def test_folders_may_begin_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    settings = {"trace": "~/logs", "debug_dir": "~/bugs", "fault": "neg:lowering"}
+    with stator.config.patch(settings, suppress_errors=True):
+        stator.compile(torch.neg)(torch.ones(2))
+    assert {each.name for each in tmp_path.iterdir()} == {"logs", "bugs"}
+
+
+def test_version_is_the_projects():
+    project = pathlib.Path(__file__).parents[1] / "pyproject.toml"
+    assert stator.__version__ == tomllib.loads(project.read_text())["project"]["version"]
 
 
 def test_environment_gives_the_first_values(monkeypatch):

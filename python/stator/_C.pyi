@@ -6,6 +6,8 @@ from typing import Any, Protocol, Self
 # Outermost first: (filename, line, function name).
 Stack = list[tuple[str, int, str]]
 
+__version__: str
+
 class Listener(Protocol):
     fullgraph: bool
     # Whether `on_segment` should be given the guards' and the graph's text.

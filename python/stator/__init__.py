@@ -6,7 +6,7 @@ import torch  # noqa: F401
 from stator import exc
 from stator._backends import list_backends, register_backend
 from stator._builds import wait
-from stator._C import graph_break
+from stator._C import __version__, graph_break
 from stator._compile import compile, disable, reset
 from stator._config import config
 from stator._explain import explain
@@ -19,6 +19,7 @@ from stator._stance import set_stance
 
 __all__ = [
     "ExportedProgram",
+    "__version__",
     "compile",
     "config",
     "counters",

@@ -74,6 +74,11 @@ class Config:
             vars(self).update({name: before[name] for name in changes if name in before})
 
 
+def expanded(folder: str) -> str:
+    """The absolute path of a folder that a setting names, or "" for none."""
+    return folder and os.path.abspath(os.path.expanduser(folder))
+
+
 _KINDS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Config)}
 
 

@@ -26,7 +26,7 @@ from stator import (
     _trace,
 )
 from stator._attempt import Attempt, Origin, Reason
-from stator._config import config
+from stator._config import config, expanded
 from stator._frames import Stack
 from stator._metrics import counters
 from stator._settings import Settings
@@ -237,8 +237,7 @@ class Session:
 
     def native_options(self) -> tuple[bool, bytes, str | None]:
         """Whether to build native code before a plan is hot, the cache, and a fault to plant."""
-        cache_dir = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
-        return self.settings.builds_at_once, os.fsencode(cache_dir), config.fault
+        return self.settings.builds_at_once, os.fsencode(expanded(config.cache_dir)), config.fault
 
     def weight_test(self) -> Callable[[object], bool]:
         """Tells the inputs that `freezing` is about: parameters, and the model's buffers."""
@@ -271,7 +270,7 @@ class Session:
         record = attempt.record(compile_id, self.origin, self.backend_name)
         _metrics.records.append(record)
         if config.trace:
-            _trace.write(config.trace, attempt, record)
+            _trace.write(expanded(config.trace), attempt, record)
 
     def _refuse(self, kind: str, message: str, stack: Stack) -> NoReturn:
         way_out = "Or drop fullgraph=True, and this part runs eagerly."

@@ -23,7 +23,7 @@ class _Log:
     def __init__(self, folder: str) -> None:
         os.makedirs(folder, exist_ok=True)
         name = f"dedicated_log_torch_trace_stator_{os.getpid()}_{os.urandom(4).hex()}.log"
-        self._path = os.path.abspath(os.path.join(folder, name))
+        self._path = os.path.join(folder, name)
         self._file_numbers: dict[str, int] = {}
         self._lock = threading.Lock()
 

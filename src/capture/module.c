@@ -86,6 +86,7 @@ static int initialize(PyObject *module) {
     return -1;
   if (tracer_initialize(module) < 0 || exported_initialize(module) < 0) return -1;
   if (regions_initialize(module) < 0) return -1;
+  if (PyModule_AddStringConstant(module, "__version__", STATOR_RELEASE) < 0) return -1;
   if (!PYTHON_IS_SUPPORTED) return 0;
   if (layout_initialize() < 0 || bytecode_initialize() < 0 || constants_initialize() < 0 ||
       operators_initialize() < 0)

@@ -12,7 +12,7 @@ from torch import fx, nn
 from torch.export import ExportGraphSignature
 from torch.utils._pytree import tree_unflatten
 
-from stator._config import config
+from stator._config import config, expanded
 from stator._export import structure
 from stator._export.recording import Recording
 from stator._export.tracing import current_session
@@ -42,8 +42,7 @@ class ExportedProgram:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         signature = recording.signature
-        cache = config.cache_dir and os.path.abspath(os.path.expanduser(config.cache_dir))
-        self._model = recording.parse(os.fsencode(cache))
+        self._model = recording.parse(os.fsencode(expanded(config.cache_dir)))
         self._weights = tuple(recording.weights)
         self._python = signature.get("python") or _plain_structure(signature)
         self._leaves = {tuple(leaf["path"]): leaf for leaf in self._python["leaves"]}
