@@ -29,7 +29,7 @@ With transformers {transformers} and PyTorch {torch}: {summary}.
 
 *Breaks* counts the different graph breaks. *Left to PyTorch* names the operators that its profiler
 saw in the last call. *Traces* above one mean that a later call took another path, or met other
-sizes, than the first.
+sizes, than the first, or that a custom function was compiled apart; the counts are the largest's.
 
 | Architecture | Family | As eager | Operators | Kernels | Traces | Breaks | Left to PyTorch |
 |---|---|---|--:|--:|--:|--:|---|
@@ -85,9 +85,10 @@ def try_out(model_type):
     got, operators = observe.aten_arithmetic(lambda: fast(**inputs))
     require_same(got, model(**inputs))
     records = stator.metrics()
+    largest = max(records, key=lambda record: record["graph_op_count"])
     return Outcome(
-        operators=records[0]["graph_op_count"],
-        kernels=records[0]["kernel_count"],
+        operators=largest["graph_op_count"],
+        kernels=largest["kernel_count"],
         recordings=len(records),
         breaks=(*stator.counters["graph_break"], *stator.counters["unimplemented"]),
         left_to_pytorch=tuple(sorted({name.removeprefix("aten::") for name in operators})),
