@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/sanitizers.h"
 
 enum { ARENA_ALIGNMENT = 16, FIRST_CHUNK_BYTES = 1 << 10, LARGEST_CHUNK_BYTES = 1 << 16 };
@@ -42,17 +43,15 @@ MemoryReport memory_watch_end(void) {
 /* A request for no bytes still gets a block, so that NULL always means failure. */
 static size_t at_least_one(size_t bytes) { return bytes ? bytes : 1; }
 
-static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
-
 void *memory_allocate(size_t bytes) {
   return admit(bytes) ? count_block(calloc(at_least_one(bytes), 1), 1) : NULL;
 }
 
 void *memory_allocate_aligned(size_t bytes) {
   if (!admit(bytes)) return NULL;
-  size_t whole_lines = round_up(at_least_one(bytes), MEMORY_LINE_BYTES);
-  char *block = aligned_alloc(MEMORY_LINE_BYTES, whole_lines);
-  if (block) fence_raise(block + bytes, whole_lines - bytes);
+  size_t taken = whole_lines(at_least_one(bytes));
+  char *block = aligned_alloc(MEMORY_LINE_BYTES, taken);
+  if (block) fence_raise(block + bytes, taken - bytes);
   return count_block(block, 1);
 }
 

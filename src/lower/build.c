@@ -465,7 +465,6 @@ ValueId build_scan(Builder *b, ValueId x, int axis, const char *how) {
 }
 
 ValueId build_sort_order(Builder *b, ValueId x, int axis, bool descending, Size count) {
-
   Argument arguments[] = {argument_value(widen(b, x)), argument_integer(axis),
                           argument_boolean(descending)};
   Shape shape = shape_with(b, shape_of(b, x), axis, count);

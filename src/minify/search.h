@@ -91,8 +91,6 @@ typedef struct Selection {
 } Selection;
 
 Specimen *select_part(Search *search, const Selection *selection);
-/* Gives a value the strides that an input or an output needs, if it lacks them. */
-void select_make_storable(Graph *graph, ValueId value);
 
 /* The strategies, in operators.c and inputs.c. */
 

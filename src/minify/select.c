@@ -50,7 +50,8 @@ static bool may_overlap(const Type *type) {
   return span < type_element_count(type);
 }
 
-void select_make_storable(Graph *graph, ValueId value) {
+/* Gives a value the strides that an input or an output needs, if it lacks them. */
+static void make_storable(Graph *graph, ValueId value) {
   if (value == NO_VALUE) return;
   const Type *type = graph_type(graph, value);
   if (type->strides && !may_overlap(type)) return;
@@ -133,7 +134,7 @@ static void add_nodes(Selector *selector) {
         selector->map[value] = selector->map[selector->selection->substitute];
       } else if (selector->usages[value].by_kept) {
         selector->map[value] = graph_add_input(selector->graph, *graph_type(from, value));
-        select_make_storable(selector->graph, selector->map[value]);
+        make_storable(selector->graph, selector->map[value]);
         selector->cuts[selector->cut_count++] = value;
       }
     }
@@ -141,7 +142,7 @@ static void add_nodes(Selector *selector) {
 }
 
 static void add_output(Graph *graph, ValueId value, int32_t into_input) {
-  select_make_storable(graph, value);
+  make_storable(graph, value);
   graph_add_output(graph, value, into_input);
 }
 

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "model/signature.h"
+#include "shape/spell.h"
 
 /* Consumes the text. */
 static Status refuse(Text *text, Error *error) {

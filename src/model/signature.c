@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "model/json.h"
+#include "shape/spell.h"
 
 static const char *const KIND_SPELLINGS[] = {
 #define X(identifier, spelling) spelling,

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "ir/element.h"
 
 enum { BLOCK_MAX_ELEMENT_BYTES = 16, NO_REGISTER = -1 };
@@ -59,10 +60,6 @@ BlockReduction block_program_reduction(Op op) {
   case OP_REDUCE_MAXIMUM: return BLOCK_REDUCE_MAXIMUM;
   default: return BLOCK_REDUCE_MINIMUM;
   }
-}
-
-static int64_t whole_lines(int64_t bytes) {
-  return (bytes + MEMORY_LINE_BYTES - 1) / MEMORY_LINE_BYTES * MEMORY_LINE_BYTES;
 }
 
 /* ---- Operands ---- */
@@ -395,7 +392,7 @@ static void count_tiles(const Nest *nest, BlockProgram *program) {
   for (int k = 0; k <= column; k++) {
     program->strides[k] = k == column ? nest->tile_columns : 1;
     if (k == column - 1) program->strides[k] = nest->tile_rows;
-    int64_t steps = (nest->loops.sizes[k] + program->strides[k] - 1) / program->strides[k];
+    int64_t steps = divide_up(nest->loops.sizes[k], program->strides[k]);
     if (steps == 1) continue;
     if (nest->reduced & loop_bit(k)) {
       program->repeated |= loop_bit(k);

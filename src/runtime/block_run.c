@@ -4,6 +4,8 @@
 
 #include "runtime/block_program.h"
 
+#include "base/arithmetic.h"
+
 typedef struct Frame {
   const BlockProgram *program;
   const HostTensor *tensors;
@@ -13,8 +15,6 @@ typedef struct Frame {
   int64_t extents[EXTENT_COUNT];
   bool is_first, is_last; /* repeat of the section */
 } Frame;
-
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static void open_frame(Frame *frame, const BlockProgram *program, const HostTensor *tensors,
                        char *scratch) {
@@ -132,7 +132,7 @@ static void seek_tile(Frame *frame, int64_t tile) {
   for (int k = frame->loop_count - 1; k >= 0; k--) {
     frame->counters[k] = 0;
     if (tile == 0 || !(program->tiled & loop_bit(k))) continue;
-    int64_t steps = (program->nest->loops.sizes[k] + program->strides[k] - 1) / program->strides[k];
+    int64_t steps = divide_up(program->nest->loops.sizes[k], program->strides[k]);
     frame->counters[k] = tile % steps * program->strides[k];
     tile /= steps;
   }

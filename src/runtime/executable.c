@@ -1,6 +1,7 @@
 /* The compiler's pipeline, from a captured graph to tasks that are ready to run. */
 #include "runtime/executable.h"
 
+#include "base/arithmetic.h"
 #include "ir/strided.h"
 #include "ir/verify.h"
 #include "lower/lower.h"
@@ -17,12 +18,6 @@ enum {
   REGION_NANOSECONDS = 15000, /* of parallel work, below which waking a team costs more */
   LONG_NANOSECONDS = 100000,  /* above which the host's other threads should get their turn */
 };
-
-static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
-static size_t whole_lines(size_t bytes) {
-  return (bytes + MEMORY_LINE_BYTES - 1) / MEMORY_LINE_BYTES * MEMORY_LINE_BYTES;
-}
 
 static Status create_tasks(Executable *executable, Error *error) {
   const Plan *plan = &executable->plan;

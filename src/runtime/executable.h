@@ -71,9 +71,9 @@ Status executable_create(const Graph *captured, const CompileOptions *options,
 void executable_destroy(Executable *executable);
 
 /* Runs on borrowed inputs. On success each output that is a new tensor is the caller's, and shares
- * storage with no other tensor; the entry of one that overwrites an input is zeroed. A run
- * that fails has changed nothing. An
- * input that is overwritten overlaps no other. Many threads may run one executable at once. */
+ * storage with no other tensor; the entry of one that overwrites an input is zeroed. A run that
+ * fails has changed nothing. An input that is overwritten overlaps no other. Many threads may run
+ * one executable at once. */
 Status executable_run(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                       const Host *host, int threads, Error *error);
 
@@ -93,13 +93,12 @@ bool executable_is_staged(const Executable *executable);
 long executable_plan_count(const Executable *executable); /* how many it has ever made */
 
 /* As `executable_run`, adding the time that each step of the plan takes to its entry in
- * `step_seconds`. A staged executable has no steps of its own, and its graph is the captured one.
- */
+ * `step_seconds`. A staged executable has no steps of its own: see `Host.step_seconds`. */
 Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                        const Host *host, int threads, double *step_seconds, Error *error);
 
 const struct Plan *executable_plan(const Executable *executable); /* see schedule/plan.h */
-const Graph *executable_graph(const Executable *executable);      /* lowered and simplified */
+const Graph *executable_graph(const Executable *executable); /* simplified; if staged, captured */
 int executable_kernel_count(const Executable *executable);
 bool executable_wants_threads(const Executable *executable);     /* false: `threads` is ignored */
 void executable_print(const Executable *executable, Text *text); /* kernels and memory */

@@ -2,6 +2,7 @@
  * all the weights would have it, and the other operands come from the caches. */
 #include "runtime/tune.h"
 
+#include "base/arithmetic.h"
 #include "base/clock.h"
 #include "base/map.h"
 #include "emit/cache.h"
@@ -37,8 +38,6 @@ typedef struct Trial {
   double seconds[MAX_VARIANTS];
 } Trial;
 
-static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
-
 /* ---- Operands ---- */
 
 /* The bytes that a tensor spans before its first element, and in all. */
@@ -73,8 +72,7 @@ static char *allocate_zeros(size_t bytes) {
 }
 
 static bool reserve_pool(Tuner *tuner, size_t bytes) {
-  bytes =
-      larger(bytes, tuner->weight_bytes < MAX_POOL_BYTES ? tuner->weight_bytes : MAX_POOL_BYTES);
+  bytes = larger(bytes, smaller(tuner->weight_bytes, MAX_POOL_BYTES));
   if (tuner->pool && bytes <= tuner->pool_bytes) return true;
   memory_free(tuner->pool);
   tuner->pool = allocate_zeros(bytes);
@@ -86,7 +84,7 @@ static bool reserve_pool(Tuner *tuner, size_t bytes) {
 static char *next_in_pool(const Tuner *tuner, size_t bytes, size_t *used) {
   if (*used + bytes > tuner->pool_bytes) *used = 0;
   char *part = tuner->pool + *used;
-  *used += (bytes + MEMORY_LINE_BYTES - 1) / MEMORY_LINE_BYTES * MEMORY_LINE_BYTES;
+  *used += whole_lines(bytes);
   return part;
 }
 

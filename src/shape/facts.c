@@ -1,8 +1,7 @@
 /* Proves conditions by intervals, over sizes in normal form. */
 #include "shape/facts.h"
 
-#include <inttypes.h>
-
+#include "base/arithmetic.h"
 #include "shape/polynomial.h"
 
 /* A hint beyond this means "to the end", and arithmetic on it could overflow. */
@@ -35,8 +34,6 @@ void facts_release(SizeFacts *facts) {
 /* ---- Intervals ---- */
 
 static bool is_infinite(int64_t bound) { return bound == INT64_MIN || bound == INT64_MAX; }
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-static int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static int64_t negate_bound(int64_t bound) { return is_infinite(bound) ? ~bound : -bound; }
 
@@ -248,88 +245,4 @@ void facts_learn(SizeFacts *facts, SizeAssumption condition) {
 void facts_replace(SizeFacts *facts, int32_t symbol, Size size) {
   facts->symbols.items[symbol].stands_for = size;
   facts->has_replaced = true;
-}
-
-/* ---- Conditions and words ---- */
-
-SizeAssumption condition_negate(SizeAssumption condition) {
-  Size a = condition.left, b = condition.right;
-  switch (condition.relation) {
-  case RELATION_EQUAL: return (SizeAssumption){RELATION_NOT_EQUAL, a, b};
-  case RELATION_NOT_EQUAL: return (SizeAssumption){RELATION_EQUAL, a, b};
-  case RELATION_LESS: return (SizeAssumption){RELATION_LESS_EQUAL, b, a};
-  default: return (SizeAssumption){RELATION_LESS, b, a};
-  }
-}
-
-bool condition_compare(SizeRelation relation, int64_t left, int64_t right) {
-  switch (relation) {
-  case RELATION_EQUAL: return left == right;
-  case RELATION_NOT_EQUAL: return left != right;
-  case RELATION_LESS: return left < right;
-  default: return left <= right;
-  }
-}
-
-void size_visit_symbols(const SizePool *pool, Size size,
-                        void (*visit)(int32_t symbol, void *context), void *context) {
-  if (size_is_constant(size)) return;
-  SizeExpression expression = expression_of(pool, size);
-  if (expression.operation == SIZE_SYMBOL) {
-    visit((int32_t)expression.left.hint, context);
-    return;
-  }
-  size_visit_symbols(pool, expression.left, visit, context);
-  size_visit_symbols(pool, expression.right, visit, context);
-}
-
-typedef enum Tightness { LOOSE, AS_SUM, AS_PRODUCT } Tightness;
-
-/* What binds no more tightly than `outer` needs parentheses. */
-static void spell(const SizePool *pool, Size size, const char *const *names, Tightness outer,
-                  Text *text) {
-  if (size_is_constant(size)) {
-    text_append(text, "%" PRId64, size.hint);
-    return;
-  }
-  SizeExpression term = expression_of(pool, size);
-  if (term.operation == SIZE_SYMBOL) {
-    text_append(text, "%s", names[term.left.hint]);
-    return;
-  }
-  const char *sign = term.operation == SIZE_MODULO ? "%" : size_operation_spelling(term.operation);
-  if (term.operation == SIZE_MINIMUM || term.operation == SIZE_MAXIMUM) {
-    text_append(text, "%s(", sign);
-    spell(pool, term.left, names, LOOSE, text);
-    text_append(text, ", ");
-    spell(pool, term.right, names, LOOSE, text);
-    text_append(text, ")");
-    return;
-  }
-  Tightness own =
-      term.operation == SIZE_ADD || term.operation == SIZE_SUBTRACT ? AS_SUM : AS_PRODUCT;
-  if (term.operation == SIZE_ADD && size_is_constant(term.right) && term.right.hint < 0 &&
-      !is_huge(term.right)) {
-    sign = "-";
-    term.right.hint = -term.right.hint;
-  }
-  text_append(text, "%s", own <= outer ? "(" : "");
-  spell(pool, term.left, names, own - 1, text);
-  text_append(text, " %s ", sign);
-  spell(pool, term.right, names, own, text);
-  text_append(text, "%s", own <= outer ? ")" : "");
-}
-
-void size_spell(const SizePool *pool, Size size, const char *const *names, Text *text) {
-  spell(pool, size, names, LOOSE, text);
-}
-
-void condition_spell(const SizePool *pool, SizeAssumption condition, const char *const *names,
-                     Text *text) {
-  static const char *const MIRRORED[] = {"==", "!=", ">=", ">"};
-  bool mirrors = size_is_constant(condition.left);
-  size_spell(pool, mirrors ? condition.right : condition.left, names, text);
-  text_append(text, " %s ",
-              mirrors ? MIRRORED[condition.relation] : size_relation_spelling(condition.relation));
-  size_spell(pool, mirrors ? condition.left : condition.right, names, text);
 }

@@ -46,18 +46,4 @@ void facts_replace(SizeFacts *facts, int32_t symbol, Size size);
 /* 1 where the condition holds, and 0 elsewhere. */
 Size facts_indicate(SizeFacts *facts, SizeAssumption condition);
 
-SizeAssumption condition_negate(SizeAssumption condition);
-bool condition_compare(SizeRelation relation, int64_t left, int64_t right);
-static inline bool condition_holds_at_hints(SizeAssumption condition) {
-  return condition_compare(condition.relation, condition.left.hint, condition.right.hint);
-}
-
-/* Calls `visit` with the number of each symbol in a size, perhaps more than once. */
-void size_visit_symbols(const SizePool *pool, Size size,
-                        void (*visit)(int32_t symbol, void *context), void *context);
-/* For people, as in `length * 2 + 1`. `names` has one name per symbol. */
-void size_spell(const SizePool *pool, Size size, const char *const *names, Text *text);
-void condition_spell(const SizePool *pool, SizeAssumption condition, const char *const *names,
-                     Text *text);
-
 #endif

@@ -239,16 +239,42 @@ int32_t size_symbol_number(const SizePool *pool, Size size) {
   return is_symbol ? (int32_t)expression_of(pool, size)->left.hint : SIZE_NOT_A_SYMBOL;
 }
 
+SizeAssumption condition_negate(SizeAssumption condition) {
+  Size a = condition.left, b = condition.right;
+  switch (condition.relation) {
+  case RELATION_EQUAL: return (SizeAssumption){RELATION_NOT_EQUAL, a, b};
+  case RELATION_NOT_EQUAL: return (SizeAssumption){RELATION_EQUAL, a, b};
+  case RELATION_LESS: return (SizeAssumption){RELATION_LESS_EQUAL, b, a};
+  default: return (SizeAssumption){RELATION_LESS, b, a};
+  }
+}
+
+bool condition_compare(SizeRelation relation, int64_t left, int64_t right) {
+  switch (relation) {
+  case RELATION_EQUAL: return left == right;
+  case RELATION_NOT_EQUAL: return left != right;
+  case RELATION_LESS: return left < right;
+  default: return left <= right;
+  }
+}
+
+void size_visit_symbols(const SizePool *pool, Size size,
+                        void (*visit)(int32_t symbol, void *context), void *context) {
+  if (size_is_constant(size)) return;
+  SizeExpression expression = *expression_of(pool, size); /* `visit` may grow the pool */
+  if (expression.operation == SIZE_SYMBOL) {
+    visit((int32_t)expression.left.hint, context);
+    return;
+  }
+  size_visit_symbols(pool, expression.left, visit, context);
+  size_visit_symbols(pool, expression.right, visit, context);
+}
+
 static bool is_refuted(const SizeAssumption *assumption, const int64_t *values) {
   int64_t left = size_value(assumption->left, values);
   int64_t right = size_value(assumption->right, values);
-  if (left == SIZE_UNKNOWN || right == SIZE_UNKNOWN) return false;
-  switch (assumption->relation) {
-  case RELATION_EQUAL: return left != right;
-  case RELATION_NOT_EQUAL: return left == right;
-  case RELATION_LESS_EQUAL: return left > right;
-  default: return left >= right;
-  }
+  return left != SIZE_UNKNOWN && right != SIZE_UNKNOWN &&
+         !condition_compare(assumption->relation, left, right);
 }
 
 const SizeAssumption *size_pool_evaluate(const SizePool *pool, const int64_t *symbols,

@@ -107,6 +107,16 @@ static inline int64_t size_value(Size size, const int64_t *values) {
   return size_is_constant(size) ? size.hint : values[size.expression - 1];
 }
 
+SizeAssumption condition_negate(SizeAssumption condition);
+bool condition_compare(SizeRelation relation, int64_t left, int64_t right);
+static inline bool condition_holds_at_hints(SizeAssumption condition) {
+  return condition_compare(condition.relation, condition.left.hint, condition.right.hint);
+}
+
+/* Calls `visit` with the number of each symbol in a size, perhaps more than once. */
+void size_visit_symbols(const SizePool *pool, Size size,
+                        void (*visit)(int32_t symbol, void *context), void *context);
+
 const char *size_operation_spelling(SizeOperation operation);
 const char *size_relation_spelling(SizeRelation relation);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "capture/torch/library.h"
+#include "shape/spell.h"
 
 static PyTypeObject number_type;
 static PyObject *wrappers[NUMBER_REAL + 1], *node_name;

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+#include "shape/spell.h"
+
 static void check_memory(Tracer *tracer, bool succeeded) {
   if (!succeeded) tracer->facts.pool->failed = tracer->facts.pool->out_of_memory = true;
 }

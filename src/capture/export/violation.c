@@ -4,6 +4,8 @@
  * user early: a condition that it lets pass is still checked in each run. */
 #include "capture/export/tracer.h"
 
+#include "shape/spell.h"
+
 enum { FAR = 1 << 24, LONGEST_PERIOD = 4096, NEIGHBOURS = 64 };
 
 typedef struct Search {

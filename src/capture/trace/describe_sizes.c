@@ -3,6 +3,7 @@
 
 #include "capture/torch/library.h"
 #include "capture/torch/sizes/symbols.h"
+#include "shape/spell.h"
 
 static bool give_name(PyObject *names, int32_t symbol, const Segment *segment, Ref subject,
                       const char *format, int dimension) {

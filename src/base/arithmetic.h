@@ -1,0 +1,19 @@
+/* Comparing and rounding counts of elements and of bytes. */
+#ifndef STATOR_BASE_ARITHMETIC_H
+#define STATOR_BASE_ARITHMETIC_H
+
+#include <stdint.h>
+
+#include "base/memory.h"
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Of a count that is not negative. */
+static inline int64_t divide_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+static inline int64_t round_up(int64_t count, int64_t unit) {
+  return divide_up(count, unit) * unit;
+}
+static inline int64_t whole_lines(int64_t bytes) { return round_up(bytes, MEMORY_LINE_BYTES); }
+
+#endif
