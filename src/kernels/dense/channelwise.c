@@ -167,9 +167,9 @@ Status channelwise_plan(const Planning *planning) {
   plan_limit_workers(&plan.base, (double)vectors * (double)plan.image.taps);
   choose_chunks(&plan);
   choose_bands(&plan, sizes[0]);
-  int64_t share =
-      vectors * plan.base.micro->lanes * across->stride * across->stride / plan.base.workers;
-  plan.prefetches = plan.in_place_channels > 0 && share > plan_cache_floats() / 2;
+  double stride = (double)across->stride;
+  double share = (double)vectors * plan.base.micro->lanes * stride * stride / plan.base.workers;
+  plan.prefetches = plan.in_place_channels > 0 && share > (double)plan_cache_floats() / 2;
   reserve_scratch(&plan);
   return plan_finish(planning, &plan.base, sizeof plan);
 }

@@ -32,6 +32,21 @@ static Status check_dtypes(const DenseProblem *problem, Error *error) {
   return STATUS_OK;
 }
 
+/* Kernels multiply these numbers with each other and with the input's strides, which is safe while
+ * windows stay near the image. */
+static Status check_windows(const DenseProblem *problem, Error *error) {
+  enum { NEAR = 1 << 13 };
+  if (problem->kind != DENSE_CONVOLUTION && problem->kind != DENSE_POOL) return STATUS_OK;
+  const DenseTensor *input = &problem->tensors[DENSE_FIRST];
+  for (int i = 0; i < input->rank - 2; i++) {
+    int64_t most = greater(problem->stride[i], greater(problem->padding[i], problem->dilation[i]));
+    if (problem->kind == DENSE_POOL) most = greater(most, problem->window[i]);
+    if (most > input->sizes[2 + i] + NEAR)
+      return error_set(error, STATUS_UNSUPPORTED, "the windows reach far beyond the image");
+  }
+  return STATUS_OK;
+}
+
 static bool is_empty(const DenseTensor *tensor) {
   for (int i = 0; i < tensor->rank; i++) {
     if (tensor->sizes[i] == 0) return true;
@@ -68,6 +83,7 @@ Status dense_prepare_fed(const DenseProblem *feeder, const DenseProblem *problem
 Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
                      Error *error) {
   TRY(check_dtypes(problem, error));
+  TRY(check_windows(problem, error));
   Planning planning = begin_planning(problem, threads, arena, plan, error);
   if (is_empty(&problem->tensors[DENSE_RESULT])) {
     return plan_finish(&planning, &planning.base, sizeof planning.base);
