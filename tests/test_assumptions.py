@@ -28,7 +28,7 @@ from torch.testing import assert_close
 
 import stator
 from export_support import ROOT, command
-from stator import _fx
+from stator import _fx, _pytorch
 from support import assert_near, natively
 
 TORCH = pathlib.Path(torch.__file__).parent
@@ -161,6 +161,17 @@ def test_a_view_of_each_dtype_is_read_as_pytorch_describes_it(rank):
 
 
 # PyTorch
+
+
+def test_a_pytorch_below_the_declared_minimum_is_refused(monkeypatch):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["dependencies"] == ["torch>={}.{}".format(*_pytorch.OLDEST)]
+    for version in ("2.13.0a0+git1234567", "2.100.1+cpu", "3.0.0"):
+        monkeypatch.setattr(torch, "__version__", version)
+        importlib.reload(_pytorch)
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.13 or later, and this is 2\.9\.1"):
+        importlib.reload(_pytorch)
 
 
 def test_the_shortcuts_into_pytorch_are_all_open():

@@ -1,8 +1,9 @@
 """A compiler for PyTorch: `fast = stator.compile(model)`."""
 
 # PyTorch comes first, so that the extension shares its OpenMP library and with it its threads.
-import torch  # noqa: F401
+from stator import _pytorch  # noqa: F401
 
+# isort: split
 from stator import exc
 from stator._backends import list_backends, register_backend
 from stator._builds import wait
