@@ -199,7 +199,7 @@ def _raise(x):
 
 
 def _crash(_):
-    os.kill(os.getpid(), signal.SIGSEGV)
+    os.abort()  # a sanitizer would take so long over a SIGSEGV that it might pass for a hang
 
 
 @pytest.mark.parametrize(

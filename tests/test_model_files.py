@@ -246,6 +246,8 @@ def test_emitted_c_runs_and_keeps_names_as_text(tmp_path, monkeypatch):
         assert command("emit-c", "m.stator", "-o", "c").returncode == 0
     os.mkdir("build")
     assert "already has a `build`" in command("emit-c", "m.stator", "-o", ".").stderr
+    if IS_SANITIZED:
+        pytest.skip("the rest is a long build of a program that has no sanitizer")
     subprocess.run(["make", "-C", "c", "CFLAGS=-O1", "OPENMP="], check=True, capture_output=True)
     for rows in 3, 7:
         x = torch.randn(rows, 4)

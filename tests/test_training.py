@@ -392,7 +392,8 @@ def test_operand_that_eager_does_not_save_may_be_overwritten():
 
     fast = stator.compile(attend)
     for _ in range(3):
-        operands = torch.randn(3, 2, 5, 4)
+        # Eager spells this out, and saves copies. From 2.14 on it would fuse a batch of them.
+        operands = torch.randn(3, 5, 4)
         torch.testing.assert_close(gradient(fast, *operands), gradient(attend, *operands))
     assert stator.counters["calls"]["compiled"] == 2
 
