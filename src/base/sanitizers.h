@@ -30,10 +30,12 @@ static inline void fence_lower(const void *at, size_t bytes) { (void)at, (void)b
 /* What a thread did before it released a key happens before what follows an acquiring of it. */
 #if defined(__SANITIZE_THREAD__) || CLANG_HAS(thread_sanitizer)
 #include <sanitizer/tsan_interface.h>
+enum { SANITIZES_THREADS = 1 };
 #define UNSEEN_BY_THREAD_SANITIZER __attribute__((no_sanitize("thread")))
 static inline void order_release(void *key) { __tsan_release(key); }
 static inline void order_acquire(void *key) { __tsan_acquire(key); }
 #else
+enum { SANITIZES_THREADS = 0 };
 #define UNSEEN_BY_THREAD_SANITIZER
 static inline void order_release(void *key) { (void)key; }
 static inline void order_acquire(void *key) { (void)key; }

@@ -1,7 +1,7 @@
 /* A depthwise convolution that computes its own input gives what the two give one after the other.
  */
 #include "kernels/instruction_set.h"
-#include "support/dense_problems.h"
+#include "support/dense_check.h"
 #include "support/dice.h"
 #include "support/expect.h"
 
@@ -37,7 +37,7 @@ static void run(const DensePlan *plan, DenseCall *call, int workers) {
   call->scratch = memory_allocate_aligned(dense_scratch_bytes(plan));
   if (!EXPECT(call->scratch)) return;
   memset(call->scratch, 0xff, dense_scratch_bytes(plan));
-  for (int i = 0; i < workers; i++) dense_run(plan, call, &(Worker){.index = i, .count = workers});
+  dense_run_workers(plan, call, workers, NULL);
   memory_free(call->scratch);
 }
 

@@ -3,6 +3,7 @@
 #include "support/dense_check.h"
 
 #include "base/balance.h"
+#include "base/sanitizers.h"
 #include "kernels/dense/plan.h"
 #include "kernels/instruction_set.h"
 #include "support/expect.h"
@@ -145,7 +146,6 @@ static const char *find_fault(const Check *check, int64_t *number) {
   return NULL;
 }
 
-/* No kernel waits for another worker, so they can take turns. The scratch starts out as NaNs. */
 /* Other ones each time: even, or leaning either way. */
 static Balance uneven_shares(int workers) {
   static const float powers[] = {1, 0.55F, 1.7F, 0.8F, 1.2F};
@@ -157,6 +157,27 @@ static Balance uneven_shares(int workers) {
   return balance;
 }
 
+typedef struct Turns {
+  const DensePlan *plan;
+  const DenseCall *call;
+  int workers;
+  Balance *balance;
+} Turns;
+
+static void take_turns(const Worker *thread, void *context) {
+  Turns *turns = context;
+  for (int index = turns->workers - 1 - thread->index; index >= 0; index -= thread->count) {
+    dense_run(turns->plan, turns->call,
+              &(Worker){.index = index, .count = turns->workers, .balance = turns->balance});
+  }
+}
+
+void dense_run_workers(const DensePlan *plan, const DenseCall *call, int workers,
+                       Balance *balance) {
+  team_run(SANITIZES_THREADS ? workers : 1, take_turns, &(Turns){plan, call, workers, balance});
+}
+
+/* The scratch starts out as NaNs. */
 static void run(Check *check, int planned, int workers) {
   Arena arena = {0};
   Error error;
@@ -178,10 +199,7 @@ static void run(Check *check, int planned, int workers) {
     call.scratch = memset(scratch.start, 0xff, dense_scratch_bytes(check->plan));
     memset(check->visits, 0, (size_t)check->count);
     Balance balance = uneven_shares(workers);
-    for (int index = workers - 1; index >= 0; index--) {
-      dense_run(check->plan, &call,
-                &(Worker){.index = index, .count = workers, .balance = &balance});
-    }
+    dense_run_workers(check->plan, &call, workers, &balance);
     if (planned == 1) memcpy(check->seen_alone, check->seen, (size_t)check->count * sizeof(double));
     int64_t number = 0;
     const char *fault = find_fault(check, &number);
@@ -212,6 +230,9 @@ void dense_check_edited(const DenseProblem *problem, DenseEdit *edit) {
   is_ready = is_ready && dense_reference(problem, check.call.data, check.expected);
   EXPECT(is_ready);
   for (int set = 0; set < INSTRUCTION_SET_COUNT && is_ready; set++) {
+    /* The sets share out their work by the same code, and these two take the sanitizer longest. */
+    if (SANITIZES_THREADS && (set == INSTRUCTION_SET_PORTABLE || set == INSTRUCTION_SET_AVX512))
+      continue;
     if (!instruction_set_select((InstructionSet)set)) continue;
     run(&check, 1, 1);
     run(&check, 2, 3);

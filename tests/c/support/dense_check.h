@@ -27,4 +27,9 @@ double dense_read(DType dtype, const void *data, int64_t offset);
 void dense_index(const DenseTensor *tensor, int64_t number, int64_t *index);
 int64_t dense_offset(const DenseTensor *tensor, const int64_t *index);
 
+/* No kernel waits for another worker, so one thread plays them all in turn. Under the thread
+ * sanitizer each has a thread, which shows two of them meeting at one place. */
+void dense_run_workers(const DensePlan *plan, const DenseCall *call, int workers,
+                       struct Balance *balance);
+
 #endif
