@@ -43,6 +43,15 @@ if(STATOR_BUILD_FUZZERS)
 endif()
 
 find_package(OpenMP REQUIRED COMPONENTS C)
+# PyTorch has loaded libgomp, or another library under that name. LLVM's beside it would start a
+# second pool of threads, and the two would fight for the cores.
+if(STATOR_BUILD_EXTENSION AND CMAKE_C_COMPILER_ID MATCHES Clang AND CMAKE_SYSTEM_NAME STREQUAL Linux)
+  find_library(STATOR_GOMP gomp HINTS ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+  if(STATOR_GOMP)
+    set_target_properties(OpenMP::OpenMP_C PROPERTIES
+      INTERFACE_LINK_LIBRARIES "${STATOR_GOMP};pthread" INTERFACE_LINK_OPTIONS "")
+  endif()
+endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/base/*.c src/shape/*.c src/ir/*.c src/lower/*.c src/differentiate/*.c src/minify/*.c
@@ -92,4 +101,9 @@ if(STATOR_BUILD_FUZZERS)
     target_link_libraries(fuzz_${format} PRIVATE test_support -fsanitize=fuzzer)
     add_dependencies(fuzzers fuzz_${format})
   endforeach()
+elseif(STATOR_BUILD_TESTS)
+  # Without libFuzzer they cannot be linked, but they are still compiled and linted.
+  file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/c/fuzz/*.c)
+  add_library(fuzzers OBJECT ${fuzzer_sources})
+  target_link_libraries(fuzzers PRIVATE test_support)
 endif()

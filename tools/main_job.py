@@ -2,6 +2,7 @@
 
 import pathlib
 import platform
+import re
 import subprocess
 import sys
 
@@ -41,12 +42,15 @@ def try_compiling(model):
 
 
 def try_threads():
-    """The extension's OpenMP may be another than PyTorch's."""
+    """Whichever compiler built the extension, it must share PyTorch's pool."""
     torch.set_num_threads(2)
     layer = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.LayerNorm(256))
     fast = stator.compile(layer, fullgraph=True)
     for x in torch.randn(3, 512, 256):
         assert_close(fast(x), layer(x), rtol=1e-4, atol=1e-4)
+    maps = pathlib.Path("/proc/self/maps").read_text()
+    libraries = set(re.findall(r"/\S*/lib[gi]?omp\S*", maps))
+    assert len(libraries) == 1, f"OpenMP is loaded more than once: {libraries}"
 
 
 def try_exporting(model, folder):

@@ -49,7 +49,8 @@ __attribute__((constructor)) static void watch_for_forks(void) {
   if (pthread_atfork(NULL, NULL, note_fork) != 0) note_fork();
 }
 
-static void take_part(Team *team) {
+static void take_part(void *argument) {
+  Team *team = argument;
   order_acquire(&team->start);
   Worker worker = {omp_get_thread_num(), omp_get_num_threads(), team, team->balance};
   team->work(&worker, team->context);
@@ -63,8 +64,15 @@ static void take_part(Team *team) {
 UNSEEN_BY_THREAD_SANITIZER static void enter_region(Team *team, int threads) {
   (void)threads; /* without OpenMP */
   order_release(&team->start);
+#if defined(_OPENMP) && defined(__clang__) && defined(__linux__)
+  /* Clang's directive needs LLVM's library. GCC's entry is in that and in GCC's own, so the link
+   * can choose the one that PyTorch has loaded. */
+  void GOMP_parallel(void (*body)(void *), void *argument, unsigned threads, unsigned flags);
+  GOMP_parallel(take_part, team, (unsigned)threads, 0);
+#else
 #pragma omp parallel num_threads(threads)
   take_part(team);
+#endif
   order_acquire(&team->end);
 }
 
