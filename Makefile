@@ -35,18 +35,20 @@ configure = cmake -S . -B $(1) -G Ninja -DSTATOR_BUILD_EXTENSION=OFF -DSTATOR_BU
   -DSTATOR_WARNINGS_ARE_ERRORS=$(WARNINGS_ARE_ERRORS)
 FUZZERS := build/fuzzers
 SANITIZED := build/sanitized
+ALLOCATOR := allocator_may_return_null=1:malloc_context_size=6
 # Python itself has no sanitizer, so the runtimes are preloaded. Its objects come from malloc, which
 # shows a use of one that is freed.
 SANITIZED_PYTHON = PYTHONMALLOC=malloc \
-  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=6 \
+  ASAN_OPTIONS=$(ALLOCATOR):detect_leaks=0 \
   LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
   "$(CURDIR)/$(SANITIZED)/venv/bin/python"
 # The C tests that start threads.
 THREADED ?= base|build|dense_attention|dense_fed|dense_matmul|dense_windows|executable_random|library|native
 
-.PHONY: test-sanitized-short
-.PHONY: test-sanitized test-threads build-sanitized fuzz fuzz-sanitized fuzz-parsers bench-export
-.PHONY: demo test soak test-aarch64 lint format bench bench-memory bench-guards bench-shapes bench-train sweep build build-tests clean
+.PHONY: build build-tests build-sanitized clean demo lint format sweep
+.PHONY: test test-aarch64 test-sanitized test-sanitized-short test-threads
+.PHONY: fuzz fuzz-sanitized fuzz-parsers soak
+.PHONY: bench bench-memory bench-guards bench-shapes bench-train bench-export
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -85,16 +87,20 @@ test-threads: $(VENV)/has-build
 	  --tests-regex '^test_($(THREADED))$$'
 
 # What each fuzzer learns stays in corpus/, and what it finds goes to findings/.
-fuzz-parsers: build $(VENV)/has-test
+fuzz-parsers: $(FUZZERS)/has-seeds
 	CC=$(CLANG) $(call configure,$(FUZZERS)) -DSTATOR_SANITIZE=address,undefined -DSTATOR_BUILD_FUZZERS=ON
 	cmake --build $(FUZZERS) --target fuzzers
-	cd tests && "$(BIN)/python" -m fuzz.seeds ../$(FUZZERS)/seeds
 	cd $(FUZZERS) && for format in $(FORMATS); do \
 	  mkdir -p corpus/$$format findings && \
-	  ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=256 OMP_WAIT_POLICY=passive \
-	  ./fuzz_$$format -max_total_time=600 -max_len=8192 -timeout=60 \
-	    -artifact_prefix=findings/$$format- $(ARGS) corpus/$$format seeds/$$format || exit; \
+	  ASAN_OPTIONS=$(ALLOCATOR):max_allocation_size_mb=256:quarantine_size_mb=32 \
+	  OMP_WAIT_POLICY=passive ./fuzz_$$format -max_total_time=600 -max_len=8192 -timeout=60 \
+	    -print_final_stats=1 -artifact_prefix=findings/$$format- $(ARGS) \
+	    corpus/$$format seeds/$$format || exit; \
 	done
+
+$(FUZZERS)/has-seeds: tests/fuzz/seeds.py tests/operator_cases.py | build $(VENV)/has-test
+	cd tests && "$(BIN)/python" -m fuzz.seeds ../$(FUZZERS)/seeds
+	@touch $@
 
 fuzz: build $(VENV)/has-test
 	cd tests && "$(BIN)/python" -m fuzz $(ARGS)
