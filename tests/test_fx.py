@@ -86,3 +86,35 @@ def test_as_a_backend_of_torch_compile():
         fast(torch.randn(rows, 8))
         x = torch.randn(rows, 8)
         assert_near(natively(fast, x), net(x))
+
+
+uneven = torch.library.Library("test_fx", "DEF")
+for signature, kernel in {
+    "list_first(Tensor x) -> (Tensor[], Tensor)": lambda x: ([x + 1, x + 2], x * 3),
+    "two_lists(Tensor x) -> (Tensor[], Tensor[])": lambda x: ([x + 1, x + 2], [x * 3]),
+    "none_first(Tensor x) -> (Tensor?, Tensor)": lambda x: (None, x * 3),
+}.items():
+    uneven.impl(uneven.define(signature), kernel, "CompositeExplicitAutograd")
+
+
+def only_the_bias(x):
+    mask = [False, False, True]
+    statistics = torch.zeros(1), torch.ones(1)
+    return torch.ops.aten.native_layer_norm_backward(x, x, [4], *statistics, x, x, mask)
+
+
+@pytest.mark.parametrize("name", ["list_first", "two_lists", "none_first", "only_the_bias"])
+def test_each_result_is_found_among_lists_and_nones(name):
+    function = globals().get(name) or getattr(torch.ops.test_fx, name)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            leaves = torch.utils._pytree.tree_leaves(function(x))
+            return tuple(leaf - 1 for leaf in leaves if leaf is not None)
+
+    forms = [stator.export(Model(), (torch.randn(4),)).graph_module]
+    stator.compile(Model(), backend=lambda form, _: forms.append(form) or form)(torch.randn(4))
+    assert len(forms) == 2
+    x = torch.randn(4)
+    for form in forms:
+        torch.testing.assert_close(form(x), Model()(x))

@@ -5,15 +5,13 @@ with the new contents of written inputs among them. Run eagerly, each of its ten
 that the graph gives it, which views rely on.
 """
 
-import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from stator import _C
+from stator import _C, _fx_nodes
 from stator._compile import compile as compile_natively
 
 aten = torch.ops.aten
@@ -54,11 +52,7 @@ class _Builder:
             self.values.append(_Value(node, *geometry))
 
     def _call(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
-        node = self.graph.call_function(target, args, kwargs)
-        node.meta["source"] = self._source
-        if self._source:
-            node.stack_trace = '  File "{}", line {}, in {}\n'.format(*self._source)
-        return node
+        return _fx_nodes.note_source(self.graph.call_function(target, args, kwargs), self._source)
 
     def _special(self, target: str, arguments: list[Any], results: list[Any]) -> list[fx.Node]:
         operands = _map_values(arguments, self.values.__getitem__)
@@ -93,9 +87,8 @@ class _Builder:
         return self._call(aten.as_strided.default, value.node, [span], [1])
 
     def _constant(self, data: bytes, sizes: Any, _: Any, dtype: torch.dtype) -> fx.Node:
-        flat = torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0).to(dtype)
         name = f"constant{len(self.values)}"
-        self.root.register_buffer(name, flat.view(sizes).clone())
+        self.root.register_buffer(name, _fx_nodes.constant_tensor(data, dtype, sizes))
         return self._call(aten.lift_fresh_copy.default, self.graph.get_attr(name))
 
     def _copy(self, value: _Value) -> fx.Node:
@@ -105,7 +98,7 @@ class _Builder:
         return self._call(aten.copy.default, empty, value.node)
 
     def _operator(self, target: str, arguments: list[Any], results: list[Any]) -> list[fx.Node]:
-        overload: Any = functools.reduce(getattr, target.split("."), torch.ops)
+        overload = _fx_nodes.find_operator(target)
         schema = overload._schema
         copies: list[fx.Node] = []
 
@@ -116,35 +109,17 @@ class _Builder:
             copies.append(self._copy(self.values[number]))
             return copies[-1]
 
-        args, kwargs = [], {}
-        for parameter, argument in zip(schema.arguments, arguments, strict=True):
-            converted = _map_values(argument, copy if parameter.is_write else read)
-            if not parameter.kwarg_only:
-                args.append(converted)
-            elif not parameter.has_default_value() or repr(argument) != repr(
-                parameter.default_value
-            ):
-                kwargs[parameter.name] = converted
-        node = self._call(overload, *args, **kwargs)
-        returned = self._flatten(node, schema.returns, len(results) - len(copies))
+        operands = [
+            _map_values(argument, copy if parameter.is_write else read)
+            for parameter, argument in zip(schema.arguments, arguments, strict=True)
+        ]
+        returned = _fx_nodes.call_operator(
+            self._call, overload, operands, len(results) - len(copies)
+        )
         if len(results) == 1 and returned and results[0][2] and not schema.returns[0].alias_info:
             # It stands for an in-place operator, whose result keeps the strides of its target.
             returned = [self._copy(_Value(returned[0], *results[0][0]))]
         return returned + copies
-
-    def _flatten(self, node: fx.Node, returns: Sequence[Any], count: int) -> list[fx.Node]:
-        """The `count` tensors that an operator returns, less those that it wrote."""
-        kept = [(at, item) for at, item in enumerate(returns) if not item.is_write]
-        lists = sum(isinstance(item.type, torch.ListType) for _, item in kept)
-        nodes = []
-        for at, item in kept:
-            part = node if len(returns) == 1 else self._call(operator.getitem, node, at)
-            if isinstance(item.type, torch.ListType):
-                length = (count - len(kept) + lists) // lists
-                nodes += [self._call(operator.getitem, part, i) for i in range(length)]
-            else:
-                nodes.append(part)
-        return nodes[:count]
 
 
 def to_fx(text: str, kind: type[_Builder] = _Builder) -> fx.GraphModule:

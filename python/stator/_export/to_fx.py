@@ -1,6 +1,5 @@
 """The FX form of an exported graph, with PyTorch's own operators for sizes and control flow."""
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import fx
 from torch.export import graph_signature as specs
 
-from stator import _C
+from stator import _C, _fx_nodes
 from stator._export.structure import make_unique, name_path
 
 aten, higher_order = torch.ops.aten, torch.ops.higher_order
@@ -87,10 +86,7 @@ class Converter:
 
     def call(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> fx.Node:
         node = self.scope.graph.call_function(target, args, kwargs)
-        node.meta["source"] = self.source
-        if self.source:
-            node.stack_trace = '  File "{}", line {}, in {}\n'.format(*self.source)
-        return node
+        return _fx_nodes.note_source(node, self.source)
 
     def define_sizes(self, tensor: fx.Node, sizes: Sequence[Any]) -> None:
         for axis, size in enumerate(sizes):
@@ -173,16 +169,11 @@ class Converter:
             return [number]
         if target.count(".") != 2:
             raise ValueError(f"FX has no operator for the primitive `{target}`")
-        return self._operator(
-            functools.reduce(getattr, target.split("."), torch.ops), arguments, len(results)
-        )
+        return self._operator(_fx_nodes.find_operator(target), arguments, len(results))
 
     def _constant(self, data: bytes, dtype: torch.dtype, sizes: list[int]) -> fx.Node:
-        flat = (
-            torch.frombuffer(bytearray(data), dtype=dtype) if data else torch.empty(0, dtype=dtype)
-        )
         name = f"constant{self.value_count}"
-        self.scope.root.register_buffer(name, flat.view(sizes).clone())
+        self.scope.root.register_buffer(name, _fx_nodes.constant_tensor(data, dtype, sizes))
         return self.call(aten.lift_fresh_copy.default, self.scope.graph.get_attr(name))
 
     def _operator(self, overload: Any, arguments: list[Any], count: int) -> list[fx.Node]:
@@ -193,25 +184,13 @@ class Converter:
             copies.append(self.call(aten.clone.default, node))
             return copies[-1]
 
-        args, kwargs = [], {}
-        for parameter, argument in zip(overload._schema.arguments, arguments, strict=True):
-            value = self.scope.read(argument)
-            if parameter.is_write:
-                value = fx.map_arg(value, copy)
-            if not parameter.kwarg_only:
-                args.append(value)
-            elif not parameter.has_default_value() or repr(value) != repr(parameter.default_value):
-                kwargs[parameter.name] = value
-        node, returns = self.call(overload, *args, **kwargs), overload._schema.returns
-        count -= len(copies)
-        if len(returns) == 1 and not isinstance(returns[0].type, torch.ListType):
-            return [node][:count] + copies
-        places = (
-            [i for i, each in enumerate(returns) if not each.is_write]
-            if returns[1:]
-            else range(count)
-        )
-        return [self.call(operator.getitem, node, i) for i in places[:count]] + copies
+        operands = [
+            fx.map_arg(operand, copy) if parameter.is_write else operand
+            for parameter, operand in zip(
+                overload._schema.arguments, self.scope.read(arguments), strict=True
+            )
+        ]
+        return _fx_nodes.call_operator(self.call, overload, operands, count - len(copies)) + copies
 
 
 def _mentioned_symbols(size: Any) -> set[Key]:
