@@ -38,7 +38,6 @@ static const struct {
     {&layout.enumerate_index, "enumerate((), 4321), 4321", true},
     {&layout.tuple_getter_index, "getter, 4321", true},
     {&layout.cached_function, "functools.lru_cache(mark), mark", false},
-
     {&layout.default_factory, "collections.defaultdict(mark), mark", false},
 };
 

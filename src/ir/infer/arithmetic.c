@@ -93,15 +93,6 @@ static Dimensions batch_norm(Inference *in) {
   return in->index == 0 ? x : is_left_empty ? *real : dimensions_of(x.sizes[1]);
 }
 
-/* One number, or one for each element of the target. */
-static Dimensions loss(Inference *in) {
-  Dimensions x = operand_at(in, 0), target = operand_at(in, 1);
-  bool has_classes = in->variant && x.rank > 1;
-  if (has_classes) x = dimensions_splice(in, x, 1, 2, (Dimensions){0});
-  Dimensions each = in->variant && !has_classes ? target : dimensions_broadcast(in, x, target);
-  return real_rank(in) == 0 ? (Dimensions){0} : each;
-}
-
 /* One row for each bag. Only gradients read the other results, whose sizes depend on the mode. */
 static Dimensions embedding_bag(Inference *in) {
   Size bags = difference_of(in, operand_at(in, 2).sizes[0], size_constant(flag_at(in, 7)));
@@ -120,8 +111,9 @@ static Dimensions loss_by_element(Inference *in) {
 
 static Dimensions loss_by_class(Inference *in) {
   Dimensions scores = operand_at(in, 0), targets = operand_at(in, 1);
-  if (scores.rank != 2 || targets.rank != 1) return infer_decline(in);
-  infer_equal(in, scores.sizes[0], targets.sizes[0]);
+  if (scores.rank < 2 || targets.rank != scores.rank - 1) return infer_decline(in);
+  for (int d = 0; d < targets.rank; d++)
+    infer_equal(in, scores.sizes[d + (d > 0)], targets.sizes[d]);
   if (given_at(in, 2)->kind == ARGUMENT_VALUE)
     infer_equal(in, scores.sizes[1], operand_at(in, 2).sizes[0]);
   return real_rank(in) > 0 ? targets : (Dimensions){0};
@@ -321,8 +313,10 @@ const SizeRule ARITHMETIC_SIZE_RULES[] = {
     {"max min amax amin aminmax argmax argmin median nanmedian mode", choose_element, 1},
     {"linalg_vector_norm norm", reduce, 2},
     {"kthvalue", choose_element, 2},
-    {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy_with_logits", loss_by_element, 0},
-    {"nll_loss_forward", loss_by_class, 0},
+    {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
+     "soft_margin_loss",
+     loss_by_element, 0},
+    {"nll_loss_forward nll_loss2d_forward", loss_by_class, 0},
     {"topk", top, 0},
     {"searchsorted", search_sorted, 0},
     {"layer_norm native_layer_norm rms_norm _fused_rms_norm", layer_norm, 0},
@@ -332,10 +326,6 @@ const SizeRule ARITHMETIC_SIZE_RULES[] = {
      batch_norm, 0},
     {"matmul mm bmm mv dot vdot", matmul, 0},
     {"addmm addmv baddbmm _addmm_activation", matmul, 1},
-    {"mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits "
-     "soft_margin_loss",
-     loss, 0},
-    {"nll_loss_forward nll_loss2d_forward", loss, 1},
     {"_embedding_bag _embedding_bag_forward_only", embedding_bag, 0},
     {"_cdist_forward _euclidean_dist", distances, 0},
     {"lstm gru rnn_tanh rnn_relu", recurrent, 0},
