@@ -2,6 +2,7 @@
 
 import os
 import types
+from functools import partial
 
 import pytest
 import torch
@@ -97,7 +98,27 @@ def writes_and_hosts(ops, x):
     return ops.map(each, x)
 
 
+def until_small(ops, x):
+    return ops.while_loop(lambda y: y.norm() > 1, lambda y: ((y @ WEIGHT).tanh() * y / 2,), (x,))[0]
+
+
+def loops_in_loops(ops, x):
+    def shrink(total, row):
+        (row,) = ops.while_loop(lambda r: r.abs().sum() > 0.5, lambda r: (r * BIAS,), (row,))
+        return total + row, row
+
+    def advance(count, y, other):
+        total, rows = ops.scan(shrink, y[0], y)
+        y = ops.cond(count > 0, lambda: (rows + total).sin(), lambda: y @ WEIGHT, ())
+        return count + 1, other * 2, y + other
+
+    _, y, other = ops.while_loop(lambda count, *_: count < 3, advance, (0, x, x.detach().cos()))
+    return y * other
+
+
 PROGRAMS = [
+    until_small,
+    loops_in_loops,
     recurrent,
     several_carries,
     branches,
@@ -130,12 +151,42 @@ def test_one_recording_serves_every_length_and_branch(program):
     assert not {"aten::tanh", "aten::mm", "aten::stack", "aten::exp"} & set(ran)
 
 
-@pytest.mark.parametrize("program", [recurrent, branches, nested])
+@pytest.mark.parametrize("program", [recurrent, branches, nested, until_small])
 def test_gradient_of_a_gradient(program):
     fast = stator.compile(program, dynamic=True)
     for length in 5, 4, 6, 7:
         got, want = gradients(fast, operators, length, 2), gradients(program, PLAIN, length, 2)
         assert_close(got, want, rtol=1e-3, atol=1e-3)
+
+
+def test_a_while_loop_goes_back_through_any_number_of_passes():
+    def program(ops, x, passes):
+        def step(count, y):
+            return count + 1, cell(y, x)[0]
+
+        return ops.while_loop(lambda count, _: count < passes, step, (torch.tensor(0), x * 2))[1]
+
+    fast = stator.compile(program, fullgraph=True)
+    for passes in torch.tensor([2, 0, 1, 7, 300]):
+        got, ran = aten_arithmetic(lambda: gradients(partial(fast, passes=passes), operators, 4))
+        assert_close(got, gradients(partial(program, passes=passes), PLAIN, 4))
+        assert passes == 2 or not {"aten::tanh", "aten::tanh_backward", "aten::mm"} & set(ran)
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": 4}
+
+
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("other", [lambda x: x * BIAS, lambda x: BIAS, lambda x: x + 1])
+def test_a_cond_whose_closures_alone_need_gradients_gives_zeros_from_the_first_call(first, other):
+    def program(ops, truth, x):
+        return ops.cond(truth, other, lambda x: x @ WEIGHT, (x,))
+
+    fast = stator.compile(program)
+    for truth in torch.tensor([first, first, not first]):
+        x = torch.randn(3)
+        got = torch.autograd.grad(fast(operators, truth, x).sum(), (WEIGHT, BIAS), allow_unused=True)
+        want = program(PLAIN, truth, x).sum() + 0 * (WEIGHT.sum() + other(x).sum())
+        assert_close(got, torch.autograd.grad(want, (WEIGHT, BIAS), allow_unused=True))
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": 2}
 
 
 def test_what_only_the_other_branch_reads_has_zeros_as_with_pytorchs_cond():
@@ -173,10 +224,6 @@ def dropped(ops, x):
     return ops.scan(lambda hidden, row: cell(F.dropout(hidden, 0.5), row), x[0], x)[1]
 
 
-def until_small(ops, x):
-    return ops.while_loop(lambda y: y.norm() > 1, lambda y: ((y @ WEIGHT).tanh() * y / 2,), (x,))[0]
-
-
 def rows_by_counter(ops, x):
     def step(at, row):
         out = torch.zeros(2, 3)
@@ -186,7 +233,7 @@ def rows_by_counter(ops, x):
     return ops.scan(step, torch.tensor(0), x)[1]
 
 
-@pytest.mark.parametrize("program", [dropped, until_small, rows_by_counter])
+@pytest.mark.parametrize("program", [dropped, rows_by_counter])
 def test_any_other_is_followed_as_python(program):
     fast = stator.compile(program)
     for length in 4, 4, 4, 5:
@@ -198,7 +245,7 @@ def test_any_other_is_followed_as_python(program):
 def test_each_allocation_may_fail():
     def program(ops, x):
         y = checkpoint(lambda x: F.dropout(x @ WEIGHT, 0.5).sin(), x, use_reentrant=False)
-        return branches(ops, y) + recurrent(ops, y)
+        return branches(ops, y) + recurrent(ops, y) + until_small(ops, y)
 
     def attempt(failing):
         fast = stator.compile(program, dynamic=True)

@@ -42,6 +42,19 @@ def _repeat(body: fx.GraphModule, carries: Tensors, sequences: Tensors, outer: A
     return *carries, *(torch.stack(rows) for rows in zip(*passes, strict=True))
 
 
+def _persist(test: fx.GraphModule, body: fx.GraphModule, carries: Tensors, outer: Any) -> Tensors:
+    while test.forward(outer, carries)[0]:
+        carries = body.forward(outer, carries)
+    return carries
+
+
+_RUNNERS: dict[str, Callable[..., Any]] = {
+    "end_if": _choose,
+    "end_for": _repeat,
+    "end_while": _persist,
+}
+
+
 class Builder(_fx._Builder):
     """Takes a graph whose inputs come first. A body is a module of (outer values, own values)."""
 
@@ -54,15 +67,17 @@ class Builder(_fx._Builder):
 
     def add(self, target: str, arguments: list[Any], results: list[Any], source: Any) -> None:
         body = self._body
-        if body and (body._body or target not in ("else", "end_if", "end_for")):
+        if body and (body._body or target not in ("else", "do", *_RUNNERS)):
             body.add(target, arguments, results, source)
+        elif body and target == "do":
+            self._add_test(body, arguments[0])
         elif body:
             self._close_body(body, arguments)
             if target == "else":
                 self._open_body([])
             else:
                 self._take(self._run_region(target), results)
-        elif target in ("if", "for"):
+        elif target in ("if", "for", "while"):
             self._head = _fx._map_values(arguments, lambda number: self.values[number].node)
             self._outer = list(dict.fromkeys(value.node for value in self.values))
             self._open_body(results)
@@ -87,6 +102,13 @@ class Builder(_fx._Builder):
         body.values = [value._replace(node=items[value.node]) for value in self.values]
         body._take(own, results)
 
+    def _add_test(self, body: "Builder", condition: Any) -> None:
+        """The body goes on after the test, whose values it may read."""
+        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        graph.graph_copy(body.graph, copies)
+        graph.output(_fx._map_values([condition], lambda number: copies[body.values[number].node]))
+        self._bodies.append(fx.GraphModule(body.root, graph))
+
     def _close_body(self, body: "Builder", arguments: list[Any]) -> None:
         given = _fx._map_values(arguments, lambda number: body.values[number].node)
         body.graph.output(tuple(node for nodes in given for node in nodes))
@@ -99,7 +121,6 @@ class Builder(_fx._Builder):
         bodies, self._bodies = self._bodies, []
 
         def region(*operands: Any) -> Any:
-            run: Callable[..., Any] = _choose if target == "end_if" else _repeat
-            return run(*bodies, *operands)
+            return _RUNNERS[target](*bodies, *operands)
 
         return self._call(region, *self._head[:2], self._outer)

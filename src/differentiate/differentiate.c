@@ -30,7 +30,7 @@ static void separate_results(Builder *b) {
   Joint *joint = (Joint *)b;
   NodeId id = (NodeId)(b->node - b->captured->nodes.items);
   b->declined = false;
-  if (b->node->op == OP_END_FOR && b->graph->status == STATUS_OK) region_keep_carries(b);
+  if (b->graph->status == STATUS_OK) region_prepare_reversal(b);
   for (int i = 0; i < b->node->result_count && b->graph->status == STATUS_OK; i++) {
     ValueId *lowered = &b->lowered[b->node->first_result];
     if (lowered[i] == NO_VALUE) continue;
@@ -53,9 +53,8 @@ static Status follow_flow(Joint *joint, bool *used, Error *error) {
     joint->carries[captured->inputs.items[i]] = joint->request->inputs[i];
   for (uint32_t i = 0; i < captured->nodes.count; i++) {
     const Node *node = &captured->nodes.items[i];
-    if (node->op == OP_WHILE || node->op == OP_DEFINE_SIZE)
-      return error_set(error, STATUS_UNSUPPORTED,
-                       "its data decides a size or the length of a loop");
+    if (node->op == OP_DEFINE_SIZE)
+      return error_set(error, STATUS_UNSUPPORTED, "its data decides a size");
     if (node->op == OP_INPUT || node->result_count == 0) continue;
     for (ValueId v = node->first_result; v < node->first_result + node->result_count; v++)
       joint->carries[v] = value_carries_gradient(captured, v, joint->carries);

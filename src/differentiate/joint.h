@@ -37,10 +37,11 @@ Status joint_sweep(Joint *joint, Error *error);
 /* partition.c: chooses what to save, and makes the forward graph and those of the pieces. */
 Status joint_partition(Joint *joint, Error *error);
 
-/* regions.c. The other end of an `if` or a `for`; for any other node, itself. */
+/* regions.c. The other end of a region; for any other node, itself. */
 NodeId region_partner(const Graph *graph, NodeId bracket);
-/* Has the `end_for` that was just lowered also stack the carries with which each pass began. */
-void region_keep_carries(Builder *b);
+/* If a loop's bracket was just lowered, has it also give what the backward loop needs: a `for` the
+ * carries with which each pass began, and a `while` the number of its passes. */
+void region_prepare_reversal(Builder *b);
 
 /* layout.c. The types fill their memory, and borrow `strides`, of MAX_RANK entries. */
 

@@ -39,6 +39,8 @@
   X(END_FOR, "end_for", "[T] [T]", CONTROL, OP_FAILS) \
   /* (x, symbol): from here on the symbol is the one element of an int64 x. No result. */ \
   X(DEFINE_SIZE, "define_size", "T i", CONTROL, OP_FAILS) \
+  X(PUSH, "push", "[T]", CONTROL, OP_FAILS) /* puts copies on the run's stack; no result */ \
+  X(POP, "pop", "", CONTROL, OP_FAILS)      /* takes its results off it, the last from the top */ \
   \
   X(CONVERT, "convert", "T", POINTWISE, 0) /* to the result's dtype, as Tensor.to does */ \
   X(SELECT, "select", "T T T", POINTWISE, 0) /* a ? b : c, for a bool a */ \

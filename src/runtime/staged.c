@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "ir/compare.h"
 #include "runtime/task.h"
 
 /* ---- Creating ---- */
@@ -66,6 +67,13 @@ void staged_release(Staged *staged) {
 
 /* ---- Sizes ---- */
 
+typedef struct Stacked {
+  HostTensor tensor;
+  SlotId slot; /* that it came from */
+} Stacked;
+
+typedef ARRAY(Stacked) Stack;
+
 typedef struct Run {
   Staged *staged;
   const Outline *outline;
@@ -73,6 +81,7 @@ typedef struct Run {
   int threads;
   Error *error;
   Journal *journal;
+  Stack *stack;
   HostTensor *slots, *operands;
   Variant **held;  /* per part */
   int64_t *passes; /* per stage */
@@ -146,11 +155,12 @@ static Status measure_outputs(const Run *run, const Stage *stage) {
 
 /* ---- Parts ---- */
 
-static void release_slot(const Run *run, SlotId slot) {
-  HostTensor *tensor = &run->slots[slot];
+static void release_tensor(const Run *run, HostTensor *tensor) {
   if (tensor->data || tensor->handle) run->host->release(run->host->context, *tensor);
   *tensor = (HostTensor){0};
 }
+
+static void release_slot(const Run *run, SlotId slot) { release_tensor(run, &run->slots[slot]); }
 
 static Status find_variant(const Run *run, const Stage *stage) {
   uint32_t count = parameter_count(run->outline, stage);
@@ -261,6 +271,30 @@ static bool next_row(const Run *run, const Stage *stage, int64_t *passes) {
   return true;
 }
 
+static Status push(const Run *run, SlotList slots) {
+  for (int32_t i = 0; i < slots.count; i++) {
+    SlotId slot = slots.items[i];
+    if (!ARRAY_PUSH(run->stack, (Stacked){run->slots[slot], slot}))
+      return error_no_memory(run->error);
+    run->slots[slot] = (HostTensor){0};
+  }
+  return STATUS_OK;
+}
+
+static Status pop(const Run *run, SlotList slots) {
+  const Slot *all = run->outline->slots.items;
+  Stack *stack = run->stack;
+  for (int32_t i = slots.count - 1; i >= 0; i--) {
+    SlotId slot = slots.items[i];
+    if (stack->count == 0 ||
+        !types_are_same(&all[stack->items[stack->count - 1].slot].type, &all[slot].type))
+      return error_set(run->error, STATUS_BAD_DATA, "the stack does not hold what is popped");
+    release_slot(run, slot);
+    run->slots[slot] = stack->items[--stack->count].tensor;
+  }
+  return STATUS_OK;
+}
+
 static Status run_stages(const Run *run) {
   const Outline *outline = run->outline;
   for (int32_t index = 0; index < (int32_t)outline->stages.count;) {
@@ -288,6 +322,8 @@ static Status run_stages(const Run *run) {
       if (*passes == 0) TRY(check_length(run, stage));
       jumps = !next_row(run, stage, passes);
       break;
+    case STAGE_PUSH: TRY(push(run, stage->inputs)); break;
+    case STAGE_POP: TRY(pop(run, stage->outputs)); break;
     }
     if (jumps) index = stage->target;
   }
@@ -320,6 +356,9 @@ static void close_run(const Run *run) {
   for (SlotId slot = 0; slot < (SlotId)run->outline->slots.count; slot++) {
     if (run->outline->slots.items[slot].is_owned) release_slot(run, slot);
   }
+  for (uint32_t i = 0; i < run->stack->count; i++)
+    release_tensor(run, &run->stack->items[i].tensor);
+  ARRAY_RELEASE(run->stack);
   for (uint32_t part = 0; part < run->outline->parts.count; part++) {
     variants_let_go(&run->staged->variants[part], run->held[part]);
   }
@@ -334,7 +373,8 @@ Status staged_run(Staged *staged, int64_t *symbols, const HostTensor *inputs, Ho
     return error_set(error, STATUS_UNSUPPORTED,
                      "this host runs only graphs of fixed sizes, without regions");
   Journal journal = {0};
-  Run run = {staged, &staged->outline, host, threads, error, .journal = &journal};
+  Stack stack = {0};
+  Run run = {staged, &staged->outline, host, threads, error, .journal = &journal, .stack = &stack};
   if (!open_run(&run)) return error_no_memory(error);
   for (uint32_t i = 0; i < graph->inputs.count; i++) run.slots[SLOT_FIRST_INPUT + i] = inputs[i];
   memcpy(run.symbols, symbols ? symbols : staged->recorded_symbols, symbol_bytes);

@@ -259,6 +259,29 @@ static void define_size(Walk *walk, NodeId id) {
   cutter_check(cutter, ARRAY_PUSH(&outline->defined_symbols, symbol));
 }
 
+/* All that passes through the stack is row-major. */
+static void use_stack(Walk *walk, NodeId id) {
+  Cutter *cutter = &walk->cutter;
+  const Node *node = node_at(walk, id);
+  bool is_push = node->op == OP_PUSH;
+  int32_t count = is_push ? (int32_t)node->arguments[0].count : node->result_count;
+  SlotList slots = {ARENA_NEW(&cutter->outline->arena, SlotId, (size_t)count + 1), count};
+  for (int32_t i = 0; cutter_check(cutter, slots.items != NULL) && i < count; i++) {
+    ValueId value = is_push ? node->arguments[0].items[i].value : node->first_result + i;
+    const Type *type = graph_type(cutter->graph, value);
+    slots.items[i] =
+        cutter_add_slot(cutter, (Type){type->dtype, type->rank, .sizes = type->sizes}, NO_SLOT);
+    if (is_push) {
+      part_give(cutter, value, slots.items[i]);
+    } else {
+      cutter->slots[value] = slots.items[i];
+    }
+  }
+  part_close(cutter, id + 1);
+  cutter_add_stage(cutter, is_push ? (Stage){STAGE_PUSH, .inputs = slots}
+                                   : (Stage){STAGE_POP, .outputs = slots});
+}
+
 static void walk_bracket(Walk *walk, NodeId id) {
   Region *region = &walk->regions[walk->depth > 0 ? walk->depth - 1 : 0];
   int32_t jump = region->jump;
@@ -278,6 +301,8 @@ static void walk_bracket(Walk *walk, NodeId id) {
   case OP_FOR: begin_loop(walk, id); break;
   case OP_DO: region->jump = test_condition(walk, id); break;
   case OP_DEFINE_SIZE: define_size(walk, id); break;
+  case OP_PUSH:
+  case OP_POP: use_stack(walk, id); break;
   default: end_loop(walk, id, &walk->regions[--walk->depth]); break;
   }
 }

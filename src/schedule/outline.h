@@ -35,6 +35,8 @@ typedef enum StageKind {
   STAGE_JUMP_UNLESS, /* SLOT_CONDITION holds */
   /* Moves each output to the next row of its sequence, or jumps after `length` passes. */
   STAGE_NEXT_ROW,
+  STAGE_PUSH, /* moves the tensors of its inputs to the run's stack */
+  STAGE_POP,  /* moves those on top to its outputs */
 } StageKind;
 
 typedef struct SlotList {

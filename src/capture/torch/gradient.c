@@ -56,6 +56,7 @@ static void note_region_operand(Tape *tape, TapeId id, PyObject *object) {
   PyObject *operands = tape->gradients.region_operands;
   bool is_input = tape_storage(tape, id)->input >= 0 && tape_storage(tape, id)->root == id;
   if (!operands || (id >= tape->gradients.first_in_region && !is_input)) return;
+  tape->gradients.has_region = true;
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(operands); i++) {
     if (PyList_GET_ITEM(operands, i) == object) return;
   }

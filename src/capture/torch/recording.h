@@ -104,8 +104,8 @@ typedef struct TapeGradients {
   ARRAY(NodeSpan) checkpoints; /* the outermost, which the backward pass computes again */
   int checkpoint_depth;
   bool has_region; /* that is to be differentiated */
-  /* While the outermost such one is open: a list of the tensors from outside that it has read and
-   * that require grad; else NULL. */
+  /* While the outermost one that is, or may yet be, is open: a list of the tensors from outside
+   * that it has read and that require grad; else NULL. */
   PyObject *region_operands;
   TapeId first_in_region;
 } TapeGradients;

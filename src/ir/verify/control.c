@@ -1,5 +1,5 @@
-/* The rules of the brackets around regions, and of `define_size`. Sizes are judged by their hints,
- * as they are for the other primitives. */
+/* The rules of the brackets around regions, of `define_size` and of the stack. Sizes are judged by
+ * their hints, as they are for the other primitives. */
 #include <string.h>
 
 #include "ir/verify/rules.h"
@@ -65,6 +65,16 @@ static const char *check_branches(const Graph *graph, const Node *end, const Nod
   return NULL;
 }
 
+/* So that a run need only compare the types of what it pushed and what it pops. */
+static const char *check_pop(const Graph *graph, const Node *node) {
+  for (int i = 0; i < node->result_count; i++) {
+    const Type *type = graph_type(graph, node->first_result + i);
+    for (int d = 0; d < type->rank; d++)
+      RULE(size_is_constant(type->sizes[d]), "the stack holds only tensors of fixed sizes");
+  }
+  return NULL;
+}
+
 static Op bracket_before(Op op) {
   switch (op) {
   case OP_ELSE: return OP_IF;
@@ -99,6 +109,8 @@ const char *verify_control(const Graph *graph, NodeId id, Scopes *scopes) {
          "only a symbol can be defined");
     return check_scalar(graph, node, DTYPE_INT64);
   }
+  if (node->op == OP_PUSH) return node->result_count == 0 ? NULL : "it must have no result";
+  if (node->op == OP_POP) return check_pop(graph, node);
   if (node->op != OP_IF && node->op != OP_WHILE && node->op != OP_FOR) {
     return continue_region(graph, id, scopes);
   }

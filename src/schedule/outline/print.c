@@ -39,6 +39,8 @@ void outline_print(const Outline *outline, Text *text) {
     case STAGE_NEXT_ROW:
       text_append(text, "go to %" PRId32 " or to the next row", stage->target);
       break;
+    case STAGE_PUSH: text_append(text, "push"); break;
+    case STAGE_POP: text_append(text, "pop"); break;
     }
     print_slots(" of", stage->inputs, text);
     print_slots(" ->", stage->outputs, text);

@@ -30,6 +30,7 @@ typedef struct Region {
   Tape *tape;
   uint64_t location;
   bool may_differentiate, is_differentiated;
+  bool is_undecided; /* it will be differentiated if a body turns out to need gradients */
   PyObject *random_state;
   Crossings given, returned;
   Slot structure; /* owned: what the last body gave beside its tensors */
@@ -48,19 +49,26 @@ static bool is_sound(const Region *region) {
   return region->machine->recording;
 }
 
+static void decide(Region *region, bool gives_history) {
+  const Tape *tape = region->tape;
+  if (region->is_undecided && !tape->symbols->is_staged &&
+      (gives_history || tape->gradients.has_region))
+    region->is_differentiated = region->tape->gradients.has_region = true;
+}
+
 static void take_tensors(Region *region, Slot list, Crossings *crossings) {
   Machine *machine = region->machine;
   for (Py_ssize_t i = 0; is_sound(region) && i < sequence_length(machine, list); i++) {
     Slot tensor = sequence_item(machine, list, i);
     TapeId id = tensor_put_on_tape(machine, tensor_guard(machine, tensor), tensor.object);
     if (id == TAPE_NONE) continue;
+    bool has_history = tensor_requires_grad(tensor.object) && ambient_grad_enabled();
+    decide(region, has_history);
     Crossing crossing = {
         tensor.object, tape_tensor(region->tape, id)->geometry.dtype, layout_of(region->tape, id),
-        region->is_differentiated ? gradient_read_crossing(region->tape, id, tensor.object)
+        region->is_differentiated || region->is_undecided ? gradient_read_crossing(region->tape, id, tensor.object)
                                   : storage_read(region->tape, id)};
-    bool has_history = tensor_requires_grad(tensor.object) && ambient_grad_enabled();
-    bool is_complex = dtype_category(crossing.dtype) > DTYPE_FLOATING;
-    if ((region->is_differentiated ? is_complex : has_history) || crossing.value == NO_VALUE ||
+    if ((has_history && !region->is_differentiated) || crossing.value == NO_VALUE ||
         !ARRAY_PUSH(crossings, crossing)) {
       recorder_abandon(machine);
     } else {
@@ -184,7 +192,8 @@ static Slot add_bracket(Region *region, Op op, const Argument *arguments, int ar
     bool needs_history = region->is_differentiated &&
                          dtype_category(result->dtype) == DTYPE_FLOATING &&
                          (!is_row || tensor_requires_grad(result->example));
-    if (PyErr_Occurred() ||
+    bool is_complex = dtype_category(result->dtype) > DTYPE_FLOATING;
+    if (PyErr_Occurred() || (region->is_differentiated && is_complex) ||
         !sight_result(region, result, real, needs_history, &shaped[i].sighting)) {
       recorder_abandon(machine);
     } else {
@@ -324,16 +333,15 @@ static bool may_record(Region *region, const Call *call) {
 
 static void begin_gradients(const Region *region) {
   TapeGradients *gradients = &region->tape->gradients;
-  gradients->has_source = gradients->has_region = true;
+  if (region->is_differentiated) gradients->has_source = gradients->has_region = true;
   if (region_is_open(region->machine)) return;
   gradients->first_in_region = (TapeId)region->tape->tensors.count;
   Py_XSETREF(gradients->region_operands, PyList_New(0));
 }
 
-/* The backward pass would have to find the length of a `while` from the data. */
 static bool open_region(Machine *machine, const Call *call, Op op, Region *region) {
   *region = (Region){machine, .location = frames_location(machine->top),
-                     .may_differentiate = op != OP_WHILE && ambient_grad_enabled()};
+                     .may_differentiate = ambient_grad_enabled()};
   if (!may_record(region, call)) {
     if (region_is_open(machine)) recorder_abandon(machine);
     return false;
@@ -341,7 +349,9 @@ static bool open_region(Machine *machine, const Call *call, Op op, Region *regio
   Tape *tape = region->tape = integer_tape(machine);
   if (!tape) return false;
   region->mark = tape_mark(tape);
-  if (region->is_differentiated) {
+  region->is_undecided = op == OP_IF && region->may_differentiate && !region->is_differentiated &&
+                         !tape->symbols->is_staged && !ambient_hooks_saved_tensors();
+  if (region->is_differentiated || region->is_undecided) {
     begin_gradients(region);
   } else {
     tape->symbols->is_staged = true;
@@ -410,6 +420,7 @@ static Slot close_region(Region *region, Op op, const Argument *arguments, int a
       gradient_has_drawn(region->tape, region->mark))
     recorder_abandon(machine);
   bool is_real = is_sound(region) && !region_is_open(machine);
+  if (is_real && !region->is_differentiated) region->tape->symbols->is_staged = true;
   PyObject *reals = is_real ? run_plain_form(region, plain) : NULL;
   bool has_raised = is_real && !reals;
   Slot pair[] = {add_bracket(region, op, arguments, argument_count, results, reals),

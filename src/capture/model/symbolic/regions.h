@@ -6,7 +6,7 @@
  * plain Python form. If a region cannot be recorded for a reason that is not the program's fault,
  * the recording is dropped, and later ones follow the plain form instead.
  *
- * Where gradients are needed, every floating carry and result of a region requires them. A region
+ * Where gradients are needed, every floating carry and result of a region requires them. A loop
  * that meets its first such tensor in its body is recorded that way on the next call. */
 #ifndef STATOR_CAPTURE_MODEL_SYMBOLIC_REGIONS_H
 #define STATOR_CAPTURE_MODEL_SYMBOLIC_REGIONS_H
