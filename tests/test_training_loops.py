@@ -21,28 +21,31 @@ EXAMPLES = pathlib.Path(__file__).parent.parent / "examples"
 OPTIMIZERS = {
     "sgd": functools.partial(torch.optim.SGD, momentum=0.9, nesterov=True, weight_decay=0.1),
     "adam": functools.partial(torch.optim.Adam, amsgrad=True, weight_decay=0.1),
-    "adamw": torch.optim.AdamW,
+    "damped": functools.partial(torch.optim.SGD, momentum=0.9, dampening=0.3, maximize=True),
+    "adamw": functools.partial(torch.optim.AdamW, maximize=True),
 }
 
 
+@pytest.mark.parametrize("form", [{}, {"foreach": True}, {"fused": True}], ids=str)
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_a_whole_step_is_compiled_once_for_every_learning_rate(name):
+def test_a_whole_step_is_compiled_once_for_every_learning_rate(name, form):
     def train(model, compile):
         torch.manual_seed(1)
-        optimizer = OPTIMIZERS[name](model.parameters(), lr=0.01)
-        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+        optimizer = OPTIMIZERS[name](model.parameters(), lr=0.01, **form)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, 12)  # and every momentum
 
         @compile
         def step(x):
             optimizer.zero_grad()
             model(x).square().mean().backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=bool(form))
             optimizer.step()
 
         for _ in range(10):
             _, operators = aten_arithmetic(functools.partial(step, torch.randn(5, 4)))
             schedule.step()
-        return (model.state_dict(), optimizer.state_dict()["state"]), operators
+        gradients = [each.grad for each in model.parameters()]
+        return (model.state_dict(), optimizer.state_dict()["state"], gradients), operators
 
     model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
     want, _ = train(copy.deepcopy(model), lambda step: step)
@@ -50,6 +53,39 @@ def test_a_whole_step_is_compiled_once_for_every_learning_rate(name):
     assert_close(got, want, rtol=1e-4, atol=1e-6)
     assert set(operators) <= {"aten::fill_", "aten::ones_like"}  # where `backward()` starts
     assert stator.counters["calls"]["compiled"] >= 7
+
+
+LISTS = {
+    "numbers": lambda x, y: torch._foreach_div(x, [2, 0.5]),
+    "lists": lambda x, y: torch._foreach_sub_(x, y, alpha=2),
+    "tensor": lambda x, y: torch._foreach_mul_(x, torch.tensor(3.0)),
+    "factors": lambda x, y: torch._foreach_addcmul(x, y, y, [1, 2.5]),
+    "weights": lambda x, y: torch._foreach_lerp_(x, y, y),
+    "groups": lambda x, y: torch._C._group_tensors_by_device_and_dtype([x, y], True),
+    "one group": lambda x, y: torch._C._group_tensors_by_device_and_dtype([x[:1], []], True),
+    "too few": lambda x, y: torch._foreach_add_(x, y[:1]),
+    "none": lambda x, y: torch._foreach_mul([], 2),
+    "no alpha": lambda x, y: torch._foreach_add(x, 2, alpha=2),
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+@torch.no_grad()
+def test_an_operator_on_lists_gives_and_raises_what_eager_does(name):
+    def outcome(function, seed):
+        torch.manual_seed(seed)
+        x, y = ([torch.randn(3), torch.randn(2, 2).double()] for _ in range(2))
+        try:
+            result = function(x, y)
+        except (RuntimeError, TypeError) as error:
+            return (type(error), str(error)), x
+        return (type(result), result is x), (x, result)
+
+    fast = stator.compile(LISTS[name])
+    for seed in range(3):
+        got, want = outcome(fast, seed), outcome(LISTS[name], seed)
+        assert got[0] == want[0]
+        assert_close(got[1], want[1])
 
 
 def test_the_example_follows_eager():

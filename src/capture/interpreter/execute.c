@@ -220,7 +220,12 @@ Flow instruction_execute(Machine *machine) {
   case DO_DELETE_ITEM:
     return frame_consume(frame, 2, item_store(machine, top[-2], top[-1], NO_SLOT));
   case DO_UNARY: return frame_replace(frame, 1, operator_unary(machine, (UnaryOperator)n, top[-1]));
-  case DO_BINARY: return frame_replace(frame, 2, operator_binary(machine, n, top[-2], top[-1]));
+  case DO_BINARY: {
+    machine->spent = top[-2].object;
+    Slot result = operator_binary(machine, n, top[-2], top[-1]);
+    machine->spent = NULL;
+    return frame_replace(frame, 2, result);
+  }
   case DO_COMPARE: return frame_replace(frame, 2, operator_compare(machine, n, top[-2], top[-1]));
   case DO_IS:
     return frame_replace(frame, 2,

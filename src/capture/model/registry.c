@@ -46,10 +46,10 @@ static int register_model(const Model *model, PyObject *extension) {
 
 int registry_initialize(PyObject *extension) {
   const Model *const topics[] = {
-      attribute_models, builtin_models,  class_models,     compiler_models,
-      deque_models,     dict_models,     exception_models, fold_models,
-      iterator_models,  operator_models, sequence_models,  set_models,
-      number_models,    region_models,   size_models,      standard_models};
+      attribute_models, builtin_models,   class_models,  compiler_models, deque_models,
+      dict_models,      exception_models, fold_models,   iterator_models, operator_models,
+      sequence_models,  set_models,       number_models, region_models,   size_models,
+      standard_models,  update_models};
   for (size_t i = 0; i < COUNT_OF(topics); i++)
     for (const Model *model = topics[i]; model->paths; model++)
       if (register_model(model, extension) < 0) return -1;

@@ -21,7 +21,7 @@ typedef struct Model {
 /* Each list ends with an empty row. */
 extern const Model attribute_models[], builtin_models[], class_models[], compiler_models[],
     deque_models[], dict_models[], exception_models[], fold_models[], iterator_models[],
-    operator_models[], sequence_models[], set_models[], standard_models[];
+    operator_models[], sequence_models[], set_models[], standard_models[], update_models[];
 
 int registry_initialize(PyObject *extension);
 const Model *registry_find(PyObject *callable);

@@ -261,6 +261,7 @@ static Slot call_operator(Machine *machine, const Call *call) {
   recorded.sizes = sizes.items;
   recorded.size_count = (int)sizes.count;
   recorded.refuses_pins = value_keeps_changing(machine);
+  recorded.spends_first = total > 0 && objects[0] == machine->spent && Py_REFCNT(objects[0]) == 1;
   recorded.may_measure = !recorded.refuses_pins && inputs_run_natively(machine);
   Slot result =
       tensor_tape(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);

@@ -47,6 +47,7 @@ static const struct {
 } changing_numbers[] = {
     {"add add_ sub sub_ rsub mul mul_ div div_ eq ne lt le gt ge", "other alpha"},
     {"addcmul addcmul_ addcdiv addcdiv_", "value"},
+    {"lerp lerp_", "weight"},
 };
 
 enum { MAX_CANDIDATES = 32 };

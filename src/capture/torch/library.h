@@ -31,6 +31,8 @@
   X(view, "_C.TensorBase.view") \
   X(detach, "_C.TensorBase.detach") \
   X(untyped_storage, "_C.TensorBase.untyped_storage") \
+  X(tensor_use_count, "_C.TensorBase._use_count") \
+  X(storage_use_count, "_C._storage_Use_Count") \
   X(storage_offset, "_C.TensorBase.storage_offset") \
   X(data, "_C.TensorBase.data") \
   X(requires_grad, "_C.TensorBase.requires_grad") \

@@ -12,6 +12,7 @@
 #include "capture/torch/sizes/rules.h"
 #include "capture/torch/sizes/symbols.h"
 #include "capture/torch/tensor.h"
+#include "capture/torch/thrift.h"
 
 Tape *tape_create(void) {
   Tape *tape = memory_allocate(sizeof *tape);
@@ -68,7 +69,15 @@ bool tape_is_pristine_input(const Tape *tape, TapeId id) {
   return storage->input >= 0 && storage->root == id && !storage->is_written;
 }
 
-static bool is_one(const Argument *number) {
+static bool is_one(const Graph *graph, const Argument *number) {
+  if (number->kind == ARGUMENT_VALUE) {
+    const Node *node = graph_producer(graph, number->value);
+    const Type *type = graph_type(graph, number->value);
+    float value = 0;
+    if (node->op == OP_CONSTANT && type->rank == 0 && type->dtype == DTYPE_FLOAT32)
+      memcpy(&value, node->arguments[0].bytes, sizeof value);
+    return value == 1;
+  }
   return (number->kind == ARGUMENT_INTEGER && size_identical(number->integer, size_constant(1))) ||
          (number->kind == ARGUMENT_FLOAT && number->real == 1);
 }
@@ -77,8 +86,9 @@ static bool is_one(const Argument *number) {
 static ValueId predecessor(const Tape *tape, TapeId id) {
   const Node *node = graph_producer(tape->graph, tape_storage(tape, id)->contents);
   bool adds_one = (node->op == OP_ATEN_ADD_TENSOR || node->op == OP_ATEN_ADD_SCALAR) &&
-                  node->arguments[0].kind == ARGUMENT_VALUE && is_one(&node->arguments[1]) &&
-                  is_one(&node->arguments[2]);
+                  node->arguments[0].kind == ARGUMENT_VALUE &&
+                  is_one(tape->graph, &node->arguments[1]) &&
+                  is_one(tape->graph, &node->arguments[2]);
   return adds_one && tape_storage(tape, id)->root == id ? node->arguments[0].value : NO_VALUE;
 }
 
@@ -301,7 +311,7 @@ static PyObject *run_and_record(Tape *tape, const TapeCall *call, bool has_numbe
   tape->call_is_bound = is_bound;
   rules_begin_call(tape);
   if (is_bound) {
-    PyObject *result = tape_run_plainly(call);
+    PyObject *result = thrift_run(tape, call, &invocation);
     if (result) operation_record(tape, &invocation, result);
     Py_XDECREF(invocation.gathered);
     return result;
@@ -321,6 +331,7 @@ TapeOutcome tape_call(Tape *tape, const TapeCall *call, PyObject **result, const
   } else if (tape->outcome == TAPE_RECORDED && gradient_admit_call(tape, call) &&
              admit_result(tape, call, *result) && *result != Py_NotImplemented) {
     admit_operands(tape, call);
+    thrift_narrow_saved(tape, *result);
   }
   release_held(tape);
   *reason = tape->reason;

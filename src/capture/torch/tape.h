@@ -59,6 +59,7 @@ typedef struct TapeCall {
   int size_count;
   bool refuses_pins; /* a call that needs a symbolic size as a constant is TAPE_SIZED */
   bool may_measure;  /* a size that data decides may become a symbol; else it is TAPE_SIZED */
+  bool spends_first; /* Python has one reference to the first argument, and drops it afterwards */
 } TapeCall;
 
 /* Whether the number at `position` may be an input rather than a constant. Ignores `operands`. */

@@ -79,6 +79,7 @@ typedef struct Machine {
   bool failure_is_raised;
   Ref thrown;            /* the provenance of the exception being raised again, or 0 */
   const void *last_read; /* the number or list last read from a tensor, which is sure to vary */
+  const void *spent;     /* the left operand of the binary operator in progress, or NULL */
   unsigned ticks;
 } Machine;
 
