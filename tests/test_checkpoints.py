@@ -40,6 +40,7 @@ PROGRAMS = {
     "closure": lambda x: checkpoint(lambda: layer(x)),
     "two_results": lambda x: torch.mul(*checkpoint(two_results, x)),
     "written_afterwards": written_afterwards,
+    "residual": lambda x: functools.reduce(lambda y, _: y + checkpoint(layer, y), range(3), x),
     "reentrant": lambda x: reentrant(layer, reentrant(layer, x * 2, 3)).sin(),
 }
 

@@ -183,7 +183,9 @@ def test_a_cond_whose_closures_alone_need_gradients_gives_zeros_from_the_first_c
     fast = stator.compile(program)
     for truth in torch.tensor([first, first, not first]):
         x = torch.randn(3)
-        got = torch.autograd.grad(fast(operators, truth, x).sum(), (WEIGHT, BIAS), allow_unused=True)
+        got = torch.autograd.grad(
+            fast(operators, truth, x).sum(), (WEIGHT, BIAS), allow_unused=True
+        )
         want = program(PLAIN, truth, x).sum() + 0 * (WEIGHT.sum() + other(x).sum())
         assert_close(got, torch.autograd.grad(want, (WEIGHT, BIAS), allow_unused=True))
     assert stator.counters["calls"] == {"recorded": 1, "compiled": 2}

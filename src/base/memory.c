@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/sanitizers.h"
@@ -58,6 +60,16 @@ void *memory_allocate_aligned(size_t bytes) {
 void *memory_resize(void *block, size_t bytes) {
   int new_blocks = block ? 0 : 1;
   return admit(bytes) ? count_block(realloc(block, at_least_one(bytes)), new_blocks) : NULL;
+}
+
+void memory_discard(void *first, size_t bytes) {
+#ifdef MADV_DONTNEED
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)first % page;
+  if (bytes >= skipped + page)
+    (void)madvise((char *)first + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+#else
+  (void)first, (void)bytes;
+#endif
 }
 
 void memory_free(void *block) { free(count_block(block, -1)); }

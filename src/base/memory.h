@@ -13,6 +13,8 @@ void *memory_allocate(size_t bytes);            /* zeroed */
 void *memory_allocate_aligned(size_t bytes);    /* on a cache line, not zeroed */
 void *memory_resize(void *block, size_t bytes); /* keeps no cache-line alignment */
 void memory_free(void *block);
+/* Gives the system back the whole pages in this part of a block, whose contents are then lost. */
+void memory_discard(void *first, size_t bytes);
 
 /* A zeroed Arena is empty and ready. */
 typedef struct Arena {

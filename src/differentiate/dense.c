@@ -7,7 +7,8 @@ static ValueId as_matrix(Builder *b, ValueId x) {
   return build_reshape(b, x, SHAPE(over(b, count_of(b, x), columns), columns));
 }
 
-/* One matrix serves every row of x, so its gradient is one product over all of them. */
+/* One matrix serves every row of x, so its gradient is one product over all of them. It comes
+ * first: an x that was computed again is then dead before its own gradient needs room. */
 static void give_product(Pullback *p, bool is_transposed) {
   Builder *b = p->b;
   ValueId x = argument_tensor(b, 0), weight = argument_tensor(b, 1);
@@ -17,11 +18,11 @@ static void give_product(Pullback *p, bool is_transposed) {
   }
   ValueId g = as_matrix(b, p->seeds[0]);
   x = as_matrix(b, x);
-  pullback_give_reshaped(p, 0, build_matmul(b, g, is_transposed ? weight : transposed(b, weight)));
   pullback_give(p, 1,
                 is_transposed ? build_matmul(b, transposed(b, g), x)
                               : build_matmul(b, transposed(b, x), g));
   pullback_give(p, 2, p->seeds[0]);
+  pullback_give_reshaped(p, 0, build_matmul(b, g, is_transposed ? weight : transposed(b, weight)));
 }
 
 void pull_linear(Pullback *p) { give_product(p, true); }

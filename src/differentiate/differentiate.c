@@ -105,6 +105,7 @@ void derivative_release(Derivative *derivative) {
     ARRAY_RELEASE(&piece->entries);
     ARRAY_RELEASE(&piece->exits);
     ARRAY_RELEASE(&piece->saved);
+    ARRAY_RELEASE(&piece->gradients);
   }
   ARRAY_RELEASE(&derivative->pieces);
   graph_destroy(derivative->forward);

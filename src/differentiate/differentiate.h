@@ -40,17 +40,21 @@ typedef struct Crossing {
   int32_t position; /* among the inputs, or if it has a link the outputs; or NO_POSITION */
 } Crossing;
 
-/* An input or an output of the forward graph. It is one of the captured graph's only where eager
- * saves that tensor too, so that changing it in place is an error in the same cases. */
-typedef struct Saved {
+/* An input or an output of a graph. */
+typedef struct Port {
   bool is_input;
   int32_t position;
-} Saved;
+} Port;
 
 typedef struct Piece {
   Graph *graph; /* from the exits' gradients and then the saved values to the entries' gradients */
   ARRAY(Crossing) entries, exits;
-  ARRAY(Saved) saved;
+  /* Of the forward graph. One is the captured graph's own only where eager saves that tensor too,
+   * so that changing it in place is an error in the same cases. */
+  ARRAY(Port) saved;
+  /* By entry: where `graph` has its gradient. Between pieces one tensor may serve several entries,
+   * or be an exit's own, as the gradient of a sum is in eager. */
+  ARRAY(Port) gradients;
   int32_t checkpoint; /* that its nodes are in, or 0 */
 } Piece;
 

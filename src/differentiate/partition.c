@@ -5,11 +5,13 @@
  * small ones, because the steps fuse into their reader and cost less than a trip through memory.
  *
  * A piece of a checkpoint computes again all that it needs of that checkpoint. It draws the same
- * random numbers, from states of the generator that the forward pass saves.
+ * random numbers, from states of the generator that the forward pass saves. What is cheap to have
+ * from the values that it keeps anyway, it computes once more where the gradients read it.
  */
 #include <stdlib.h>
 
 #include "differentiate/joint.h"
+#include "ir/compare.h"
 #include "lower/lower.h"
 
 enum { MOST_STEPS = 32, COSTLY_STEPS = 4, SMALL_RATIO = 16, IMPOSSIBLE = MOST_STEPS + 1 };
@@ -23,10 +25,13 @@ typedef struct Plan {
   bool is_recomputed; /* if it is needed */
   ValueId source;     /* the large saved value that it comes from, or NO_VALUE */
   int steps;
+  /* In a checkpoint: the visits in which the backward pass read it, and computed it once more. */
+  uint32_t read_in, repeated_in;
+  int repeated_steps;
   bool is_drawn_again; /* it is the first result of a node that is */
   ValueId generator;   /* then, in the forward graph: the state before that node */
-  Saved saved_generator;
-  Saved saved; /* its position is NO_POSITION until it has one */
+  Port saved_generator;
+  Port saved; /* its position is NO_POSITION until it has one */
 } Plan;
 
 typedef struct Partition {
@@ -155,7 +160,7 @@ static void share_with_eager(Partition *cut) {
   const Graph *captured = cut->b->captured;
   for (uint32_t i = 0; i < captured->inputs.count; i++) {
     Plan *plan = &cut->plans[cut->b->lowered[captured->inputs.items[i]]];
-    if (plan->is_shared) plan->saved = (Saved){true, (int32_t)i};
+    if (plan->is_shared) plan->saved = (Port){true, (int32_t)i};
   }
   for (uint32_t i = 0; i < captured->outputs.count; i++) {
     Output output = captured->outputs.items[i];
@@ -165,19 +170,23 @@ static void share_with_eager(Partition *cut) {
     if (output.into_input >= 0) {
       plan->saved.position = NO_POSITION;
     } else if (plan->is_shared) {
-      plan->saved = (Saved){false, (int32_t)i};
+      plan->saved = (Port){false, (int32_t)i};
     }
   }
 }
 
+/* Beside the result of the node that is being visited. */
+static bool is_small(const Partition *cut, ValueId operand) {
+  const Graph *graph = cut->b->graph;
+  return type_element_count(graph_type(graph, operand)) * SMALL_RATIO <=
+         type_element_count(graph_type(graph, cut->node->first_result));
+}
+
 static void add_ingredient(ValueId operand, void *context) {
   Partition *cut = context;
-  const Graph *graph = cut->b->graph;
   const Plan *ingredient = &cut->plans[operand];
   Plan *plan = cut->plan;
-  if (type_element_count(graph_type(graph, operand)) * SMALL_RATIO <=
-      type_element_count(graph_type(graph, cut->node->first_result)))
-    return;
+  if (is_small(cut, operand)) return;
   plan->steps += ingredient->steps;
   if (ingredient->source == NO_VALUE) return;
   if (plan->source != NO_VALUE && plan->source != ingredient->source) plan->steps = IMPOSSIBLE;
@@ -210,7 +219,7 @@ static ValueId with_type(Graph *graph, ValueId value, Type type) {
   return value == NO_VALUE ? NO_VALUE : graph_add(graph, OP_RESHAPE, &operand, 1, type);
 }
 
-static Saved save(Partition *cut, ValueId value) {
+static Port save(Partition *cut, ValueId value) {
   Plan *plan = &cut->plans[value];
   if (plan->saved.position != NO_POSITION) return plan->saved;
   Graph *forward = cut->joint->derivative->forward;
@@ -218,7 +227,7 @@ static Saved save(Partition *cut, ValueId value) {
   const Type *eager =
       plan->captured == NO_VALUE ? NULL : graph_type(cut->b->captured, plan->captured);
   Type type = joint_hidden_type(cut->joint, value, eager, strides);
-  plan->saved = (Saved){false, (int32_t)forward->outputs.count};
+  plan->saved = (Port){false, (int32_t)forward->outputs.count};
   forward->origin = graph_producer(cut->b->graph, value)->origin;
   graph_add_output(forward, with_type(forward, cut->forward_map[value], type), -1);
   return plan->saved;
@@ -234,7 +243,7 @@ static void take_operand(ValueId value, void *context) {
   const Graph *forward = cut->joint->derivative->forward;
   Piece *piece = &cut->joint->derivative->pieces.items[cut->visit - 1];
   if (cut->map[value] != NO_VALUE) return;
-  Saved saved = save(cut, value);
+  Port saved = save(cut, value);
   if (forward->status != STATUS_OK) return;
   PUSH(cut, &piece->saved, saved);
   ValueId own = saved.is_input ? forward->inputs.items[saved.position]
@@ -286,8 +295,76 @@ static void copy_to_piece(Partition *cut, Piece *piece, NodeId id) {
   if (draw) swap_generator(cut, piece->graph, id, present);
 }
 
+static void mark_read(ValueId value, void *context) {
+  Partition *cut = context;
+  if (!is_forward(cut, value)) return;
+  while (op_info(graph_producer(cut->b->graph, value)->op)->class == CLASS_VIEW)
+    value = graph_producer(cut->b->graph, value)->arguments[0].value;
+  cut->plans[value].read_in = cut->visit;
+}
+
+static void add_repeated_steps(ValueId operand, void *context) {
+  Partition *cut = context;
+  const Plan *ingredient = &cut->plans[operand];
+  if (ingredient->repeated_in == cut->visit) {
+    cut->plan->repeated_steps += ingredient->repeated_steps;
+  } else if (ingredient->read_in != cut->visit && !is_small(cut, operand) &&
+             is_checkpointed(cut, graph_producer(cut->b->graph, operand))) {
+    cut->plan->repeated_steps += IMPOSSIBLE;
+  }
+}
+
+/* Of the needed nodes, the first `count` are the forward pass's, and have been copied. */
+static void repeat_cheap_nodes(Partition *cut, Graph *graph, uint32_t count) {
+  const Graph *joint = cut->b->graph;
+  graph->first_afresh = (NodeId)graph->nodes.count;
+  for (uint32_t i = count; i < cut->needed.count; i++)
+    node_visit_operands(&joint->nodes.items[cut->needed.items[i]], mark_read, cut);
+  for (uint32_t i = 0; i < count; i++) {
+    const Node *node = cut->node = &joint->nodes.items[cut->needed.items[i]];
+    const OpInfo *info = op_info(node->op);
+    bool is_cheap =
+        info->class == CLASS_VIEW || (info->class == CLASS_POINTWISE && !(info->flags & OP_COSTLY));
+    if (!is_cheap || !is_checkpointed(cut, node)) continue;
+    Plan *plan = cut->plan = &cut->plans[node->first_result];
+    plan->repeated_steps = info->class == CLASS_POINTWISE;
+    node_visit_operands(node, add_repeated_steps, cut);
+    if (plan->repeated_steps > MOST_STEPS) continue;
+    plan->repeated_in = cut->visit;
+    graph_copy_node(graph, joint, cut->needed.items[i], cut->map);
+  }
+}
+
 static int compare_nodes(const void *first, const void *second) {
   return *(const NodeId *)first - *(const NodeId *)second;
+}
+
+static bool is_hidden(const Partition *cut, Crossing crossing) {
+  return crossing.position == NO_POSITION && !cut->joint->request->views[crossing.value];
+}
+
+static Port give_gradient(Partition *cut, Piece *piece, const PieceEnds *ends, uint32_t entry) {
+  Graph *graph = piece->graph;
+  ValueId gradient = ends->gradients.items[entry];
+  Size strides[MAX_RANK];
+  Type type = joint_gradient_type(cut->joint, piece->entries.items[entry], strides);
+  bool may_share = is_hidden(cut, piece->entries.items[entry]);
+  for (uint32_t i = 0; may_share && i < ends->seeds.count; i++) {
+    if (ends->seeds.items[i] == gradient &&
+        types_are_same(graph_type(cut->b->graph, gradient), &type))
+      return (Port){true, (int32_t)i};
+  }
+  for (uint32_t i = 0; may_share && i < entry; i++) {
+    Port earlier = piece->gradients.items[i];
+    if (ends->gradients.items[i] == gradient && !earlier.is_input &&
+        is_hidden(cut, piece->entries.items[i]) &&
+        types_are_same(graph_type(graph, graph->outputs.items[earlier.position].value), &type))
+      return earlier;
+  }
+  Port port = {false, (int32_t)graph->outputs.count};
+  graph->origin = graph_producer(cut->b->graph, gradient)->origin;
+  graph_add_output(graph, with_type(graph, cut->map[gradient], type), -1);
+  return port;
 }
 
 static Status build_piece(Partition *cut, uint32_t index, Error *error) {
@@ -305,17 +382,19 @@ static Status build_piece(Partition *cut, uint32_t index, Error *error) {
   if (cut->out_of_memory) return error_no_memory(error);
   TRY(graph_status(cut->joint->derivative->forward, error));
   if (cut->needed.count) qsort(cut->needed.items, cut->needed.count, sizeof(NodeId), compare_nodes);
+  bool repeats = cut->checkpoint != 0;
   for (uint32_t i = 0; i < cut->needed.count; i++) {
     NodeId node = cut->needed.items[i];
+    if (repeats && (uint32_t)node >= cut->joint->forward_nodes) {
+      repeat_cheap_nodes(cut, graph, i);
+      repeats = false;
+    }
     if (joint->nodes.items[node].op != OP_INPUT) copy_to_piece(cut, piece, node);
   }
   if (cut->out_of_memory) return error_no_memory(error);
-  for (uint32_t i = 0; i < ends->gradients.count; i++) {
-    Size strides[MAX_RANK];
-    ValueId gradient = ends->gradients.items[i];
-    Type type = joint_gradient_type(cut->joint, piece->entries.items[i], strides);
-    graph->origin = graph_producer(joint, gradient)->origin;
-    graph_add_output(graph, with_type(graph, cut->map[gradient], type), -1);
+  for (uint32_t i = 0; i < ends->gradients.count && graph->status == STATUS_OK; i++) {
+    if (!ARRAY_PUSH(&piece->gradients, give_gradient(cut, piece, ends, i)))
+      return error_no_memory(error);
   }
   return graph_status(graph, error);
 }

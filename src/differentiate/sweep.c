@@ -10,7 +10,7 @@
 #include "base/map.h"
 #include "differentiate/pullback.h"
 
-enum { ERA_BYTES = 64 << 20, MOST_ERAS = 8, WORD_BITS = 64, NONE = -1 };
+enum { ERA_BYTES = 64 << 20, MOST_ERAS = 8, WEIGHT_FACTOR = 4, WORD_BITS = 64, NONE = -1 };
 
 typedef int32_t SetId;
 
@@ -168,14 +168,16 @@ static void visit_node(Sweep *sweep, NodeId id, int32_t era) {
     add_partial(sweep, piece, sweep->pullback.gifts.items[i]);
 }
 
-/* Of a floating result that has memory of its own in eager. */
+/* Of a floating result that has memory of its own in eager. A weight counts for more, since a piece
+ * allocates all its gradients before it frees anything, and they stay. */
 static int64_t fresh_bytes(const Joint *joint, const Node *node) {
   const Graph *captured = joint->builder.captured;
   ValueId value = node->first_result;
   if (node->result_count == 0 || !joint->carries[value]) return 0;
   const Type *type = graph_type(captured, value);
   bool is_fresh = captured->values.items[value].alias_set == value;
-  return is_fresh ? type_element_count(type) * (int64_t)dtype_bytes(type->dtype) : 0;
+  int64_t bytes = is_fresh ? type_element_count(type) * (int64_t)dtype_bytes(type->dtype) : 0;
+  return node->op == OP_INPUT ? bytes * WEIGHT_FACTOR : bytes;
 }
 
 static void visit_nodes(Sweep *sweep) {

@@ -108,6 +108,9 @@ typedef struct Graph {
   ARRAY(Output) outputs;
   Source source; /* given to each new node; its strings must outlive the graph or be in `arena` */
   NodeId origin; /* given to each new node, unless NO_NODE */
+  /* The nodes from this one on are not merged with earlier ones, whose results can then die sooner.
+   * It is a hint, which only lowering hands on. */
+  NodeId first_afresh;
   Status status;
   Error error;
 } Graph;

@@ -171,6 +171,7 @@ Status lower_nodes(Builder *b, Arena *scratch, bool *used, void (*after_node)(Bu
     const Node *node = b->node = &captured->nodes.items[i];
     b->graph->source = node->source;
     b->graph->origin = node->origin;
+    if ((NodeId)i == captured->first_afresh) b->graph->first_afresh = (NodeId)b->graph->nodes.count;
     bool is_aten = rules[node->op].build != NULL;
     bool is_decomposed = is_aten && decompose(b);
     const char *target = is_aten ? op_info(node->op)->name : node->target;

@@ -83,6 +83,10 @@ Status executable_run(Executable *executable, const HostTensor *inputs, HostTens
 Status executable_run_sized(Executable *executable, int64_t *symbols, const HostTensor *inputs,
                             HostTensor *outputs, const Host *host, int threads, Error *error);
 
+/* Before a run whose results will last and take this many bytes: gives the system back as much of
+ * the memory that larger runs left in the pool. */
+void executable_make_room(const Executable *executable, size_t bytes);
+
 /* A graph with symbols or regions runs in parts. These lend them, as compiled at the recorded
  * sizes; any other executable is its own only part. */
 int executable_part_count(const Executable *executable);

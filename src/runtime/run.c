@@ -229,6 +229,10 @@ Status executable_run_fixed(Executable *executable, const HostTensor *inputs, Ho
   return status;
 }
 
+void executable_make_room(const Executable *executable, size_t bytes) {
+  if (!executable->staged) workspace_shed(executable->workers_offset, bytes);
+}
+
 Status executable_time(Executable *executable, const HostTensor *inputs, HostTensor *outputs,
                        const Host *host, int threads, double *step_seconds, Error *error) {
   if (executable->staged)

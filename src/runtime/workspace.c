@@ -6,11 +6,12 @@
 #include "base/memory.h"
 #include "base/sanitizers.h"
 
-enum { POOL_SLOTS = 256 };
+enum { POOL_SLOTS = 256, LEAST_SHED_BYTES = 8 << 20 };
 
 /* The first cache line of a block; the workspace follows it. */
 typedef struct Header {
   size_t bytes;
+  size_t touched_bytes;
 } Header;
 
 static _Atomic(Header *) pool[POOL_SLOTS];
@@ -31,8 +32,9 @@ char *workspace_acquire(size_t bytes) {
     memory_free(block);
     block = memory_allocate_aligned(MEMORY_LINE_BYTES + bytes);
     if (!block) return NULL;
-    block->bytes = bytes;
+    *block = (Header){.bytes = bytes};
   }
+  if (block->touched_bytes < bytes) block->touched_bytes = bytes;
   char *workspace = (char *)block + MEMORY_LINE_BYTES;
   fence_lower(workspace, bytes);
   fence_raise(workspace + bytes, block->bytes - bytes);
@@ -49,6 +51,18 @@ void workspace_release(char *workspace) {
     }
   }
   memory_free(block);
+}
+
+void workspace_shed(size_t needed, size_t most) {
+  Header *block = most >= LEAST_SHED_BYTES ? take_any() : NULL;
+  if (!block) return;
+  char *workspace = (char *)block + MEMORY_LINE_BYTES;
+  if (block->touched_bytes >= needed + LEAST_SHED_BYTES) {
+    size_t idle = block->touched_bytes - needed, shed = idle < most ? idle : most;
+    block->touched_bytes -= shed;
+    memory_discard(workspace + block->touched_bytes, shed);
+  }
+  workspace_release(workspace);
 }
 
 void workspace_add_user(void) { atomic_fetch_add(&users, 1); }

@@ -8,6 +8,9 @@
 /* On a cache line and not zeroed; NULL when memory runs out. */
 char *workspace_acquire(size_t bytes);
 void workspace_release(char *workspace);
+/* Gives the system back up to `most` bytes that a run of `needed` bytes leaves idle, if there are
+ * many. A later run touches them afresh. */
+void workspace_shed(size_t needed, size_t most);
 
 /* The pool is emptied whenever its last user leaves. */
 void workspace_add_user(void);

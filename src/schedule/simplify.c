@@ -86,6 +86,7 @@ static Status rewrite_graph(Pass *pass, Error *error) {
     const Node *node = &lowered->nodes.items[id];
     graph->source = node->source;
     graph->origin = node->origin;
+    if (id == lowered->first_afresh) map_release(&pass->simplifier.nodes_by_hash);
     if (op_info(node->op)->class == CLASS_ATEN) {
       return error_set(error, STATUS_INVALID, "%s was not lowered", op_info(node->op)->name);
     }

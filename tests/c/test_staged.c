@@ -206,6 +206,26 @@ static void test_size_from_data(void) {
 
 /* ---- Loops ---- */
 
+static void expect_popped(const char *nodes, Status expected) {
+  Text text = {0};
+  text_append(&text, "%%x: int64[]{} = input()\n%%y: int64[]{} = add(%%x, %%x)\n%soutput %%a\n",
+              nodes);
+  Compiled compiled = compile("stack", text_string(&text), false);
+  int64_t given = 5, popped = -1;
+  Error error;
+  GraphData data = {compiled.graph, &(Strided){.data = &given}, &(Strided){.data = &popped}};
+  EXPECT(compiled_run(compiled.executable, &data, 1, &(TestHost){0}, &error) == expected);
+  EXPECT(expected != STATUS_OK || popped == 2 * given);
+  release(compiled);
+  text_release(&text);
+}
+
+static void test_stack(void) {
+  expect_popped("push([%x, %y])\npush([%x])\n%a: int64[]{}, %b: int64[]{} = pop()\n", STATUS_OK);
+  expect_popped("%a: int64[]{} = pop()\n", STATUS_BAD_DATA);
+  expect_popped("%z: int64[0] = fill(0)\npush([%z])\n%a: int64[]{} = pop()\n", STATUS_BAD_DATA);
+}
+
 static void test_loop_costs(void) {
   static const char TEXT[] = "%limit: int64[]{} = input()\n"
                              "%zero: int64[]{} = fill(0)\n"
@@ -248,6 +268,7 @@ int main(void) {
   test_growing_cache(6);
   test_layers_share_a_plan();
   test_size_from_data();
+  test_stack();
   test_loop_costs();
   expect_invalid("if(%p)\n", "has no end");
   expect_invalid("else([])\n", "no region is open");

@@ -87,17 +87,17 @@ static PyObject *run_eagerly(const Backward *backward) {
 }
 
 /* The first result of a node's backward is for the handover, which has no gradient. */
-static PyObject *collect(const HostTensor *outputs, uint32_t count) {
-  PyObject *gradients = PyTuple_New(count + 1);
+static PyObject *collect(const Piece *piece, const HostTensor *inputs, const HostTensor *outputs) {
+  PyObject *gradients = PyTuple_New(piece->entries.count + 1);
   if (gradients) PyTuple_SET_ITEM(gradients, 0, Py_NewRef(Py_None));
-  for (uint32_t i = 0; i < count; i++) {
-    PyObject *gradient = outputs ? outputs[i].handle : Py_NewRef(Py_None);
-    if (gradients) {
-      PyTuple_SET_ITEM(gradients, i + 1, gradient);
-    } else {
-      Py_DECREF(gradient);
-    }
+  for (uint32_t i = 0; gradients && i < piece->entries.count; i++) {
+    Port port = piece->gradients.items[i];
+    const HostTensor *tensors = port.is_input ? inputs : outputs;
+    PyTuple_SET_ITEM(gradients, i + 1,
+                     Py_NewRef(tensors ? tensors[port.position].handle : Py_None));
   }
+  for (uint32_t i = 0; outputs && i < piece->graph->outputs.count; i++)
+    Py_DECREF((PyObject *)outputs[i].handle);
   return gradients;
 }
 
@@ -110,18 +110,31 @@ static PyObject *fail(const Backward *backward) {
   return run_eagerly(backward);
 }
 
+/* The gradients of the inputs outlast the backward pass. */
+static size_t lasting_bytes(const Piece *piece) {
+  size_t bytes = 0;
+  for (uint32_t i = 0; i < piece->entries.count; i++) {
+    if (piece->entries.items[i].link != NO_POSITION) continue;
+    Output output = piece->graph->outputs.items[piece->gradients.items[i].position];
+    const Type *type = graph_type(piece->graph, output.value);
+    bytes += (size_t)type_element_count(type) * dtype_bytes(type->dtype);
+  }
+  return bytes;
+}
+
 static PyObject *run_executable(const Backward *backward, const HostTensor *inputs,
                                 HostTensor *outputs) {
   const CompiledPiece *compiled = backward->compiled;
   HostRun host_run = {.table = &compiled->host};
   Host host = host_create(&host_run);
   Error error;
+  executable_make_room(compiled->executable, lasting_bytes(backward->piece));
   bool had_autocast =
       compiled->host.has_operators && ambient_autocasts() && ambient_set_autocast(false);
   Status status = executable_run(compiled->executable, inputs, outputs, &host,
                                  program_thread_count(compiled->executable), &error);
   if (had_autocast) ambient_set_autocast(true);
-  if (status == STATUS_OK) return collect(outputs, backward->piece->entries.count);
+  if (status == STATUS_OK) return collect(backward->piece, inputs, outputs);
   if (status == STATUS_BAD_DATA) return run_eagerly(backward);
   if (status == STATUS_HOST_FAILED) return NULL;
   report_error(backward->training->session, backward->training->captured, &error);
@@ -154,7 +167,7 @@ static PyObject *run_piece(const Backward *backward) {
     has_seed = true;
     is_plain &= tensor_is_ordinary(seed);
   }
-  if (!has_seed) return collect(NULL, backward->piece->entries.count);
+  if (!has_seed) return collect(backward->piece, NULL, NULL);
   return is_plain ? run_compiled(backward) : run_eagerly(backward);
 }
 

@@ -273,7 +273,7 @@ static PyObject *make_handover(const Attachment *attachment, uint32_t index) {
   }
   PyObject *saved = exits ? PyTuple_New(piece->saved.count) : NULL;
   for (uint32_t i = 0; saved && i < piece->saved.count; i++) {
-    Saved one = piece->saved.items[i];
+    Port one = piece->saved.items[i];
     const HostTensor *tensors = one.is_input ? attachment->inputs : attachment->outputs;
     PyTuple_SET_ITEM(saved, i, Py_NewRef(tensors[one.position].handle));
   }

@@ -64,10 +64,11 @@ static void take_tensors(Region *region, Slot list, Crossings *crossings) {
     if (id == TAPE_NONE) continue;
     bool has_history = tensor_requires_grad(tensor.object) && ambient_grad_enabled();
     decide(region, has_history);
-    Crossing crossing = {
-        tensor.object, tape_tensor(region->tape, id)->geometry.dtype, layout_of(region->tape, id),
-        region->is_differentiated || region->is_undecided ? gradient_read_crossing(region->tape, id, tensor.object)
-                                  : storage_read(region->tape, id)};
+    Crossing crossing = {tensor.object, tape_tensor(region->tape, id)->geometry.dtype,
+                         layout_of(region->tape, id),
+                         region->is_differentiated || region->is_undecided
+                             ? gradient_read_crossing(region->tape, id, tensor.object)
+                             : storage_read(region->tape, id)};
     if ((has_history && !region->is_differentiated) || crossing.value == NO_VALUE ||
         !ARRAY_PUSH(crossings, crossing)) {
       recorder_abandon(machine);
