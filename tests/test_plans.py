@@ -59,19 +59,23 @@ def attention_inputs():
     return q, k, v, keep, torch.randn(3, 9, 11)
 
 
+LEAST = torch.finfo().min
 SCORES = {
     "plain": lambda s, keep, bias: s,
     "divided": lambda s, keep, bias: s / math.sqrt(8),
     "biased": lambda s, keep, bias: bias + s * 0.3,
     "infinite bias": lambda s, keep, bias: s + bias + keep.float().log(),
-    "least bias": lambda s, keep, bias: s + ~keep * torch.finfo().min,
+    "least bias": lambda s, keep, bias: s + ~keep * LEAST,
     "filled": lambda s, keep, bias: (s * 0.3).masked_fill(~keep, -math.inf),
-    "finite fill": lambda s, keep, bias: (s + bias).masked_fill(keep == 0, -1e9),
-    "chosen": lambda s, keep, bias: torch.where(keep, s, -1e4),
+    "least fill": lambda s, keep, bias: (s + bias).masked_fill(keep == 0, LEAST),
+    "least fill and bias": lambda s, keep, bias: (s + (bias < 1) * LEAST).masked_fill(~keep, LEAST),
+    "chosen": lambda s, keep, bias: torch.where(keep, s, -1e9),
     "regrouped": lambda s, keep, bias: (s.view(6, 9, 11) * 2).view(1, 2, 3, 9, 11) + bias,
 }
 NOT_ATTENTION = {
     "mild fill": lambda s, keep, bias: s.masked_fill(keep, -2.0),
+    "fill among the scores": lambda s, keep, bias: torch.where(keep, s * 1e4, -1e4),
+    "fill above a bias": lambda s, keep, bias: (s + (bias < 1) * LEAST).masked_fill(~keep, -1e9),
     "scaled bias": lambda s, keep, bias: (s + bias) * 0.5,
     "negative scale": lambda s, keep, bias: s * -1.5,
     "bias after fill": lambda s, keep, bias: s.masked_fill(keep, -1e9) + bias,

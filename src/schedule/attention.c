@@ -3,7 +3,7 @@
  * reads what lies between the two products.
  *
  * The primitive gives zeros for a row that keeps nothing, so such rows are mended afterwards. One
- * difference remains: the primitive hides a score by adding -inf, which does not hide a NaN. */
+ * difference remains: the primitive hides a score by adding to it, which does not hide a NaN. */
 #include "schedule/attention.h"
 
 #include "lower/build.h"
@@ -11,8 +11,10 @@
 
 enum { MAX_BIASES = 3, MAX_LINKS = 12 };
 
-/* A score that is set to this or less has weight 0 beside any that is kept. */
-static const double HIDING_SCORE = -1e4;
+/* A score that is set to the first or less has weight 0 beside a product that is kept, though not
+ * beside one that a bias has lowered as far. Adding the second to a product is the same as setting
+ * it, so that needs no such care. */
+static const double HIDING_SCORE = -1e9, ABSORBING_SCORE = -1e20;
 
 typedef struct Match {
   ValueId scores; /* the operand of the softmax */
@@ -131,6 +133,11 @@ static bool match_scores(const Matcher *matcher, ValueId value, int links, Match
   return false;
 }
 
+/* Whether -inf has to stand for a finite score. */
+static bool hides_by_proxy(const Match *found) {
+  return found->condition != NO_VALUE && found->hidden > ABSORBING_SCORE;
+}
+
 static bool match_attention(const Matcher *matcher, const Node *node, Match *found) {
   if (node->op != OP_MATMUL) return false;
   ValueId weights = node->arguments[0].value;
@@ -139,7 +146,8 @@ static bool match_attention(const Matcher *matcher, const Node *node, Match *fou
   if (reshape && !keeps_matrices(matcher, reshape[0].value, weights)) return false;
   *found = (Match){match_softmax(matcher, reshape ? reshape[0].value : weights), .scale = 1,
                    .condition = NO_VALUE};
-  return found->scores != NO_VALUE && match_scores(matcher, found->scores, 0, found);
+  if (found->scores == NO_VALUE || !match_scores(matcher, found->scores, 0, found)) return false;
+  return found->bias_count == 0 || !hides_by_proxy(found);
 }
 
 /* ---- Rewriting ---- */
@@ -163,13 +171,13 @@ static ValueId build_attention(Builder *b, const Match *found, const ValueId *ma
     ValueId bias = as_heads(b, map[found->biases[i]], heads);
     mask = i == 0 ? bias : add(b, mask, bias);
   }
-  ValueId kept = NO_VALUE;
   if (found->condition != NO_VALUE) {
-    kept = as_heads(b, map[found->condition], heads);
+    double hidden = hides_by_proxy(found) ? -INFINITY : found->hidden;
+    ValueId kept = as_heads(b, map[found->condition], heads);
     if (!found->condition_keeps) kept = invert(b, kept);
     Shape shape = shape_of(b, kept);
     mask = choose(b, kept, mask == NO_VALUE ? zeros(b, DTYPE_FLOAT32, shape) : mask,
-                  build_fill(b, DTYPE_FLOAT32, shape, argument_float(-INFINITY)));
+                  build_fill(b, DTYPE_FLOAT32, shape, argument_float(hidden)));
   }
   Argument arguments[] = {
       argument_value(query),   argument_value(keys),
@@ -182,7 +190,7 @@ static ValueId build_attention(Builder *b, const Match *found, const ValueId *ma
 
   /* The softmax of a row of -inf is NaN, and that of a row of one finite number is even. */
   ValueId mended = like(b, result, NAN);
-  if (kept != NO_VALUE && isfinite(found->hidden)) mended = build_mean(b, values, axis_bit(KEYS));
+  if (hides_by_proxy(found)) mended = build_mean(b, values, axis_bit(KEYS));
   return choose(b, equals(b, largest(b, mask, axis_bit(COLUMNS)), -INFINITY), mended, result);
 }
 
