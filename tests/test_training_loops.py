@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -53,6 +54,38 @@ def test_a_whole_step_is_compiled_once_for_every_learning_rate(name, form):
     assert_close(got, want, rtol=1e-4, atol=1e-6)
     assert set(operators) <= {"aten::fill_", "aten::ones_like"}  # where `backward()` starts
     assert stator.counters["calls"]["compiled"] >= 7
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["damped", "adam"])
+def test_a_fused_update_under_a_scaler_with_a_rate_from_numpy(name, dtype):
+    def train(compile):
+        torch.manual_seed(1)
+        weight = torch.randn(5, dtype=dtype, requires_grad=True)
+        optimizer = OPTIMIZERS[name]([weight], fused=True)
+        step, states = compile(optimizer.step), []
+        for at in range(12):
+            weight.grad = torch.randn(5, dtype=dtype) * 2**at
+            optimizer.param_groups[0]["lr"] = numpy.cos(at / 10) / 10
+            optimizer.grad_scale = torch.tensor(2.0**at)
+            optimizer.found_inf = torch.tensor(float(at in (3, 9)))
+            _, operators = aten_arithmetic(step)
+            states.append(copy.deepcopy((weight, weight.grad, optimizer.state[weight])))
+        return states, operators
+
+    (got, operators), (want, _) = train(stator.compile), train(lambda step: step)
+    assert_close(got, want)
+    assert not operators and stator.counters["calls"]["compiled"] >= 7
+
+
+def test_a_changing_float_from_numpy_keeps_its_dtype_where_that_counts():
+    def program(x, rate):
+        return x * rate, x > rate, torch.tensor(rate), torch.full((2,), rate)
+
+    fast = stator.compile(program)
+    for rate in numpy.linspace(0.1, 0.9, 4):
+        x = torch.arange(3)
+        assert_close(fast(x, rate), program(x, rate))
 
 
 LISTS = {

@@ -4,7 +4,7 @@ Each takes the original first, and calls it for whatever it does not cover. Else
 tensor, so that a changing number is an input of the graph and each parameter's update is one pass.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -90,15 +90,13 @@ def _goes_with(first: torch.Tensor, tensor: Any) -> bool:
 
 
 def _can_fuse(lists: Sequence[Tensors], options: dict[str, Any], names: tuple[str, ...]) -> bool:
-    """PyTorch's kernels pair elements by address, and widen 16-bit ones."""
+    """PyTorch's kernels pair elements by address."""
     return (
         len(options) == len(names) + 2
-        and all(name in options for name in names)
-        and options.get("grad_scale", True) is None
-        and options.get("found_inf", True) is None
+        and all(name in options for name in (*names, "grad_scale", "found_inf"))
         and _are_lists(*lists)
         and all(
-            row[0].dtype in (torch.float32, torch.float64)
+            row[0].is_floating_point()
             and all(
                 each.dtype == row[0].dtype
                 and each.shape == row[0].shape
@@ -114,51 +112,61 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, torch.Tensor) else value
 
 
-# The fused kernels leave a weight's version alone, so their twins write to its `data`.
+def _rows(lists: Sequence[Tensors], options: dict[str, Any]) -> Iterator[tuple[int, Tensors]]:
+    """The tensors of each parameter to update: the weight, its gradient as a descent takes it, and
+    its state. As in PyTorch's kernels, 16 bits are widened meanwhile, and no version changes."""
+    if _number(options["found_inf"]) == 1:
+        return
+    scale = _number(options["grad_scale"])
+    for at, row in enumerate(zip(*lists, strict=True)):
+        stored = [each.data for each in row]
+        is_narrow = row[0].element_size() < 4
+        wide = [each.float() for each in stored] if is_narrow else stored
+        if scale is not None:
+            wide[1].div_(scale)
+        yield at, [wide[0], -wide[1] if options["maximize"] else wide[1], *wide[2:]]
+        for place in range(len(row) if is_narrow else 0):
+            if place != 1 or scale is not None:
+                stored[place].copy_(wide[place])
+
+
 _ADAM = ("lr", "beta1", "beta2", "weight_decay", "eps", "amsgrad", "maximize")
 _SGD = ("lr", "momentum", "dampening", "weight_decay", "nesterov", "maximize", "is_first_step")
 
 
 def adam(original: Function, name: str, /, *args: Any, **options: Any) -> Any:
-    if (
-        len(args) != 6
-        or not _can_fuse(args[: 5 if options.get("amsgrad") else 4], options, _ADAM)
-        or not _are_lists(args[0], args[5])
-    ):
+    lists = args[: 5 if options.get("amsgrad") else 4]
+    if len(args) != 6 or not _can_fuse(lists, options, _ADAM) or not _are_lists(args[0], args[5]):
         return original(*args, **options)
     rate, first, second, decay, epsilon = [_number(options[key]) for key in _ADAM[:5]]
-    for at, (weight, gradient, mean, square) in enumerate(zip(*args[:4], strict=True)):
+    for at, (weight, gradient, mean, square, *peak) in _rows(lists, options):
         passes = args[5][at].item()
-        if options["maximize"]:
-            gradient = -gradient
         if decay != 0 and name == "adamw_":
-            weight.data.mul_(1 - rate * decay)
+            weight.mul_(1 - rate * decay)
         elif decay != 0:
             gradient = gradient.add(weight, alpha=decay)
         mean.lerp_(gradient, 1 - first)
         square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
-        if options["amsgrad"]:
-            square = torch.maximum(args[4][at], square, out=args[4][at])
+        if peak:
+            square = torch.maximum(peak[0], square, out=peak[0])
         spread = square.sqrt().div_((1 - second**passes) ** 0.5).add_(epsilon)
-        weight.data.addcdiv_(mean, spread, value=-rate / (1 - first**passes))
+        weight.addcdiv_(mean, spread, value=-rate / (1 - first**passes))
     return None
 
 
 def sgd(original: Function, _: str, /, *args: Any, **options: Any) -> Any:
-    if len(args) != 3 or not _can_fuse(args[: 3 if options.get("momentum") else 2], options, _SGD):
+    lists = args[: 3 if options.get("momentum") else 2]
+    if len(args) != 3 or not _can_fuse(lists, options, _SGD):
         return original(*args, **options)
     rate, momentum, dampening, decay = [_number(options[key]) for key in _SGD[:4]]
-    for at, (weight, gradient) in enumerate(zip(*args[:2], strict=True)):
-        if options["maximize"]:
-            gradient = -gradient
+    for _at, (weight, gradient, *state) in _rows(lists, options):
         if decay != 0:
             gradient = gradient.add(weight, alpha=decay)
-        if momentum != 0:
-            velocity = args[2][at]
+        for velocity in state:
             if options["is_first_step"]:
                 velocity.copy_(gradient)
             else:
                 velocity.mul_(momentum).add_(gradient, alpha=1 - dampening)
             gradient = gradient.add(velocity, alpha=momentum) if options["nesterov"] else velocity
-        weight.data.add_(gradient, alpha=-rate)
+        weight.add_(gradient, alpha=-rate)
     return None

@@ -230,6 +230,30 @@ static bool is_int_or_float(PyObject *object) {
   return PyLong_CheckExact(object) || PyFloat_CheckExact(object);
 }
 
+static PyObject *native_float(PyObject *const *operands, Py_ssize_t count, intptr_t number) {
+  (void)count, (void)number;
+  return PyNumber_Float(operands[0]);
+}
+
+/* Arithmetic takes NumPy's float64 for the Python float that it is. So one that changes, as a rate
+ * from a schedule may, is replaced by that in `objects`, the call's arguments. Gives the slot for
+ * the position, which `kept` owns if it is new. */
+static Slot as_python_float(Machine *machine, const TapeCall *call, PyObject **objects,
+                            int position, Slot value, Slots *kept) {
+  if (!PyFloat_Check(value.object) || PyFloat_CheckExact(value.object) ||
+      !value_is_variable(machine, value))
+    return value;
+  guard_type(machine, value);
+  Slot plain = value_make_variable(machine, record_query(machine, native_float, &value, 1, 0));
+  if (slots_give(kept, plain) == 0) {
+    objects[position] = plain.object;
+    if (tape_takes_number(call, position)) return plain;
+  }
+  PyErr_Clear();
+  objects[position] = value.object;
+  return value;
+}
+
 static Slot call_operator(Machine *machine, const Call *call) {
   Slot indexed = indexing_call(machine, call);
   if (!indexed.object && !PyErr_Occurred()) indexed = indexing_select_row(machine, call);
@@ -243,8 +267,9 @@ static Slot call_operator(Machine *machine, const Call *call) {
                        .source = tensor_source(machine)};
   Operands operands = {0};
   TapeSizes sizes = {0};
+  Slots floats = {0};
   for (int i = 0; i < total; i++) {
-    Slot argument = call->arguments[i];
+    Slot argument = as_python_float(machine, &recorded, objects, i, call->arguments[i], &floats);
     if (slot_is_number(machine, argument) && tape_takes_number(&recorded, i)) {
       TapeOperand operand = {argument.object, number_as_operand(machine, argument), i};
       if (!ARRAY_PUSH(&operands, operand)) recorder_abandon(machine);
@@ -267,6 +292,7 @@ static Slot call_operator(Machine *machine, const Call *call) {
       tensor_tape(machine) ? run_on_tape(machine, call, &recorded) : run_plainly(machine, call);
   ARRAY_RELEASE(&operands);
   ARRAY_RELEASE(&sizes);
+  slots_release(&floats);
   PyMem_Free((void *)objects);
   return result;
 }
