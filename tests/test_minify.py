@@ -199,7 +199,7 @@ def _raise(x):
 
 
 def _crash(_):
-    os.abort()  # a sanitizer would take so long over a SIGSEGV that it might pass for a hang
+    os.kill(os.getpid(), signal.SIGSEGV)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def _serve(function: Callable[[], Any], pipe: int) -> NoReturn:
         os.setpgid(0, 0)
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        # A crash reporter's or a sanitizer's handler would disguise the ending, and delay it.
+        for number in (signal.SIGALRM, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE):
+            signal.signal(number, signal.SIG_DFL)
         logging.disable()
         silence = open(os.devnull, "w")  # noqa: SIM115 (for the rest of this process)
         for descriptor in (1, 2):
