@@ -82,6 +82,11 @@ if(STATOR_BUILD_TESTS)
   file(GLOB benchmark_sources CONFIGURE_DEPENDS benchmarks/c/*.c)
   file(GLOB support_sources CONFIGURE_DEPENDS tests/c/support/*.c)
   add_library(test_support STATIC ${support_sources})
+  if(STATOR_SANITIZE)
+    # Instrumented, the reference takes many times longer than the kernels that it checks.
+    set_source_files_properties(tests/c/support/dense_reference.c PROPERTIES
+      COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+  endif()
   target_include_directories(test_support PUBLIC tests/c)
   target_link_libraries(test_support PUBLIC stator_core stator_interface)
   foreach(source IN LISTS test_sources benchmark_sources)
