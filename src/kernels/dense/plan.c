@@ -47,6 +47,30 @@ static Status check_windows(const DenseProblem *problem, Error *error) {
   return STATUS_OK;
 }
 
+static double count_from(const DenseTensor *tensor, int first) {
+  double count = 1;
+  for (int i = first; i < tensor->rank; i++) count *= (double)tensor->sizes[i];
+  return count;
+}
+
+static double terms_per_result(const DenseProblem *problem) {
+  const DenseTensor *first = &problem->tensors[DENSE_FIRST];
+  const DenseTensor *second = &problem->tensors[DENSE_SECOND];
+  if (problem->kind == DENSE_MATMUL) return count_from(first, first->rank - 1);
+  if (problem->kind == DENSE_CONVOLUTION) return count_from(second, 1);
+  if (problem->kind == DENSE_ATTENTION) return count_from(second, second->rank - 2);
+  double taps = 1;
+  for (int i = 0; i < first->rank - 2; i++) taps *= (double)problem->window[i];
+  return taps;
+}
+
+/* Planners multiply sizes freely. The bound leaves them room, and is many hours of work. */
+static Status check_work(const DenseProblem *problem, Error *error) {
+  if (count_from(&problem->tensors[DENSE_RESULT], 0) * terms_per_result(problem) <= 0x1p54)
+    return STATUS_OK;
+  return error_set(error, STATUS_UNSUPPORTED, "it is too large for a dense kernel");
+}
+
 static bool is_empty(const DenseTensor *tensor) {
   for (int i = 0; i < tensor->rank; i++) {
     if (tensor->sizes[i] == 0) return true;
@@ -84,6 +108,7 @@ Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, con
                      Error *error) {
   TRY(check_dtypes(problem, error));
   TRY(check_windows(problem, error));
+  TRY(check_work(problem, error));
   Planning planning = begin_planning(problem, threads, arena, plan, error);
   if (is_empty(&problem->tensors[DENSE_RESULT])) {
     return plan_finish(&planning, &planning.base, sizeof planning.base);
