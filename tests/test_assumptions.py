@@ -43,6 +43,7 @@ def assert_in_c(tmp_path, prelude, claims):
     lines = [prelude, *(f"_Static_assert({claim}, {json.dumps(claim)});" for claim in claims)]
     (tmp_path / "claims.c").write_text("\n".join(lines))
     folders = ROOT / "src", ROOT / "include", TORCH / "include", sysconfig.get_path("include")
+    folders += (pathlib.Path(sys.base_prefix, "include"),)  # where conda keeps PyTorch's headers
     words = [os.environ.get("CC", "cc"), "-fsyntax-only", *(f"-I{each}" for each in folders)]
     done = subprocess.run([*words, tmp_path / "claims.c"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -190,6 +191,9 @@ def test_the_functions_that_the_interpreter_knows_by_name_still_have_those_names
             found = operator.attrgetter(name)(importlib.import_module(module))
             if inspect.ismodule(found):
                 found = getattr(found, name)
+            if name == "Function.apply" and inspect.isbuiltin(found):  # from 2.14 on
+                assert vars(torch.autograd.Function)["apply"].__objclass__ is torch._C._FunctionBase
+                continue
             found = inspect.unwrap(getattr(found, "__func__", found))
             assert inspect.isfunction(found), f"{module}.{name}"
             assert found.__code__.co_qualname == name
