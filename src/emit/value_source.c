@@ -39,8 +39,6 @@ static const char *const FUNCTION_NAMES[OP_COUNT] = {
 #undef X
 };
 
-static bool is_half(DType dtype) { return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16; }
-
 const char *value_c_type(DType dtype) {
   switch (dtype) {
 #define X(identifier, type, prefix, unused)                                                        \

@@ -13,6 +13,9 @@ typedef union Element {
 static inline bool dtype_is_floating(DType dtype) {
   return dtype_category(dtype) == DTYPE_FLOATING;
 }
+static inline bool is_half(DType dtype) {
+  return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16;
+}
 
 /* `address` need not be aligned. Storing rounds a real to nearest, and wraps an integer. */
 Element element_load(DType dtype, const void *address);

@@ -242,3 +242,13 @@ int64_t type_element_count(const Type *type) {
   for (int d = 0; d < type->rank; d++) count *= type->sizes[d].hint;
   return count;
 }
+
+bool type_overlaps_itself(const Type *type) {
+  int64_t span = 1;
+  if (type_element_count(type) == 0) return false;
+  for (int d = 0; d < type->rank; d++) {
+    if (type->sizes[d].hint > 1 && type->strides[d].hint == 0) return true;
+    span += (type->sizes[d].hint - 1) * type->strides[d].hint;
+  }
+  return span < type_element_count(type);
+}

@@ -161,6 +161,8 @@ void node_visit_sizes(const Graph *graph, const Node *node,
                       void (*visit)(Size *size, void *context), void *context);
 
 int64_t type_element_count(const Type *type); /* from the hints */
+/* Of a type with strides. Deciding this for any strides is hard, so it finds the evident cases. */
+bool type_overlaps_itself(const Type *type);
 
 static inline Argument argument_none(void) { return (Argument){.kind = ARGUMENT_NONE}; }
 static inline Argument argument_value(ValueId value) {

@@ -109,9 +109,6 @@ static inline Axes all_axes(const Builder *b, ValueId x) { return axes_between(0
 static inline bool is_floating(const Builder *b, ValueId x) {
   return dtype_is_floating(dtype_of(b, x));
 }
-static inline bool is_half(DType dtype) {
-  return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16;
-}
 /* The dtype in which eager computes on this one. */
 static inline DType opmath(DType dtype) { return is_half(dtype) ? DTYPE_FLOAT32 : dtype; }
 

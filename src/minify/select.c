@@ -41,20 +41,11 @@ void minify_set_sizes(Graph *graph, ValueId value, int rank, const int64_t *size
   type->strides = numbers + rank;
 }
 
-static bool may_overlap(const Type *type) {
-  int64_t span = 1;
-  for (int d = 0; d < type->rank; d++) {
-    if (type->sizes[d].hint > 1 && type->strides[d].hint == 0) return true;
-    span += (type->sizes[d].hint - 1) * type->strides[d].hint;
-  }
-  return span < type_element_count(type);
-}
-
 /* Gives a value the strides that an input or an output needs, if it lacks them. */
 static void make_storable(Graph *graph, ValueId value) {
   if (value == NO_VALUE) return;
   const Type *type = graph_type(graph, value);
-  if (type->strides && !may_overlap(type)) return;
+  if (type->strides && !type_overlaps_itself(type)) return;
   int64_t sizes[MAX_RANK];
   for (int d = 0; d < type->rank; d++) sizes[d] = type->sizes[d].hint;
   minify_set_sizes(graph, value, type->rank, sizes);

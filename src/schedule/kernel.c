@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+#include "base/arithmetic.h"
+
 enum {
   LANES = 16,               /* of the widest vector, in floats; tiles are multiples of it */
   TILE_ELEMENTS = 2048,     /* 8 KiB of floats, so that a few tiles share L1 */
@@ -155,12 +157,6 @@ static void merge_loops(Nest *nest) {
 }
 
 /* ---- The tile ---- */
-
-static int64_t round_up(int64_t size, int64_t multiple) {
-  return (size + multiple - 1) / multiple * multiple;
-}
-
-static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* The cost per element of moving an access. */
 static int access_cost(const Expression *access, int row, int column) {

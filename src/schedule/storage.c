@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "schedule/planner.h"
 
 typedef struct Hole {
@@ -58,10 +59,6 @@ static void assign_tensors(Plan *plan) {
       buffer->tensor = plan->tensor_count++;
     }
   }
-}
-
-static int64_t whole_lines(int64_t bytes) {
-  return (bytes + MEMORY_LINE_BYTES - 1) / MEMORY_LINE_BYTES * MEMORY_LINE_BYTES;
 }
 
 static void remove_hole(Allocator *allocator, uint32_t index) {

@@ -123,17 +123,6 @@ static Status verify_nodes(const Graph *graph, Scopes *scopes, Error *error) {
   return report_node(graph, scopes->open[scopes->depth - 1].first, "its region has no end", error);
 }
 
-/* Deciding this for any strides is hard, so it finds only the evident cases. */
-static bool overlaps_itself(const Type *type) {
-  int64_t span = 1;
-  if (type_element_count(type) == 0) return false;
-  for (int d = 0; d < type->rank; d++) {
-    if (type->sizes[d].hint > 1 && type->strides[d].hint == 0) return true;
-    span += (type->sizes[d].hint - 1) * type->strides[d].hint;
-  }
-  return span < type_element_count(type);
-}
-
 static const char *check_output(const Graph *graph, Output output, const Scopes *scopes,
                                 bool *is_overwritten) {
   RULE(output.value >= 0 && (uint32_t)output.value < graph->values.count, "it names no value");
@@ -141,7 +130,7 @@ static const char *check_output(const Graph *graph, Output output, const Scopes 
   const Type *type = graph_type(graph, output.value);
   if (output.into_input == -1) {
     RULE(type->strides, "its value has no strides");
-    return overlaps_itself(type) ? "its elements overlap" : NULL;
+    return type_overlaps_itself(type) ? "its elements overlap" : NULL;
   }
   RULE((uint32_t)output.into_input < graph->inputs.count, "it names no input");
   RULE(!is_overwritten[output.into_input], "its input is overwritten twice");
@@ -151,7 +140,7 @@ static const char *check_output(const Graph *graph, Output output, const Scopes 
   for (int d = 0; d < type->rank; d++) {
     RULE(type->sizes[d].hint == input->sizes[d].hint, "its type is not its input's");
   }
-  return overlaps_itself(input) ? "the elements of its input overlap" : NULL;
+  return type_overlaps_itself(input) ? "the elements of its input overlap" : NULL;
 }
 
 Status graph_verify(const Graph *graph, Error *error) {

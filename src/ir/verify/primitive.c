@@ -32,8 +32,6 @@ static int64_t item(const Argument *list, int position) {
   return list->items[position].integer.hint;
 }
 
-static bool is_half(DType dtype) { return dtype == DTYPE_FLOAT16 || dtype == DTYPE_BFLOAT16; }
-
 static bool is_dimension(int64_t dimension, const Type *type) {
   return dimension >= 0 && dimension < type->rank;
 }

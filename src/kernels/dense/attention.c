@@ -142,7 +142,7 @@ static QueryPanel open_panel(const Attention *plan, const Head *head, int64_t in
                       .width = span_length(vectors) * micro->lanes,
                       .queries = span_scaled(vectors, micro->lanes, plan->queries),
                       .packed = room};
-  panel.visible_keys = plan->causal ? lesser(panel.queries.end, plan->keys) : plan->keys;
+  panel.visible_keys = plan->causal ? smaller(panel.queries.end, plan->keys) : plan->keys;
   panel.outputs = panel.packed + plan->depth * panel.width;
   panel.peaks = panel.outputs + plan->features * panel.width;
   panel.totals = panel.peaks + panel.width;
@@ -179,7 +179,7 @@ static void attend_block(const Attention *plan, float *scores, const QueryPanel 
                          const KeyBlock *block, Matrix bias) {
   const MicroKernels *micro = plan->base.micro;
   int64_t first_key = block->keys.begin, width = panel->width;
-  int64_t keys = lesser(block->keys.end, panel->visible_keys) - first_key;
+  int64_t keys = smaller(block->keys.end, panel->visible_keys) - first_key;
 
   Multiplication job = {.left = block->scoring,
                         .depth = plan->depth,
@@ -231,7 +231,7 @@ static void attend_group(const Attention *plan, const Assignment *assignment, co
     int64_t turn = turns.begin + i, index = turn % 2 ? plan->panels - 1 - turn / 2 : turn / 2;
     panels[i] =
         open_panel(plan, head, index, scratch + plan->panels_offset + i * plan->panel_floats);
-    visible_keys = greater(visible_keys, panels[i].visible_keys);
+    visible_keys = larger(visible_keys, panels[i].visible_keys);
   }
 
   int64_t blocks = divide_up(plan->keys, plan->block_keys);
@@ -243,7 +243,7 @@ static void attend_group(const Attention *plan, const Assignment *assignment, co
       Matrix bias = {0};
       if (plan->base.has_slot[DENSE_MASK]) {
         bias = find_bias(plan, assignment, head, panel->queries,
-                         (Span){keys.begin, lesser(keys.end, panel->visible_keys)},
+                         (Span){keys.begin, smaller(keys.end, panel->visible_keys)},
                          (panel->index * blocks + step) % plan->cached_biases, cache);
       }
       attend_block(plan, scratch + plan->scores_offset, panel, &block, bias);
@@ -260,7 +260,7 @@ static void run_panels(const DensePlan *base, const Assignment *assignment) {
     Head head = locate_head(plan, assignment->call, tasks.begin / plan->panels);
     int64_t turn = tasks.begin % plan->panels;
     int64_t count =
-        even_block(lesser(plan->panels - turn, span_length(tasks)), plan->group_panels, 1);
+        even_block(smaller(plan->panels - turn, span_length(tasks)), plan->group_panels, 1);
     attend_group(plan, assignment, &head, (Span){turn, turn + count}, &cache);
     tasks.begin += count;
   }
@@ -301,7 +301,7 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
                          int64_t query) {
   const MicroKernels *micro = plan->base.micro;
   float *scores = assignment->scratch + plan->scores_offset;
-  int64_t keys = plan->causal ? lesser(query + 1, plan->keys) : plan->keys;
+  int64_t keys = plan->causal ? smaller(query + 1, plan->keys) : plan->keys;
   score_query(plan, assignment, head, query, keys);
   float factor = reciprocal_or_zero(micro->softmax_row(scores, keys));
 
@@ -310,7 +310,7 @@ static void attend_query(const Attention *plan, const Assignment *assignment, co
   int64_t step = format_is_half(plan->value_format) ? WIDENED_KEYS : keys;
   Span block = {0};
   do {
-    block = (Span){block.end, lesser(block.end + step, keys)};
+    block = (Span){block.end, smaller(block.end + step, keys)};
     job.left = (Matrix){scores + block.begin, 0, 1};
     job.depth = span_length(block);
     job.destination.accumulates = block.begin > 0;
@@ -357,12 +357,12 @@ static void plan_panels(Attention *plan) {
   plan->panels = divide_up(plan->queries, width);
   base->tasks *= plan->panels;
   plan->block_keys = even_block(plan->keys, MAX_BLOCK_KEYS, LINE_FLOATS);
-  int64_t blocks = plan->panels * greater(divide_up(plan->keys, plan->block_keys), 1);
+  int64_t blocks = plan->panels * larger(divide_up(plan->keys, plan->block_keys), 1);
   bool is_shared = plan->strides[DENSE_MASK][1] == 0 && blocks <= MAX_CACHED_BIASES;
   plan->cached_biases = is_shared ? blocks : 1;
   plan->panel_floats = round_up((plan->depth + plan->features + 2) * width, LINE_FLOATS);
   int64_t fitting = divide_up(plan_cache_floats() / 2, plan->panel_floats);
-  plan->group_panels = lesser(lesser(fitting, MAX_GROUP_PANELS), greater(plan->panels, 1));
+  plan->group_panels = smaller(smaller(fitting, MAX_GROUP_PANELS), larger(plan->panels, 1));
   plan->panels_offset = plan_reserve(base, plan->group_panels * plan->panel_floats);
   plan->scores_offset = plan_reserve(base, plan->block_keys * width);
   plan->keys_offset = plan_reserve(base, plan->block_keys * copied_stride(plan->depth));

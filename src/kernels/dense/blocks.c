@@ -80,8 +80,8 @@ static void store_along_rows(const MicroKernels *micro, const Destination *desti
     for (int64_t column = 0; column < columns; column += STAGE_COLUMNS) {
       Destination part = *destination;
       destination_move(&part, row, column);
-      store_staged(micro, &part, matrix_at(source, row, column), lesser(rows - row, STAGE_ROWS),
-                   lesser(columns - column, STAGE_COLUMNS));
+      store_staged(micro, &part, matrix_at(source, row, column), smaller(rows - row, STAGE_ROWS),
+                   smaller(columns - column, STAGE_COLUMNS));
     }
   }
 }
@@ -110,7 +110,7 @@ Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t st
   }
   int64_t bytes = length * format_bytes(block.format);
   int64_t advance =
-      lesser(divide_up(runs * bytes, greater(steps * requests, 1)), MEMORY_LINE_BYTES);
+      smaller(divide_up(runs * bytes, larger(steps * requests, 1)), MEMORY_LINE_BYTES);
   int64_t whole = advance <= MEMORY_LINE_BYTES / STEPS_PER_REQUEST ? UNROLLED_STEPS : 1;
   return (Prefetch){.next_run = block.data,
                     .runs = runs,
@@ -127,7 +127,7 @@ void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, 
   for (int64_t row = rows.begin; row < rows.end; row += height) {
     /* Two half tiles beat a whole one and a sliver, whose few sums would wait for each other. */
     int64_t left = rows.end - row;
-    height = left > full && left < full + DOT_ROWS ? (left + 1) / 2 : lesser(left, full);
+    height = left > full && left < full + DOT_ROWS ? (left + 1) / 2 : smaller(left, full);
     for (Panel *panel = panels; panel < panels + panel_count; panel++) {
       if (!panel->copy || height < full) {
         tiles[height - 1][panel->is_paired][panel->vectors - 1](job, row, panel);
@@ -144,9 +144,9 @@ void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, 
 void multiply_dots(const MicroKernels *micro, Dots *job, int64_t rows, int64_t columns) {
   int64_t width = even_block(columns, micro->dot_columns, 1);
   for (int64_t row = 0; row < rows; row += DOT_ROWS) {
-    int height = (int)lesser(rows - row, DOT_ROWS);
+    int height = (int)smaller(rows - row, DOT_ROWS);
     for (int64_t column = 0; column < columns; column += width) {
-      micro->dots[job->left.format][lesser(columns - column, width) - 1](job, row, height, column);
+      micro->dots[job->left.format][smaller(columns - column, width) - 1](job, row, height, column);
     }
   }
 }

@@ -3,15 +3,11 @@
 #ifndef STATOR_KERNELS_DENSE_BLOCKS_H
 #define STATOR_KERNELS_DENSE_BLOCKS_H
 
-#include "base/memory.h"
+#include "base/arithmetic.h"
 #include "kernels/dense/micro.h"
 
 enum { LINE_FLOATS = MEMORY_LINE_BYTES / sizeof(float) };
 
-static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
-static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 static inline int64_t span_length(Span span) { return span.end - span.begin; }
 
 /* Parts [first, last) of `parts` nearly equal ones. */
@@ -27,13 +23,13 @@ static inline Span span_part(Span whole, int64_t part, int64_t parts) {
 
 /* From a span of units to one of elements, of which there are only `limit`. */
 static inline Span span_scaled(Span units, int64_t unit, int64_t limit) {
-  return (Span){lesser(units.begin * unit, limit), lesser(units.end * unit, limit)};
+  return (Span){smaller(units.begin * unit, limit), smaller(units.end * unit, limit)};
 }
 
 /* The size of the fewest equal blocks, of about `limit` at most, that cover `count`. */
 static inline int64_t even_block(int64_t count, int64_t limit, int64_t unit) {
-  if (count <= limit) return greater(count, 1);
-  return round_up(divide_up(count, divide_up(count, greater(limit, 1))), unit);
+  if (count <= limit) return larger(count, 1);
+  return round_up(divide_up(count, divide_up(count, larger(limit, 1))), unit);
 }
 
 static inline Destination destination_plain(float *data, int64_t row_stride) {

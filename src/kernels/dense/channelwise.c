@@ -27,7 +27,7 @@ static Span chunk_span(const Channelwise *plan, int64_t chunk) {
     return span_scaled((Span){chunk, chunk + 1}, plan->chunk_channels, plan->in_place_channels);
   }
   int64_t begin = plan->in_place_channels + (chunk - plan->in_place_chunks) * NARROW_CHUNK;
-  return (Span){begin, lesser(begin + NARROW_CHUNK, plan->channels)};
+  return (Span){begin, smaller(begin + NARROW_CHUNK, plan->channels)};
 }
 
 static int64_t list_lines(const Channelwise *plan, const Patch *patch, int64_t y,
@@ -115,7 +115,7 @@ static void choose_chunks(Channelwise *plan) {
     int64_t parts = divide_up(plan->in_place_channels, WIDE_CHUNK);
     if (plan->image.pixels < SMALL_IMAGE_PIXELS) parts = round_up(parts, plan->base.workers);
     int64_t chunk = round_up(divide_up(plan->in_place_channels, parts), LINE_FLOATS);
-    plan->chunk_channels = greater(chunk, NARROW_CHUNK);
+    plan->chunk_channels = larger(chunk, NARROW_CHUNK);
   }
   plan->in_place_chunks = divide_up(plan->in_place_channels, plan->chunk_channels);
   plan->chunks =
@@ -126,7 +126,7 @@ static void choose_bands(Channelwise *plan, int64_t images) {
   const Axis *axes = plan->image.axes;
   int64_t width = axes[AXIS_WIDTH].output_size, height = axes[AXIS_HEIGHT].output_size;
   int64_t planes = images * plan->chunks * axes[AXIS_DEPTH].output_size;
-  int64_t bands = divide_up(height, greater(BAND_FLOATS / (width * plan->chunk_channels), 1));
+  int64_t bands = divide_up(height, larger(BAND_FLOATS / (width * plan->chunk_channels), 1));
   while (planes * bands % plan->base.workers && bands < height) bands++;
   plan->bands = image_bands(&plan->image, width > MAX_BAND_WIDTH ? 1 : divide_up(height, bands),
                             even_block(width, MAX_BAND_WIDTH, LINE_FLOATS));
@@ -138,7 +138,7 @@ static void reserve_scratch(Channelwise *plan) {
   int64_t outputs = plan->bands.sizes[AXIS_HEIGHT] * plan->bands.sizes[AXIS_WIDTH];
   DensePlan *base = &plan->base;
   int64_t lines = image->axes[AXIS_DEPTH].window * image->axes[AXIS_HEIGHT].window;
-  int64_t copied = lesser(plan->channels - plan->in_place_channels, NARROW_CHUNK);
+  int64_t copied = smaller(plan->channels - plan->in_place_channels, NARROW_CHUNK);
   plan->weights_offset =
       plan_reserve(base, base->has_slot[DENSE_SECOND] ? image->taps * plan->chunk_channels : 0);
   plan->copy_offset =

@@ -34,7 +34,7 @@ typedef struct Task {
 /* The depth counts channels and their taps. This is the part of it that lies in one channel. */
 static Span taps_from(const Correlation *plan, int64_t at, int64_t end) {
   int64_t first = at % plan->image.taps;
-  return (Span){first, lesser(first + end - at, plan->image.taps)};
+  return (Span){first, smaller(first + end - at, plan->image.taps)};
 }
 
 static void pack_weights(Task *task, Span depth) {
@@ -84,11 +84,11 @@ static void run_task(Task *task, const Assignment *assignment) {
   const Correlation *plan = task->plan;
   int64_t whole_depth = plan->image.channels * plan->image.taps, pixels = plan->image.pixels;
   for (int64_t at = 0; at < whole_depth; at += BLOCK_DEPTH) {
-    Span depth = {at, lesser(at + BLOCK_DEPTH, whole_depth)};
+    Span depth = {at, smaller(at + BLOCK_DEPTH, whole_depth)};
     pack_weights(task, depth);
     for (int64_t image = task->images.begin; image < task->images.end;
          image += plan->strip_images) {
-      multiply_strip(task, (Span){image, lesser(image + plan->strip_images, task->images.end)},
+      multiply_strip(task, (Span){image, smaller(image + plan->strip_images, task->images.end)},
                      depth);
     }
   }
@@ -157,7 +157,7 @@ static void choose_blocks(Correlation *plan, int64_t groups) {
   while (others * down % plan->base.workers && down < images) down++;
   plan->block_images = divide_up(images, down);
   plan->image_blocks = divide_up(images, plan->block_images);
-  plan->strip_images = lesser(greater(STRIP_ROWS / pixels, 2), plan->block_images);
+  plan->strip_images = smaller(larger(STRIP_ROWS / pixels, 2), plan->block_images);
   plan->base.tasks = others * plan->image_blocks;
 }
 

@@ -98,8 +98,8 @@ static void run_task(Task *task, Span ys) {
   const float *pixels = (const float *)feeder->data[DENSE_FIRST] +
                         task->image * plan->feeder_placed.image_strides[DENSE_FIRST];
   for (int64_t y = ys.begin, line = 0; y < ys.end; y++) {
-    int64_t end = lesser(axis_position(down, y, down->window - 1) + 1, down->input_size);
-    for (line = greater(line, axis_position(down, y, 0)); line < end; line++)
+    int64_t end = smaller(axis_position(down, y, down->window - 1) + 1, down->input_size);
+    for (line = larger(line, axis_position(down, y, 0)); line < end; line++)
       feed_line(task, pixels, line);
     convolve_line(task, y);
   }
@@ -109,7 +109,7 @@ static void run(const DensePlan *base, const Assignment *assignment) {
   const Fed *plan = (const Fed *)base;
   int64_t lines = plan->image.axes[AXIS_HEIGHT].output_size;
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end;) {
-    Span band = {index % lines, lesser(index % lines + assignment->tasks.end - index, lines)};
+    Span band = {index % lines, smaller(index % lines + assignment->tasks.end - index, lines)};
     int64_t first = index / lines * plan->task_chunks;
     for (int64_t plane = first; plane < first + plan->task_chunks; plane++) {
       int64_t chunk = plane % plan->chunks;
@@ -163,7 +163,7 @@ static void choose_tasks(Fed *plan, int64_t images) {
   const Axis *down = &plan->image.axes[AXIS_HEIGHT];
   int64_t ring_pixels = plan->ring_lines * plan->image.axes[AXIS_WIDTH].input_size;
   int64_t widest =
-      lesser(MOST_RING_FLOATS / ring_pixels, MOST_CHUNK_CHANNELS) / LINE_FLOATS * LINE_FLOATS;
+      smaller(MOST_RING_FLOATS / ring_pixels, MOST_CHUNK_CHANNELS) / LINE_FLOATS * LINE_FLOATS;
   plan->chunks = divide_up(plan->channels, widest);
   plan->chunk_channels = round_up(divide_up(plan->channels, plan->chunks), LINE_FLOATS);
   plan->chunks = divide_up(plan->channels, plan->chunk_channels);
@@ -172,7 +172,7 @@ static void choose_tasks(Fed *plan, int64_t images) {
   plan->task_chunks = has_long_bands ? plan->chunks : 1;
   plan->base.tasks = images * plan->chunks / plan->task_chunks * down->output_size;
   plan->base.workers =
-      (int)lesser(plan->base.workers, divide_up(plan->base.tasks, LEAST_BAND_LINES / 2));
+      (int)smaller(plan->base.workers, divide_up(plan->base.tasks, LEAST_BAND_LINES / 2));
 }
 
 Status fed_plan(const Planning *feeding, const Planning *planning) {

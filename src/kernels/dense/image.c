@@ -94,7 +94,7 @@ Bands image_bands(const Image *image, int64_t height, int64_t width) {
     bands.counts[i] = divide_up(axis->output_size, bands.sizes[i]);
     bands.count *= bands.counts[i];
     int64_t reach = axis_position(axis, bands.sizes[i] - 1, axis->window - 1) + axis->padding;
-    bands.input_pixels *= lesser(reach + 1, axis->input_size);
+    bands.input_pixels *= smaller(reach + 1, axis->input_size);
   }
   return bands;
 }
@@ -106,10 +106,10 @@ Patch image_patch(const Image *image, const Bands *bands, int64_t band, const fl
     int64_t index = band % bands->counts[i];
     band /= bands->counts[i];
     Span outputs = span_scaled((Span){index, index + 1}, bands->sizes[i], axis->output_size);
-    int64_t begin = greater(axis_position(axis, outputs.begin, 0), 0);
+    int64_t begin = larger(axis_position(axis, outputs.begin, 0), 0);
     int64_t end = axis_position(axis, outputs.end - 1, axis->window - 1) + 1;
     patch.outputs[i] = outputs;
-    patch.inputs[i] = (Span){begin, greater(lesser(end, axis->input_size), begin)};
+    patch.inputs[i] = (Span){begin, larger(smaller(end, axis->input_size), begin)};
     patch.strides[i] = axis->input_stride;
   }
   return patch;
@@ -162,7 +162,7 @@ static int split_into_lines(const Image *image, int64_t pixel, int lanes, LineRu
                       axis_position(&axes[AXIS_HEIGHT], y, 0),
                       axis_position(&axes[AXIS_WIDTH], x, 0)},
         .begin = lane,
-        .end = (int)lesser(lanes, lane + width - x),
+        .end = (int)smaller(lanes, lane + width - x),
     };
     x = 0;
     if (++y == height) {
@@ -213,8 +213,8 @@ static Span taps_inside(const Unfolder *unfolder, int index) {
   for (int i = 0; i < unfolder->line_count; i++) {
     const LineRun *line = &unfolder->lines[i];
     int64_t along = index == AXIS_WIDTH ? (line->end - line->begin - 1) * axis->stride : 0;
-    lowest = lesser(lowest, line->positions[index]);
-    highest = greater(highest, line->positions[index] + along);
+    lowest = smaller(lowest, line->positions[index]);
+    highest = larger(highest, line->positions[index] + along);
   }
   Span taps = {0, axis->window};
   while (taps.begin < taps.end && lowest + taps.begin * axis->dilation < 0) taps.begin++;
@@ -245,7 +245,7 @@ static void unfold_lines(const Unfolder *unfolder, int64_t plane, Span lines, bo
   for (int64_t x = 0; x < (along_taps ? 1 : across->window); x++) {
     int64_t tap = first_tap + x, above = tap * image->channels;
     if (taps_first)
-      channels = (Span){greater(rows.begin - above, 0), lesser(rows.end - above, image->channels)};
+      channels = (Span){larger(rows.begin - above, 0), smaller(rows.end - above, image->channels)};
     int64_t shifts[] = {plane * axes[AXIS_DEPTH].dilation, lines.begin * down->dilation,
                         x * across->dilation};
     clip_runs(axes, unfolder->lines, unfolder->line_count, shifts, &gather);
@@ -271,7 +271,7 @@ static void unfold_vector(const Unfolder *unfolder) {
   for (int64_t plane = 0; plane < image->axes[AXIS_DEPTH].window; plane++) {
     for (Span lines = {0}; lines.end < image->axes[AXIS_HEIGHT].window;) {
       lines.begin = lines.end;
-      lines.end = greater(lines.begin == inner.begin ? inner.end : 0, lines.begin + 1);
+      lines.end = larger(lines.begin == inner.begin ? inner.end : 0, lines.begin + 1);
       unfold_lines(unfolder, plane, lines, along_taps);
     }
   }
@@ -281,7 +281,7 @@ void image_unfold(const MicroKernels *micro, const Unfolding *unfolding, const f
                   Span rows, Span pixels, float *target, int64_t target_stride) {
   Unfolder unfolder = {micro, unfolding, input, rows, .target_stride = target_stride};
   for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += micro->lanes) {
-    int lanes = (int)lesser(pixels.end - pixel, micro->lanes);
+    int lanes = (int)smaller(pixels.end - pixel, micro->lanes);
     unfolder.line_count = split_into_lines(&unfolding->image, pixel, lanes, unfolder.lines);
     unfolder.target = target + (pixel - pixels.begin - rows.begin * target_stride);
     unfold_vector(&unfolder);

@@ -39,8 +39,8 @@ static Status check_windows(const DenseProblem *problem, Error *error) {
   if (problem->kind != DENSE_CONVOLUTION && problem->kind != DENSE_POOL) return STATUS_OK;
   const DenseTensor *input = &problem->tensors[DENSE_FIRST];
   for (int i = 0; i < input->rank - 2; i++) {
-    int64_t most = greater(problem->stride[i], greater(problem->padding[i], problem->dilation[i]));
-    if (problem->kind == DENSE_POOL) most = greater(most, problem->window[i]);
+    int64_t most = larger(problem->stride[i], larger(problem->padding[i], problem->dilation[i]));
+    if (problem->kind == DENSE_POOL) most = larger(most, problem->window[i]);
     if (most > input->sizes[2 + i] + NEAR)
       return error_set(error, STATUS_UNSUPPORTED, "the windows reach far beyond the image");
   }
@@ -181,7 +181,7 @@ int dense_preferred_dimension(const DenseProblem *problem, DenseSlot slot) {
 Status plan_finish(const Planning *planning, const DensePlan *plan, size_t bytes) {
   DensePlan *copy = arena_copy(planning->arena, plan, bytes);
   if (!copy) return error_no_memory(planning->error);
-  copy->workers = (int)greater(lesser(copy->workers, copy->tasks), 1);
+  copy->workers = (int)larger(smaller(copy->workers, copy->tasks), 1);
   *planning->plan = copy;
   return STATUS_OK;
 }
@@ -206,7 +206,7 @@ int64_t plan_cache_floats(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-  bytes = bytes > 0 ? lesser(greater(bytes, SMALLEST), LARGEST) : USUAL;
+  bytes = bytes > 0 ? smaller(larger(bytes, SMALLEST), LARGEST) : USUAL;
   known = bytes / (int64_t)sizeof(float);
   return known;
 }

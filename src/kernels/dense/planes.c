@@ -24,7 +24,7 @@ static void fill_identity(const Planes *plan, float *values, int64_t count) {
 static void combine_lines(const Planes *plan, const float *pixels, int64_t line, float *columns) {
   const Axis *deep = &plan->image.axes[AXIS_DEPTH], *down = &plan->image.axes[AXIS_HEIGHT];
   const Axis *across = &plan->image.axes[AXIS_WIDTH];
-  int64_t count = lesser(across->input_size, plan->reach - across->padding);
+  int64_t count = smaller(across->input_size, plan->reach - across->padding);
   fill_identity(plan, columns, plan->reach);
   for (int64_t i = 0; i < deep->window; i++) {
     int64_t z = axis_position(deep, line / down->output_size, i);

@@ -45,7 +45,7 @@ void product_report(const Product *product, const Assignment *assignment, int64_
   for (int64_t part = span.begin / extent; part * extent < span.end; part++) {
     DenseTile tile = whole;
     *(merged_rows ? &tile.rows : &tile.columns) =
-        (Span){greater(span.begin - part * extent, 0), lesser(span.end - part * extent, extent)};
+        (Span){larger(span.begin - part * extent, 0), smaller(span.end - part * extent, extent)};
     int64_t item = index * merged + part, above = item % product->groups * product->tile_rows;
     tile.batch = item / product->groups;
     tile.rows = (Span){tile.rows.begin + above, tile.rows.end + above};
@@ -151,7 +151,7 @@ static Prefetch prefetch_next_plan(const Task *task, Span parts, int64_t steps, 
   const Product *next = (const Product *)call->next_plan;
   if (!next || !task->is_last || worker->index >= next->base.workers) return (Prefetch){0};
   Span tasks =
-      balance_share(worker, (int)lesser(worker->count, next->base.workers), next->base.tasks);
+      balance_share(worker, (int)smaller(worker->count, next->base.workers), next->base.tasks);
   if (span_length(tasks) == 0) return (Prefetch){0};
   Task first = take_task(next, &tasks);
   if (first.item > 0) return (Prefetch){0};
@@ -159,7 +159,7 @@ static Prefetch prefetch_next_plan(const Task *task, Span parts, int64_t steps, 
   Span rows = {0, next->block_depth}, columns = rows;
   if (next->prefetches_left) {
     int64_t height = (int64_t)PREFETCH_TILES * next->base.micro->tile_rows;
-    rows = (Span){first.rows.begin, lesser(first.rows.begin + height, first.rows.end)};
+    rows = (Span){first.rows.begin, smaller(first.rows.begin + height, first.rows.end)};
   } else {
     columns = first_columns(&first);
   }
@@ -185,7 +185,7 @@ static Prefetch prefetch_left(const Task *task, const RightBlock *block, int64_t
     depth = block->next_depth;
   }
   return prefetch_block(operand_at(task->left, row, depth.begin),
-                        lesser(rows, task->rows.end - row), span_length(depth), steps, requests);
+                        smaller(rows, task->rows.end - row), span_length(depth), steps, requests);
 }
 
 /* What the tile at `row` requests. That is mostly the same but for its address, and working it out
@@ -229,7 +229,7 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
     if (product->prefetches_left) job.prefetch = prefetch_tile(task, block, rows.begin + row);
-    Span tile = {row, lesser(row + micro->tile_rows, span_length(rows))};
+    Span tile = {row, smaller(row + micro->tile_rows, span_length(rows))};
     if (format_is_half(left.format)) widen_left(task, left, tile, &job);
     multiply_panels(micro, &job, tile, block->panels, block->panel_count);
   }
@@ -265,7 +265,7 @@ static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   const MicroKernels *micro = task->product->base.micro;
   int64_t rows = span_length(task->rows),
           steps = divide_up(rows, micro->tile_rows) * count_steps(block);
-  int requests = tile_requests((int)lesser(rows, micro->tile_rows), micro->tile_vectors);
+  int requests = tile_requests((int)smaller(rows, micro->tile_rows), micro->tile_vectors);
   if (span_length(block->next_depth) == 0)
     return prefetch_next_plan(task, (Span){0, PREFETCH_TILES}, steps, requests);
   Operand next = operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
@@ -293,7 +293,7 @@ static void multiply_block(const Task *task, RightBlock *block) {
   Span columns = {block->columns.begin, has_dots ? block->dot_columns.end : block->columns.end};
   int64_t reported = task->rows.begin;
   for (int64_t row = task->rows.begin; row < task->rows.end; row += BUFFER_ROWS) {
-    Span rows = {row, lesser(row + BUFFER_ROWS, task->rows.end)};
+    Span rows = {row, smaller(row + BUFFER_ROWS, task->rows.end)};
     if (block->panel_count) multiply_strip(task, block, &result, rows, &prefetch);
     if (has_dots) multiply_strip_dots(task, block, &result, rows);
     bool is_enough = (rows.end - reported) * span_length(columns) >= EPILOGUE_FLOATS;
@@ -347,7 +347,7 @@ static void add_tail(const Product *product, RightBlock *block) {
 }
 
 static Span depth_from(const Product *product, int64_t begin) {
-  return (Span){begin, lesser(begin + product->block_depth, product->depth)};
+  return (Span){begin, smaller(begin + product->block_depth, product->depth)};
 }
 
 static int64_t count_blocks(const Task *task) {
@@ -419,8 +419,8 @@ Span product_rows(const Product *product, int64_t first_chunk, int64_t last_chun
 static Task take_task(const Product *product, Span *tasks) {
   int64_t down = product->row_chunks, across = product->column_chunks;
   int64_t column = tasks->begin / down % across, row = tasks->begin % down;
-  int64_t width = down == 1 ? lesser(span_length(*tasks), across - column) : 1;
-  int64_t height = lesser(span_length(*tasks), down - row);
+  int64_t width = down == 1 ? smaller(span_length(*tasks), across - column) : 1;
+  int64_t height = smaller(span_length(*tasks), down - row);
   Task task = {
       .product = product,
       .item = tasks->begin / across / down,

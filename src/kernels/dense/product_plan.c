@@ -185,7 +185,7 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   const MicroKernels *micro = product->base.micro;
   Placement right = product->placements[product->right];
   int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
-  int64_t width = greater(product->vectors * micro->lanes + product->tail_columns, 1);
+  int64_t width = larger(product->vectors * micro->lanes + product->tail_columns, 1);
   bool has_rows = !product->unfolds && right.column_stride == 1 && right.row_stride > 0 &&
                   !product->right_is_packed;
   bool streams_right = product->columns > product->rows && !product->unfolds;
@@ -205,17 +205,17 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   int64_t budget =
       variant_block(problem, plan_cache_floats()) * (product->prefetches_right ? 20 : 40) / 100;
   /* A result that is transposed on its way out pays that for each block of the depth. */
-  int64_t limit = greater(budget / width, product->is_direct ? LEAST_DEPTH : 2 * LEAST_DEPTH);
+  int64_t limit = larger(budget / width, product->is_direct ? LEAST_DEPTH : 2 * LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
-    limit = is_low ? SHALLOW : greater(budget / width, STREAMED_DEPTH);
+    limit = is_low ? SHALLOW : larger(budget / width, STREAMED_DEPTH);
   }
   bool whole_channels = product->unfolds && !product->unfolding.taps_first;
-  int64_t unit = whole_channels ? greater(product->unfolding.image.taps, 1) : LINE_FLOATS;
-  product->block_depth = even_block(depth, lesser(limit, MAX_BLOCK_DEPTH), unit);
+  int64_t unit = whole_channels ? larger(product->unfolding.image.taps, 1) : LINE_FLOATS;
+  product->block_depth = even_block(depth, smaller(limit, MAX_BLOCK_DEPTH), unit);
   int64_t panels = divide_up(budget, product->block_depth * panel);
-  panels = lesser(panels, divide_up(product->vectors, micro->tile_vectors));
+  panels = smaller(panels, divide_up(product->vectors, micro->tile_vectors));
 
-  product->block_panels = greater(lesser(panels, MAX_BLOCK_PANELS), 1);
+  product->block_panels = larger(smaller(panels, MAX_BLOCK_PANELS), 1);
 }
 
 static void choose_tasks(Product *product) {
@@ -223,10 +223,10 @@ static void choose_tasks(Product *product) {
   plan_limit_workers(&product->base, total_cycles(product) * (double)products);
   int64_t workers = product->base.workers, row_units = divide_up(product->rows, LINE_FLOATS);
   double best = 0;
-  for (int64_t down = 1; down <= lesser(workers, row_units); down++) {
-    for (int64_t across = 1; across <= lesser(workers / down, greater(product->vectors, 1));
+  for (int64_t down = 1; down <= smaller(workers, row_units); down++) {
+    for (int64_t across = 1; across <= smaller(workers / down, larger(product->vectors, 1));
          across++) {
-      double rows = (double)lesser(divide_up(row_units, down) * LINE_FLOATS, product->rows);
+      double rows = (double)smaller(divide_up(row_units, down) * LINE_FLOATS, product->rows);
       /* The chunk with the tail has the fewest vectors. */
       int64_t most = divide_up(product->vectors, across), fewest = product->vectors / across;
       double widest = tile_cycles(product, rows, most);
@@ -240,7 +240,7 @@ static void choose_tasks(Product *product) {
     }
   }
   product->base.workers =
-      (int)lesser(workers, products * product->row_chunks * product->column_chunks);
+      (int)smaller(workers, products * product->row_chunks * product->column_chunks);
 }
 
 /* A worker joins neighbouring tasks again, so fine ones cost nothing and let its share follow its
@@ -255,7 +255,7 @@ static void refine_tasks(Product *product) {
   if (across > 1 && product->row_chunks == 1 && products * product->panels >= 2 * enough) {
     product->column_chunks = product->panels;
   } else if (across > 1) {
-    product->panels = lesser(round_up(product->panels, across), product->vectors);
+    product->panels = smaller(round_up(product->panels, across), product->vectors);
     if (product->row_chunks == 1 && row_units >= PARTS_OF_A_CHUNK)
       product->row_chunks = PARTS_OF_A_CHUNK;
   } else if (product->row_chunks > 1 && products * row_units >= enough) {
@@ -272,7 +272,7 @@ static void reserve_scratch(Product *product) {
   product->panels_offset =
       plan_reserve(plan, product->right_is_packed ? 0 : product->block_depth * width);
   product->buffer_offset =
-      plan_reserve(plan, BUFFER_ROWS * greater(product->is_direct ? 0 : width, dots));
+      plan_reserve(plan, BUFFER_ROWS * larger(product->is_direct ? 0 : width, dots));
   product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
   int64_t widened = format_is_half(product->format) ? plan->micro->tile_rows : 0;
   product->left_offset = plan_reserve(plan, widened * round_up(product->block_depth, LINE_FLOATS));

@@ -30,7 +30,7 @@ void product_run_small(const DensePlan *plan, const Assignment *assignment) {
   for (int64_t item = assignment->tasks.begin; item < assignment->tasks.end;) {
     Placement placements[DENSE_SLOT_COUNT];
     product_place_item(product, item, placements);
-    for (int64_t end = lesser(round_up(item + 1, inner->size), assignment->tasks.end); item < end;
+    for (int64_t end = smaller(round_up(item + 1, inner->size), assignment->tasks.end); item < end;
          item++) {
       multiply_small(product, assignment, placements, &job);
       if (assignment->call->epilogue)

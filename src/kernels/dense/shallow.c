@@ -71,7 +71,7 @@ static void multiply_line(const Shallow *plan, const float *scratch, Multiplicat
     Panel panel = find_panel(plan, scratch, i);
     /* The last tile overlaps the one before it. */
     for (int64_t pixel = 0; pixel < pixels; pixel += micro->tile_rows) {
-      micro->indexed_tiles[panel.vectors - 1](job, lesser(pixel, pixels - micro->tile_rows),
+      micro->indexed_tiles[panel.vectors - 1](job, smaller(pixel, pixels - micro->tile_rows),
                                               &panel);
     }
   }
@@ -129,7 +129,7 @@ static void choose_bands(Shallow *plan, int64_t images) {
   /* Packing pads a line with zeros, up to a vector beyond its end. */
   plan->line_stride = round_up(axis_reach(across, width) + MAX_LANES, LINE_FLOATS);
   int64_t height =
-      greater(BAND_FLOATS / (plan->line_stride * down->stride * plan->image.channels), 1);
+      larger(BAND_FLOATS / (plan->line_stride * down->stride * plan->image.channels), 1);
   int64_t bands = round_up(divide_up(down->output_size, height), plan->base.workers);
   height = divide_up(down->output_size, bands);
   plan->bands = image_bands(&plan->image, height, width);

@@ -79,7 +79,7 @@ static void pack_panel(const Block *block, Span depth, Span columns, double *tar
 
 static Span panel_columns(const Block *block, int64_t panel) {
   int64_t width = block->plan->panel_width, first = block->columns.begin + panel * width;
-  return (Span){first, lesser(first + width, block->columns.end)};
+  return (Span){first, smaller(first + width, block->columns.end)};
 }
 
 /* The sums are [panel][row][column]. */
@@ -90,14 +90,14 @@ static void multiply_block(const Block *block, double *panels, double *sums) {
   int64_t width = plan->panel_width, count = divide_up(span_length(block->columns), width);
   memset(sums, 0, (size_t)(count * plan->block_rows * width) * sizeof *sums);
   for (int64_t first = 0; first < plan->product.depth; first += BLOCK_DEPTH) {
-    Span depth = {first, lesser(first + BLOCK_DEPTH, plan->product.depth)};
+    Span depth = {first, smaller(first + BLOCK_DEPTH, plan->product.depth)};
     int64_t panel_size = span_length(depth) * width;
     for (int64_t i = 0; i < count; i++)
       pack_panel(block, depth, panel_columns(block, i), panels + i * panel_size);
     for (int64_t row = block->rows.begin; row < block->rows.end; row += micro->tile_rows) {
       WideTile tile = {block->left + (row * left.row_stride + first * left.column_stride),
                        left.row_stride, left.column_stride,
-                       .rows = lesser(block->rows.end - row, micro->tile_rows),
+                       .rows = smaller(block->rows.end - row, micro->tile_rows),
                        .depth = span_length(depth)};
       for (int64_t i = 0; i < count; i++) {
         tile.panel = panels + i * panel_size;
@@ -181,7 +181,7 @@ Status wide_product_plan(const Planning *planning, const Product *described) {
   product->row_chunks = divide_up(product->rows, plan.block_rows);
 
   int64_t row_floats = plan.uses_dots ? 0 : plan.block_columns * FLOATS_PER_DOUBLE;
-  product->panels_offset = plan_reserve(base, lesser(product->depth, BLOCK_DEPTH) * row_floats);
+  product->panels_offset = plan_reserve(base, smaller(product->depth, BLOCK_DEPTH) * row_floats);
   product->buffer_offset = plan_reserve(base, plan.block_rows * row_floats);
   base->tasks = others * product->row_chunks;
   base->run = run;

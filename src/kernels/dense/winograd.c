@@ -56,7 +56,7 @@ static void view_image(Task *task, int64_t image) {
 }
 
 static Span channel_block(const Winograd *plan, int64_t first) {
-  return (Span){first, lesser(first + plan->block_channels, plan->unfolding.image.channels)};
+  return (Span){first, smaller(first + plan->block_channels, plan->unfolding.image.channels)};
 }
 
 static float *input_points(const Task *task, Span channels) {
@@ -101,7 +101,7 @@ static void transform_weights(const Task *task, Span channels, int64_t width) {
   const Winograd *plan = task->plan;
   float *taps = task->scratch + plan->staging_offset;
   for (int64_t first = channels.begin; first < channels.end; first += MAX_LANES) {
-    int64_t count = lesser(channels.end - first, MAX_LANES);
+    int64_t count = smaller(channels.end - first, MAX_LANES);
     Matrix source = matrix_at(task->weight, task->outputs.begin, first * WINOGRAD_TAPS);
     plan->base.micro->pack(taps, width, matrix_transposed(source), count * WINOGRAD_TAPS,
                            span_length(task->outputs));
@@ -186,7 +186,7 @@ static const float *convolve_directly(const Task *task, Span pixels) {
 static void repair(const Task *task, Span pixels, float *values, int64_t width) {
   int lanes = task->plan->base.micro->lanes;
   for (int64_t first = pixels.begin; first < pixels.end; first += lanes) {
-    Span part = {first, lesser(first + lanes, pixels.end)};
+    Span part = {first, smaller(first + lanes, pixels.end)};
     const float *sums = convolve_directly(task, part);
     for (int64_t lane = 0; lane < span_length(part); lane++, values += width) {
       for (int64_t channel = 0; channel < span_length(task->outputs); channel++) {
@@ -274,7 +274,7 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
   if (weight->rank != 4 || weight->dtype != DTYPE_FLOAT32 || problem->groups != 1) return false;
   int64_t tiles = 1, stride = 0, lanes = instruction_set_lanes(instruction_set_current());
   /* The transforms have channels in their lanes. */
-  if (weight->sizes[0] < lanes || weight->sizes[1] < greater(2 * lanes, LEAST_CHANNELS))
+  if (weight->sizes[0] < lanes || weight->sizes[1] < larger(2 * lanes, LEAST_CHANNELS))
     return false;
   for (int i = 0; i < 2; i++) {
     if (weight->sizes[2 + i] != 3 || problem->stride[i] != 1 || problem->dilation[i] != 1)
@@ -284,7 +284,7 @@ bool convolution_suits_winograd(const DenseProblem *problem) {
   }
   bool fills_tiles = 2 * result[2] * result[3] >= tiles * WINOGRAD_STEP * WINOGRAD_STEP;
   /* Few tiles do not repay transforming the weights, which gains less from wide vectors. */
-  int64_t least_tiles = greater(lanes / 2, 4);
+  int64_t least_tiles = larger(lanes / 2, 4);
   return tiles * result[0] >= least_tiles && tiles > 1 && fills_tiles &&
          tensor_flat_stride(weight, 1, &stride);
 }
@@ -297,7 +297,7 @@ static void choose_bands(Winograd *plan) {
   for (int64_t tiles = BAND_TILES; tiles >= LEAST_BAND_TILES; tiles /= 2) {
     int64_t width = even_block(across, tiles, 1), height = even_block(down, tiles / width, 1);
     plan->bands = image_bands(image, height * WINOGRAD_STEP, width * WINOGRAD_STEP);
-    plan->joined_images = even_block(plan->images, greater(tiles / (down * across), 1), 1);
+    plan->joined_images = even_block(plan->images, larger(tiles / (down * across), 1), 1);
     plan->base.tasks =
         divide_up(plan->images, plan->joined_images) * plan->bands.count * plan->panels;
     if (plan->base.tasks >= plan->base.workers) return;
@@ -322,8 +322,8 @@ static void reserve_scratch(Winograd *plan) {
   plan->weights_offset = plan_reserve(base, POINTS * plan->weight_stride);
   plan->products_offset = plan_reserve(base, POINTS * plan->product_stride);
   int64_t copy = plan->reads_in_place ? 0 : plan->bands.input_pixels * plan->block_channels;
-  int64_t staged = greater(pixels, (int64_t)MAX_LANES * WINOGRAD_TAPS) * plan->panel_width;
-  plan->staging_offset = plan_reserve(base, greater(copy, staged));
+  int64_t staged = larger(pixels, (int64_t)MAX_LANES * WINOGRAD_TAPS) * plan->panel_width;
+  plan->staging_offset = plan_reserve(base, larger(copy, staged));
   plan->repairs_offset = plan_reserve(base, plan->panel_width * base->micro->lanes);
 }
 

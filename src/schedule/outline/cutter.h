@@ -45,7 +45,6 @@ static inline bool cutter_is_work(const Cutter *cutter, NodeId id) {
 SlotId cutter_add_slot(Cutter *cutter, Type type, SlotId sequence);
 /* Gives the stage's index. */
 int32_t cutter_add_stage(Cutter *cutter, Stage stage);
-SlotList cutter_keep_slots(Cutter *cutter, const SlotId *slots, uint32_t count);
 
 void part_open(Cutter *cutter);
 void part_add_node(Cutter *cutter, NodeId node);

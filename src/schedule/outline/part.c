@@ -36,7 +36,7 @@ static void *keep(Cutter *cutter, const void *items, size_t bytes) {
   return copy;
 }
 
-SlotList cutter_keep_slots(Cutter *cutter, const SlotId *slots, uint32_t count) {
+static SlotList keep_slots(Cutter *cutter, const SlotId *slots, uint32_t count) {
   return (SlotList){keep(cutter, slots, count * sizeof *slots), (int32_t)count};
 }
 
@@ -224,8 +224,8 @@ void part_close(Cutter *cutter, NodeId next) {
   if (is_sound(cutter)) give_what_is_read_later(cutter, next);
   if (!is_sound(cutter) || part->graph->nodes.count == 0) return;
   Stage stage = {STAGE_RUN, .origins = detach(cutter)};
-  stage.inputs = cutter_keep_slots(cutter, part->inputs.items, part->inputs.count);
-  stage.outputs = cutter_keep_slots(cutter, part->outputs.items, part->outputs.count);
+  stage.inputs = keep_slots(cutter, part->inputs.items, part->inputs.count);
+  stage.outputs = keep_slots(cutter, part->outputs.items, part->outputs.count);
   stage.parameters = keep(cutter, part->parameters.items, part->parameters.count * sizeof(Size));
   if (!is_sound(cutter)) return;
   stage.part = find_or_add_part(cutter);
