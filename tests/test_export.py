@@ -66,6 +66,11 @@ SIZE_CASES = {
     "factories": lambda x: (torch.arange(1, x.shape[0] * 2, 3), torch.eye(x.shape[1]).tril()),
     "floats": lambda x: (x * x.shape[1] ** -0.5, x / x.numel(), x + (x.shape[0] / 2 + 0.25)),
     "builtins": lambda x: (x[: min(x.shape[0], 3)] / math.sqrt(x.shape[1]), max(5, x.shape[1])),
+    "choices": lambda x: (
+        x[: torch.sym_ite(x.shape[0] > 4, 3, 1)] * torch.sym_ite(x.shape[1] < 7, 0.5, 2.5),
+        torch.sym_ite(x.shape[0] < x.shape[1], x.shape[1] * 2, x.shape[0]),
+        torch.sym_ite(x.shape[0] > 4, x.shape[1] > 3, x.shape[1] > 7),
+    ),
     "linspace": lambda x: x * torch.linspace(-1, 2, x.shape[1]),
     "store_by_mask": lambda x: (x * 1).index_put_((x > 0,), x[x > 0].cumsum(0)),
     "numbers": lambda x: (x.shape[0] * 2, torch.tensor([x.shape[1], 3]), x.shape[0] > 4),

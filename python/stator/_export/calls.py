@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.fx.experimental.sym_node import to_node, wrap_node
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_any
 
@@ -122,12 +123,18 @@ def _also_on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any], coun
     return call
 
 
+def _choose(truth: torch.SymBool, yes: Any, no: Any) -> Any:
+    """PyTorch's own `sym_ite` takes no nodes but those of its own class."""
+    return wrap_node(truth.node.sym_ite(to_node(truth.node, yes), to_node(truth.node, no)))
+
+
 _SYMBOLIC_NUMBERS = {torch.SymInt, torch.SymFloat}
 _NUMBERS = {int, float, *_SYMBOLIC_NUMBERS}
 #: What stands in for Python's own functions while a call is recorded: (owner, name, stand-in).
 STAND_INS = [
     (builtins, "min", _also_on_sizes(min, torch.sym_min, 2)),
     (builtins, "max", _also_on_sizes(max, torch.sym_max, 2)),
+    (torch.SymBool, "__sym_ite__", _choose),
     (math, "sqrt", _also_on_sizes(math.sqrt, lambda size: torch.sym_float(size) ** 0.5, 1)),
     (math, "pow", _also_on_sizes(math.pow, lambda size, power: torch.sym_float(size) ** power, 2)),
 ]

@@ -285,6 +285,30 @@ static PyObject *connect(Number *a, PyObject *other, SizeOperation operation) {
   return make_nonzero(a->tracer, facts_apply(&a->tracer->facts, operation, x, y));
 }
 
+static PyObject *choose_real(Number *self, Number *yes, Number *no) {
+  Tracer *tracer = self->tracer;
+  if (!tracer_locate(tracer)) return NULL;
+  Argument truth = argument_value(number_compute(self)), first = as_real(yes), second = as_real(no);
+  ValueId value =
+      TRACER_ADD(tracer, OP_ATEN_WHERE_SELF, scalar_type(DTYPE_FLOAT64), truth, first, second);
+  Size basis = join_bases(self, &(Number){.tracer = tracer, .kind = NUMBER_REAL, .size = join_bases(yes, no)});
+  return make_real(tracer, value, hint_of(hint_of(self) != 0 ? yes : no), basis);
+}
+
+/* `yes if self else no`, which for integers and truths is no + self * (yes - no). */
+static PyObject *choose(Number *self, PyObject *arguments) {
+  PyObject *first, *second;
+  if (!PyArg_ParseTuple(arguments, "OO", &first, &second)) return NULL;
+  Number *yes = operand_of(self, first), *no = yes ? operand_of(self, second) : NULL;
+  if (!no) return NULL;
+  if (yes->kind == NUMBER_REAL || no->kind == NUMBER_REAL) return choose_real(self, yes, no);
+  SizeFacts *facts = &self->tracer->facts;
+  Size otherwise = size_of(no), gap = facts_apply(facts, SIZE_SUBTRACT, size_of(yes), otherwise);
+  Size chosen =
+      facts_apply(facts, SIZE_ADD, otherwise, facts_apply(facts, SIZE_MULTIPLY, size_of(self), gap));
+  return (yes->kind == NUMBER_TRUTH ? make_nonzero : make_integer)(self->tracer, chosen);
+}
+
 static PyObject *raise_to_natural(Number *self, PyObject *other) {
   Number *exponent = operand_of(self, other);
   if (!exponent || !symbols_pin(self->tracer, size_of(exponent))) return NULL;
@@ -515,6 +539,7 @@ static PyObject *spell(Number *self) {
   X(gt, O, compare(self, given, RELATION_LESS, true)) \
   X(sym_and, O, connect(self, given, SIZE_MINIMUM)) \
   X(sym_or, O, connect(self, given, SIZE_MAXIMUM)) \
+  X(sym_ite, VARARGS, choose(self, given)) \
   X(sym_not, NOARGS, make_truth(self->tracer, condition_negate(self->condition))) \
   X(bool_, NOARGS, decide_truth(self)) \
   X(int_, NOARGS, decide(self, DEMAND_USER)) \
