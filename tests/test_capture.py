@@ -379,3 +379,20 @@ def test_guards_can_be_checked_without_a_call():
     assert fast._stator_check(x) is None
     hooks["new"] = print
     assert "hooks" in fast._stator_check(x)
+
+
+@pytest.mark.parametrize("use", [len, bool])
+@pytest.mark.parametrize("length, error", [(-1, ValueError), (2**70, OverflowError)])
+def test_a_length_that_varies_is_still_checked(use, length, error):
+    class Sized:
+        def __len__(self):
+            return self.length
+
+    fast, sized = stator.compile(lambda x, sized: (x * 2, use(sized))), Sized()
+    for sized.length in range(1, 6):
+        fast(torch.ones(2), sized)
+    sized.length = 9
+    assert natively(fast, torch.ones(2), sized)[1] == use(sized)
+    sized.length = length
+    with pytest.raises(error):
+        fast(torch.ones(2), sized)

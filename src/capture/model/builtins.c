@@ -2,6 +2,7 @@
 
 #include "capture/interpreter/interpreter.h"
 #include "capture/model/attribute.h"
+#include "capture/model/operators.h"
 #include "capture/model/pure.h"
 #include "capture/model/registry.h"
 #include "capture/model/symbolic/numbers.h"
@@ -46,6 +47,7 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
   Hook hook = (Hook)call->detail;
   PyTypeObject *wanted = hook_result_type(hook);
   if (!result.object || !wanted) return result;
+  if (hook == HOOK_LENGTH) return checked_length(machine, result);
   PyTypeObject *type = guard_type(machine, result);
   /* -1 and what is too wide for a hash are hashed in turn. */
   bool is_reduced = hook == HOOK_HASH && type == wanted &&
@@ -56,23 +58,10 @@ static Slot check_result(Machine *machine, const Call *call, Slot result) {
     slot_drop(result);
     return reduced;
   }
-  bool is_negative = hook == HOOK_LENGTH && PyLong_Check(result.object) &&
-                     PyNumber_AsSsize_t(result.object, NULL) < 0;
-  if (hook == HOOK_LENGTH && type == wanted &&
-      PyNumber_AsSsize_t(result.object, NULL) == PY_SSIZE_T_MAX &&
-      value_index(machine, result) < 0) {
-    PyErr_SetString(PyExc_OverflowError, "cannot fit 'int' into an index-sized integer");
-    slot_drop(result);
-    return NO_SLOT;
-  }
-  if (!is_negative &&
-      (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object))))
+  if (type == wanted || (wanted == &PyUnicode_Type && PyUnicode_Check(result.object)))
     return result;
   Slot converted = NO_SLOT;
-  if (is_negative) {
-    PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
-  } else if (PyType_IsSubtype(type, wanted) ||
-             (hook == HOOK_LENGTH && PyIndex_Check(result.object))) {
+  if (PyType_IsSubtype(type, wanted)) {
     converted = call_slots(machine, slot_of_type(wanted), &result, 1);
   } else {
     PyErr_Format(PyExc_TypeError, "%U returned non-%s (type %s)", hook_name(hook), wanted->tp_name,

@@ -220,6 +220,35 @@ int items_equal(Machine *machine, Slot left, Slot right) {
   return operator_holds(machine, Py_EQ, left, right);
 }
 
+static int compare_with_number(Machine *machine, int operation, Slot value, Py_ssize_t number) {
+  Slot bound = slot_constant(PyLong_FromSsize_t(number));
+  int holds = bound.object ? operator_holds(machine, operation, value, bound) : -1;
+  slot_drop(bound);
+  return holds;
+}
+
+Slot checked_length(Machine *machine, Slot length) {
+  if (!length.object) return length;
+  if (guard_type(machine, length) != &PyLong_Type) {
+    Py_ssize_t count = value_index(machine, length);
+    slot_drop(length);
+    length = PyErr_Occurred() ? NO_SLOT : slot_constant(PyLong_FromSsize_t(count));
+    if (!length.object) return length;
+  }
+  /* Both bounds are guarded, since the number may vary. A symbolic size always fits. */
+  int is_valid = compare_with_number(machine, Py_GE, length, 0);
+  if (is_valid > 0 && !slot_has_fact(machine, length, FACT_SIZE))
+    is_valid = compare_with_number(machine, Py_LE, length, PY_SSIZE_T_MAX);
+  if (is_valid > 0) return length;
+  if (is_valid == 0 && PyNumber_AsSsize_t(length.object, NULL) < 0) {
+    PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
+  } else if (is_valid == 0) {
+    PyErr_SetString(PyExc_OverflowError, "cannot fit 'int' into an index-sized integer");
+  }
+  slot_drop(length);
+  return NO_SLOT;
+}
+
 static int truth_by_length(Machine *machine, Slot method, Slot value) {
   if (guard_type(machine, method) == &PyWrapperDescr_Type) {
     guard_value(machine, method);
@@ -228,12 +257,7 @@ static int truth_by_length(Machine *machine, Slot method, Slot value) {
     if (owner == &PyDict_Type || owner == &PySet_Type || owner == &PyFrozenSet_Type)
       return table_truth(machine, value);
   }
-  Slot length = call_special(machine, method, &value, 1);
-  Py_ssize_t count = length.object ? value_index(machine, length) : -1;
-  slot_drop(length);
-  if (count < 0 && !PyErr_Occurred())
-    PyErr_SetString(PyExc_ValueError, "__len__() should return >= 0");
-  return count < 0 ? -1 : count > 0;
+  return truth_of_result(machine, checked_length(machine, call_special(machine, method, &value, 1)));
 }
 
 int operator_truth(Machine *machine, Slot value) {

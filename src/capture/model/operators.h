@@ -18,6 +18,9 @@ int operator_contains(Machine *machine, Slot container, Slot item);
 /* As containers compare their items: an object equals itself. */
 int items_equal(Machine *machine, Slot left, Slot right);
 
+/* Takes what a `__len__` returned, and gives what `len` makes of it. */
+Slot checked_length(Machine *machine, Slot length);
+
 Slot item_load(Machine *machine, Slot container, Slot key);
 /* An empty value deletes. */
 int item_store(Machine *machine, Slot container, Slot key, Slot value);
