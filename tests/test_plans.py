@@ -242,7 +242,7 @@ class TestFreezing:
         fast = stator.compile(model, options={"freezing": True})
         fast(*image())
         for changed in [model[1].running_mean, model[0].weight, model[4].bias] * 3:
-            changed.add_(0.25)
+            changed.view(-1)[1:-1].add_(0.25)  # its ends, which are compared too, stay
             (x,) = image()
             assert_near(fast(x), model(x))
             assert_near(natively(fast, x), model(x))
@@ -256,6 +256,25 @@ class TestFreezing:
         assert_near(fast(x), model(x))
         model[4].weight.data = torch.randn(8)
         assert_near(fast(x), model(x))
+        assert_near(natively(fast, x), model(x))
+
+    @pytest.mark.parametrize("change", ["fused optimizer", "statistics", "inference mode"])
+    def test_a_write_that_pytorch_does_not_count_is_noticed(self, change):
+        with torch.inference_mode(change == "inference mode"), torch.no_grad():
+            model, (x,) = bottleneck(), image()
+            fast = stator.compile(model, options={"freezing": True})
+            fast(x)
+            before = natively(fast, x)
+            if change == "fused optimizer":
+                model[1].weight.grad = torch.ones(16)
+                torch.optim.Adam([model[1].weight], 0.1, fused=True).step()
+            elif change == "statistics":
+                model.train()(x * 3)
+                model.eval()
+            else:
+                model[1].weight.mul_(2)
+            assert not torch.equal(fast(x), before)
+            assert_near(natively(fast, x), model(x))
 
     def test_an_argument_is_no_weight(self):
         fast = stator.compile(torch.exp, options={"freezing": True})
@@ -269,7 +288,7 @@ class TestFreezing:
         fast = stator.compile(model, options={"freezing": True})
         for _ in range(4):
             fast(torch.ones(5, 3))
-        assert model.num_batches_tracked == 4
+        assert model.num_batches_tracked == 4 and stator.counters["calls"]["compiled"] == 3
         assert_near(model.running_mean, torch.full((3,), 1 - 0.9**4))
 
 

@@ -1,9 +1,13 @@
-/* Notices that a frozen weight has changed after all: it is another tensor, lies elsewhere, or has
- * had its version counter bumped. */
+/* Notices that a frozen weight has changed after all: it is another tensor, lies elsewhere, has had
+ * its version counter bumped, or begins or ends otherwise. The last is for fused optimizers, a batch
+ * norm's statistics and inference mode, where PyTorch writes and counts nothing. */
 #include "capture/torch/freezing.h"
 
 #include "capture/torch/library.h"
 #include "capture/torch/tensor.h"
+#include "ir/strided.h"
+
+#include <string.h>
 
 /* Weights that keep changing would cost a compilation on every call. */
 enum { MAX_FROZEN_COMPILES = 4 };
@@ -15,6 +19,25 @@ static int64_t version_of(PyObject *tensor) {
   Py_XDECREF(version);
   if (number < 0) PyErr_Clear();
   return number;
+}
+
+static void read_ends(const KeptWeight *weight, uint64_t *ends) {
+  ends[0] = ends[1] = 0;
+  memcpy(&ends[0], weight->data, weight->element_bytes);
+  memcpy(&ends[1], (const char *)weight->data + weight->last_offset, weight->element_bytes);
+}
+
+static KeptWeight keep_weight(const Graph *graph, uint32_t input, HostTensor tensor) {
+  const Type *type = graph_type(graph, graph->inputs.items[input]);
+  KeptWeight weight = {input, Py_NewRef(tensor.handle), tensor.data,
+                       .version = version_of(tensor.handle)};
+  if (type_element_count(type) > 0) {
+    Strided layout = strided_eager(type, NULL);
+    weight.element_bytes = Py_MIN(dtype_bytes(type->dtype), sizeof *weight.ends);
+    weight.last_offset = strided_span_bytes(type, &layout) - weight.element_bytes;
+  }
+  read_ends(&weight, weight.ends);
+  return weight;
 }
 
 int freezing_choose(Freezing *freezing, PyObject *session, PyObject *const *inputs, uint32_t count,
@@ -46,9 +69,8 @@ int freezing_note(Freezing *freezing, const Executable *executable, const HostTe
     Py_DECREF(freezing->weights.items[--freezing->weights.count].tensor);
   for (uint32_t i = 0; frozen && i < count; i++) {
     if (!executable_keeps_input(executable, i)) continue;
-    PyObject *tensor = frozen[i].handle;
     freezing->weights.items[freezing->weights.count++] =
-        (KeptWeight){i, Py_NewRef(tensor), frozen[i].data, version_of(tensor)};
+        keep_weight(executable_graph(executable), i, frozen[i]);
   }
   return 0;
 }
@@ -59,6 +81,9 @@ bool freezing_holds(const Freezing *freezing, const HostTensor *inputs) {
     HostTensor given = inputs[weight->input];
     if (given.handle != weight->tensor || given.data != weight->data) return false;
     if (weight->version >= 0 && version_of(weight->tensor) != weight->version) return false;
+    uint64_t ends[2];
+    read_ends(weight, ends);
+    if (memcmp(ends, weight->ends, sizeof ends) != 0) return false;
   }
   return true;
 }

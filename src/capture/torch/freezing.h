@@ -11,6 +11,8 @@ typedef struct KeptWeight {
   PyObject *tensor; /* owned */
   const void *data;
   int64_t version;
+  size_t element_bytes, last_offset;
+  uint64_t ends[2]; /* the bits of its first element and its last */
 } KeptWeight;
 
 /* A zeroed one keeps nothing. */
