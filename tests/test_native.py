@@ -126,13 +126,17 @@ def test_tuning_keeps_its_choices(freezing):
     assert_near(results[0], model(x))
 
 
-def test_a_missing_compiler_costs_speed_only(monkeypatch, tmp_path, caplog):
-    monkeypatch.setenv("CC", str(tmp_path / "absent"))
+@pytest.mark.parametrize(
+    "compiler, reason",
+    [("./absent", "there is no C compiler"), ("false", "exit status 1"), ("true", "cannot load")],
+)
+def test_a_missing_or_failing_compiler_costs_speed_only(compiler, reason, monkeypatch, caplog):
+    monkeypatch.setenv("CC", compiler)
     fast, x = stator.compile(torch.nn.Softmax(-1)), torch.randn(4, 9)
     fast(torch.randn(4, 9))
     assert stator.wait() and stator.wait()
     assert stator.counters["builds"] == {"failed": 1}
-    assert caplog.text.count("there is no C compiler") == 1
+    assert caplog.text.count(reason) == 1
     assert_near(natively(fast, x), x.softmax(-1))
 
 

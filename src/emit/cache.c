@@ -46,6 +46,17 @@ bool cache_open(const char *root, Cache *cache) {
          realpath(given.text, cache->directory.text) && is_private(&cache->directory);
 }
 
+/* The first lines of /proc/cpuinfo name the processor; its clock, which changes, comes later. */
+void cache_describe_processor(Text *key) {
+  Text all = {0};
+  file_read("/proc/cpuinfo", &all);
+  const char *description = text_string(&all), *end = strstr(description, "cpu MHz");
+  if (!end) end = strstr(description, "\n\n");
+  text_append_bytes(key, description, end ? (size_t)(end - description) : strlen(description));
+  key->failed |= all.failed;
+  text_release(&all);
+}
+
 static bool name_entry(const Cache *cache, const Text *key, const char *kind, const char *suffix,
                        Path *path) {
   char name[NAME_BYTES];

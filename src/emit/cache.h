@@ -29,4 +29,7 @@ bool cache_add(const Cache *cache, const Text *key, const char *library, Path *e
 bool cache_recall(const Cache *cache, const Text *key, uint8_t *choice);
 void cache_remember(const Cache *cache, const Text *key, uint8_t choice);
 
+/* Appends what tells this processor from others that may share the cache. */
+void cache_describe_processor(Text *key);
+
 #endif

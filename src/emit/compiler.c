@@ -107,6 +107,7 @@ static Status describe(Job *job, Text *key) {
   }
   const char *set_flags = embedded_flags[job->compilation->set];
   text_append(key, "%s %s %s\n", compiler, FLAGS, set_flags);
+  cache_describe_processor(key); /* $CC may say -march=native */
   for (const EmbeddedFile *header = embedded_headers; header->path; header++) {
     text_append_bytes(key, header->text, strlen(header->text));
   }
@@ -198,6 +199,10 @@ static Status await(Job *job, pid_t child, const char *log) {
   if (WIFEXITED(status) && WEXITSTATUS(status) == 0) return STATUS_OK;
   Text output = {0};
   file_read(log, &output);
+  if (output.length == 0) {
+    text_append(&output, WIFEXITED(status) ? "exit status %d" : "signal %d",
+                WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+  }
   error_set(job->error, STATUS_UNSUPPORTED, "the C compiler failed: %s", text_string(&output));
   text_release(&output);
   return STATUS_UNSUPPORTED;

@@ -12,7 +12,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_VARIANTS = 16, ROUNDS = 7, MAX_POOL_BYTES = 96 << 20, CPU_DESCRIPTION_BYTES = 200 };
+enum { MAX_VARIANTS = 16, ROUNDS = 7, MAX_POOL_BYTES = 96 << 20 };
 
 static const double SAMPLE_SECONDS = 1e-4;
 static const double CLEAR_WIN = 0.97; /* a smaller gain over variant 0 is taken for noise */
@@ -165,17 +165,6 @@ static bool measure(Trial *trial, uint8_t *best) {
 
 /* ---- Choosing ---- */
 
-/* The first lines of /proc/cpuinfo name the processor; its clock, which changes, comes later. */
-static void describe_machine(Tuner *tuner) {
-  Text cpu = {0};
-  file_read("/proc/cpuinfo", &cpu);
-  const char *description = text_string(&cpu), *clock = strstr(description, "cpu MHz");
-  text_append(&tuner->machine, "%s on %d threads of %.*s",
-              instruction_set_name(instruction_set_current()), team_default_size(),
-              clock ? (int)(clock - description) : CPU_DESCRIPTION_BYTES, description);
-  text_release(&cpu);
-}
-
 static uint8_t choose(Tuner *tuner, const Step *step, const DenseProblem *problem) {
   Trial trial = {tuner, problem, find_weight(tuner->plan, step),
                  .count = dense_variant_count(problem), .repeats = 1};
@@ -206,7 +195,8 @@ void tune_plan(Plan *plan, const char *cache_root) {
     if (weight != DENSE_SLOT_COUNT) tuner.weight_bytes += reach_of(&problem.tensors[weight]).bytes;
   }
   tuner.has_cache = cache_root && cache_open(cache_root, &tuner.cache);
-  describe_machine(&tuner);
+  text_append(&tuner.machine, "%s on %d threads of ", instruction_set_name(instruction_set_current()), team_default_size());
+  cache_describe_processor(&tuner.machine);
   Map chosen = {0}; /* by the hash of a problem */
   for (uint32_t i = 0; i < plan->steps.count; i++) {
     Step *step = &plan->steps.items[i];
