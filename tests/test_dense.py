@@ -1,5 +1,7 @@
 """The dense kernels under whole programs: every dtype, and steps that run as one."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -74,3 +76,29 @@ def test_an_expansion_runs_inside_its_only_reader(keeps_expanded, freezing, capl
     with caplog.at_level("DEBUG", "stator.output_code"):
         check(Bottleneck(keeps_expanded).eval(), [(2, 40, 41, 16)], freezing=freezing)
     assert ("inside the next dense step" in caplog.text) != keeps_expanded
+
+
+SHARED_WORK = {
+    "winograd": (lambda x, w: F.conv2d(x, w, padding=1), [(2, 17, 30, 23), (9, 17, 3, 3)]),
+    "wide_product": (F.linear, [(17, 900), (2000, 900)]),
+    "grouped_attention": (attend(is_causal=True), [(1, 2, 300, 20), *[(1, 1, 530, 20)] * 2]),
+    "scatter": (
+        lambda table, rows: table.index_add(0, rows[:, 0].abs().mul(20).long() % 50, rows),
+        [(50, 33), (5000, 33)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHARED_WORK)
+def test_no_bit_depends_on_the_number_of_threads(name, request):
+    function, shapes = SHARED_WORK[name]
+    request.addfinalizer(functools.partial(torch.set_num_threads, torch.get_num_threads()))
+    inputs, results = [torch.randn(shape) for shape in shapes], []
+    for threads in 1, 2, 5:
+        torch.set_num_threads(threads)
+        stator.reset()
+        fast = stator.compile(function)
+        fast(*map(torch.randn_like, inputs))
+        results.append(natively(fast, *inputs))
+    assert all(torch.equal(each, results[0]) for each in results)
+    assert_near(results[0], function(*inputs), 1e-5)

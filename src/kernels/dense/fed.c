@@ -142,6 +142,7 @@ static bool is_channels_last(const DenseProblem *problem, bool per_channel) {
 
 bool dense_can_feed(const DenseProblem *feeder, const DenseProblem *problem) {
   if (!is_channels_last(feeder, true) || !is_channels_last(problem, false)) return false;
+  if (!windows_stay_near(feeder) || !windows_stay_near(problem)) return false;
   const DenseTensor *between = &feeder->tensors[DENSE_RESULT],
                     *input = &problem->tensors[DENSE_FIRST];
   int64_t elements = 1;

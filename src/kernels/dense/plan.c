@@ -34,17 +34,16 @@ static Status check_dtypes(const DenseProblem *problem, Error *error) {
 
 /* Kernels multiply these numbers with each other and with the input's strides, which is safe while
  * windows stay near the image. */
-static Status check_windows(const DenseProblem *problem, Error *error) {
+bool windows_stay_near(const DenseProblem *problem) {
   enum { NEAR = 1 << 13 };
-  if (problem->kind != DENSE_CONVOLUTION && problem->kind != DENSE_POOL) return STATUS_OK;
+  if (problem->kind != DENSE_CONVOLUTION && problem->kind != DENSE_POOL) return true;
   const DenseTensor *input = &problem->tensors[DENSE_FIRST];
   for (int i = 0; i < input->rank - 2; i++) {
     int64_t most = larger(problem->stride[i], larger(problem->padding[i], problem->dilation[i]));
     if (problem->kind == DENSE_POOL) most = larger(most, problem->window[i]);
-    if (most > input->sizes[2 + i] + NEAR)
-      return error_set(error, STATUS_UNSUPPORTED, "the windows reach far beyond the image");
+    if (most > input->sizes[2 + i] + NEAR) return false;
   }
-  return STATUS_OK;
+  return true;
 }
 
 static double count_from(const DenseTensor *tensor, int first) {
@@ -107,7 +106,8 @@ Status dense_prepare_fed(const DenseProblem *feeder, const DenseProblem *problem
 Status dense_prepare(const DenseProblem *problem, int threads, Arena *arena, const DensePlan **plan,
                      Error *error) {
   TRY(check_dtypes(problem, error));
-  TRY(check_windows(problem, error));
+  if (!windows_stay_near(problem))
+    return error_set(error, STATUS_UNSUPPORTED, "the windows reach far beyond the image");
   TRY(check_work(problem, error));
   Planning planning = begin_planning(problem, threads, arena, plan, error);
   if (is_empty(&problem->tensors[DENSE_RESULT])) {

@@ -63,6 +63,7 @@ Status shallow_plan(const Planning *planning);
 Status fed_plan(const Planning *feeding, const Planning *planning);
 Status attention_plan(const Planning *planning);
 
+bool windows_stay_near(const DenseProblem *problem); /* or no kernel may take it */
 bool convolution_is_channelwise(const DenseProblem *problem);
 bool pool_has_few_channels(const DenseProblem *problem);
 bool convolution_is_correlation(const DenseProblem *problem);
