@@ -1,5 +1,6 @@
 """What `compile` does about a failure: `verify`, and the repro that comes with the error."""
 
+import copy
 import pathlib
 import re
 import runpy
@@ -8,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 from torch._higher_order_ops import scan, while_loop
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import stator
 from stator import exc
@@ -338,6 +340,15 @@ def test_fault_must_be_of_a_known_kind():
         stator.config.fault = "tanh:slow"
 
 
+@pytest.mark.parametrize(
+    "name", ["tahn", "tan.h", "sin", "aten.sin", "sin.default", "aten.add.Tensor", "backward"]
+)
+def test_a_fault_in_an_unknown_operator_is_warned_of(name, caplog):
+    with stator.config.patch(fault=f"{name}:lowering"):
+        assert_compiles(stator.compile(torch.tanh), torch.tanh, 3)
+    assert caplog.text.count(f"there is no operator {name!r}") == (name in ("tahn", "tan.h"))
+
+
 GUIDE = (pathlib.Path(__file__).parents[1] / "docs" / "troubleshooting.md").read_text()
 
 
@@ -356,3 +367,38 @@ def test_guide_shows_real_output(session, tmp_path):
     program = re.search(r"```python\n(.*?)```", GUIDE, re.S)[1]
     done = run_python(tmp_path, program, STATOR_DEBUG_DIR=str(tmp_path), **settings)
     assert plain(shown) in plain(done.stderr)
+
+
+REPRO, MISCOMPILE, FOREIGN_REPRO, BY_HAND = re.findall(r"```py\n(.*?)```", GUIDE, re.S)
+
+
+def test_guide_shows_a_real_repro_and_shrinks_by_hand(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with stator.config.patch(fault="tanh:lowering"):
+        with pytest.raises(exc.BackendCompilerFailed) as caught:
+            exec(re.search(r"```python\n(.*?)```", GUIDE, re.S)[1], {})
+        path = caught.value.minifier_path
+        assert pathlib.Path(path).read_text() == REPRO
+        graph_module = make_fx(squash)(torch.ones(2))
+        names = {"stator": stator, "graph_module": graph_module, "inputs": [torch.ones(2)]}
+        calls = re.sub(r"/tmp/\S+\.py", str(path), BY_HAND).replace('"inductor"', '"stator"')
+        for call in calls.replace("...", "'tanh' in graph_module.code").splitlines():
+            assert eval(call, names).is_minimal
+
+
+def test_guide_shows_a_real_repro_of_another_backend():
+    """A backend with Inductor's fault stands in for it, since Inductor takes seconds a question."""
+
+    def backend(graph_module, _):
+        wrong = copy.deepcopy(graph_module)
+        for node in wrong.graph.find_nodes(op="call_function", target=torch.ops.aten.remainder.Scalar):
+            node.target = torch.ops.aten.add.Scalar
+        wrong.recompile()
+        return wrong
+
+    names = {"torch": torch, "stator": stator, "backend": backend}
+    with pytest.raises(exc.AccuracyError) as caught:
+        exec(MISCOMPILE.replace('"inductor"', "backend"), names)
+    script = pathlib.Path(caught.value.minifier_path).read_text()
+    for part in FOREIGN_REPRO.split("\n\n"):
+        assert part.strip().startswith("inputs") or part.strip() in script

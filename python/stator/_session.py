@@ -44,6 +44,17 @@ _frame_ids = itertools.count()
 sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
 
 
+def _warn_if_misspelt(fault: str) -> None:
+    """Not an error, since a custom operator may yet be registered."""
+    name = fault.rpartition(":")[0]
+    for qualified in ["::backward", *torch._C._dispatch_get_all_op_names()]:
+        space, _, rest = qualified.partition("::")
+        parts = f"{rest}." if "." in rest else f"{rest}.default."
+        if parts.startswith(f"{name}.") or f"{space}.{parts}".startswith(f"{name}."):
+            return
+    _logs.warn_once("fault", f"The fault {fault} is not planted: there is no operator {name!r}.")
+
+
 class Session:
     """Implements `_C.Listener`, and tells the compiler which backend to use."""
 
@@ -237,6 +248,8 @@ class Session:
 
     def native_options(self) -> tuple[bool, bytes, str | None]:
         """Whether to build native code before a plan is hot, the cache, and a fault to plant."""
+        if config.fault:
+            _warn_if_misspelt(config.fault)
         return self.settings.builds_at_once, os.fsencode(expanded(config.cache_dir)), config.fault
 
     def weight_test(self) -> Callable[[object], bool]:
