@@ -391,7 +391,9 @@ def test_guide_shows_a_real_repro_of_another_backend():
 
     def backend(graph_module, _):
         wrong = copy.deepcopy(graph_module)
-        for node in wrong.graph.find_nodes(op="call_function", target=torch.ops.aten.remainder.Scalar):
+        for node in wrong.graph.find_nodes(
+            op="call_function", target=torch.ops.aten.remainder.Scalar
+        ):
             node.target = torch.ops.aten.add.Scalar
         wrong.recompile()
         return wrong

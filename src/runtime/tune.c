@@ -195,7 +195,8 @@ void tune_plan(Plan *plan, const char *cache_root) {
     if (weight != DENSE_SLOT_COUNT) tuner.weight_bytes += reach_of(&problem.tensors[weight]).bytes;
   }
   tuner.has_cache = cache_root && cache_open(cache_root, &tuner.cache);
-  text_append(&tuner.machine, "%s on %d threads of ", instruction_set_name(instruction_set_current()), team_default_size());
+  text_append(&tuner.machine, "%s on %d threads of ",
+              instruction_set_name(instruction_set_current()), team_default_size());
   cache_describe_processor(&tuner.machine);
   Map chosen = {0}; /* by the hash of a problem */
   for (uint32_t i = 0; i < plan->steps.count; i++) {

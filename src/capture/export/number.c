@@ -291,7 +291,8 @@ static PyObject *choose_real(Number *self, Number *yes, Number *no) {
   Argument truth = argument_value(number_compute(self)), first = as_real(yes), second = as_real(no);
   ValueId value =
       TRACER_ADD(tracer, OP_ATEN_WHERE_SELF, scalar_type(DTYPE_FLOAT64), truth, first, second);
-  Size basis = join_bases(self, &(Number){.tracer = tracer, .kind = NUMBER_REAL, .size = join_bases(yes, no)});
+  Size basis = join_bases(
+      self, &(Number){.tracer = tracer, .kind = NUMBER_REAL, .size = join_bases(yes, no)});
   return make_real(tracer, value, hint_of(hint_of(self) != 0 ? yes : no), basis);
 }
 
@@ -304,8 +305,8 @@ static PyObject *choose(Number *self, PyObject *arguments) {
   if (yes->kind == NUMBER_REAL || no->kind == NUMBER_REAL) return choose_real(self, yes, no);
   SizeFacts *facts = &self->tracer->facts;
   Size otherwise = size_of(no), gap = facts_apply(facts, SIZE_SUBTRACT, size_of(yes), otherwise);
-  Size chosen =
-      facts_apply(facts, SIZE_ADD, otherwise, facts_apply(facts, SIZE_MULTIPLY, size_of(self), gap));
+  Size chosen = facts_apply(facts, SIZE_ADD, otherwise,
+                            facts_apply(facts, SIZE_MULTIPLY, size_of(self), gap));
   return (yes->kind == NUMBER_TRUTH ? make_nonzero : make_integer)(self->tracer, chosen);
 }
 

@@ -257,7 +257,8 @@ static int truth_by_length(Machine *machine, Slot method, Slot value) {
     if (owner == &PyDict_Type || owner == &PySet_Type || owner == &PyFrozenSet_Type)
       return table_truth(machine, value);
   }
-  return truth_of_result(machine, checked_length(machine, call_special(machine, method, &value, 1)));
+  return truth_of_result(machine,
+                         checked_length(machine, call_special(machine, method, &value, 1)));
 }
 
 int operator_truth(Machine *machine, Slot value) {

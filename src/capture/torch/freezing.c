@@ -1,6 +1,6 @@
 /* Notices that a frozen weight has changed after all: it is another tensor, lies elsewhere, has had
- * its version counter bumped, or begins or ends otherwise. The last is for fused optimizers, a batch
- * norm's statistics and inference mode, where PyTorch writes and counts nothing. */
+ * its version counter bumped, or begins or ends otherwise. The last is for fused optimizers, a
+ * batch norm's statistics and inference mode, where PyTorch writes and counts nothing. */
 #include "capture/torch/freezing.h"
 
 #include "capture/torch/library.h"
