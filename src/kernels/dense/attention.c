@@ -176,14 +176,15 @@ static KeyBlock open_block(const Attention *plan, float *scratch, const Head *he
 }
 
 static void attend_block(const Attention *plan, float *scores, const QueryPanel *panel,
-                         const KeyBlock *block, Matrix bias) {
+                         const KeyBlock *block, Matrix bias, Errands *errands) {
   const MicroKernels *micro = plan->base.micro;
   int64_t first_key = block->keys.begin, width = panel->width;
   int64_t keys = smaller(block->keys.end, panel->visible_keys) - first_key;
 
   Multiplication job = {.left = block->scoring,
                         .depth = plan->depth,
-                        .destination = destination_plain(scores, width)};
+                        .destination = destination_plain(scores, width),
+                        .errands = errands};
   job.destination.terms[TERM_SCALE] = (Matrix){&plan->scale, 0, 0};
   job.destination.terms[TERM_SHIFT] = bias;
   Panel right = panel_of(micro, panel->packed, width, width);
@@ -202,7 +203,8 @@ static void attend_block(const Attention *plan, float *scores, const QueryPanel 
 
   job = (Multiplication){.left = block->mixing,
                          .depth = keys,
-                         .destination = destination_plain(panel->outputs, width)};
+                         .destination = destination_plain(panel->outputs, width),
+                         .errands = errands};
   job.destination.accumulates = first_key > 0;
   right.data = scores;
   multiply_panels(micro, &job, (Span){0, plan->features}, &right, 1);
@@ -222,7 +224,7 @@ static void close_panel(const Attention *plan, const Assignment *assignment, con
 
 /* Some panels of one head take turns at each block of keys, while that is in cache. */
 static void attend_group(const Attention *plan, const Assignment *assignment, const Head *head,
-                         Span turns, BiasCache *cache) {
+                         Span turns, BiasCache *cache, Errands *errands) {
   float *scratch = assignment->scratch;
   QueryPanel panels[MAX_GROUP_PANELS];
   int64_t count = span_length(turns), visible_keys = 0;
@@ -246,10 +248,23 @@ static void attend_group(const Attention *plan, const Assignment *assignment, co
                          (Span){keys.begin, smaller(keys.end, panel->visible_keys)},
                          (panel->index * blocks + step) % plan->cached_biases, cache);
       }
-      attend_block(plan, scratch + plan->scores_offset, panel, &block, bias);
+      attend_block(plan, scratch + plan->scores_offset, panel, &block, bias, errands);
     }
   }
   for (int64_t i = 0; i < count; i++) close_panel(plan, assignment, head, &panels[i]);
+}
+
+/* Few keys give little work for each line of a head, so waiting for those lines would take as long
+ * as the work. */
+static void plan_errands(const Attention *plan, const Assignment *assignment, const Head *head,
+                         Errands *errands) {
+  if ((head->index + 1) * plan->panels < assignment->tasks.end) {
+    Head next = locate_head(plan, assignment->call, head->index + 1);
+    errands_add(errands, next.values, plan->keys, plan->features, false);
+    errands_add(errands, next.keys, plan->keys, plan->depth, false);
+    errands_add(errands, matrix_operand(next.queries), plan->queries, plan->depth, false);
+  }
+  errands_add_result(errands, &head->result, plan->queries, plan->features);
 }
 
 static void run_panels(const DensePlan *base, const Assignment *assignment) {
@@ -261,7 +276,10 @@ static void run_panels(const DensePlan *base, const Assignment *assignment) {
     int64_t turn = tasks.begin % plan->panels;
     int64_t count =
         even_block(smaller(plan->panels - turn, span_length(tasks)), plan->group_panels, 1);
-    attend_group(plan, assignment, &head, (Span){turn, turn + count}, &cache);
+    Errands errands = {0};
+    if (count == plan->panels && plan->keys <= 2 * plan->block_keys)
+      plan_errands(plan, assignment, &head, &errands);
+    attend_group(plan, assignment, &head, (Span){turn, turn + count}, &cache, &errands);
     tasks.begin += count;
   }
 }

@@ -99,22 +99,37 @@ void destination_store(const MicroKernels *micro, const Destination *destination
   }
 }
 
+/* A block as runs of adjacent bytes: none, unless one of its strides is 1. */
+typedef struct Runs {
+  int64_t count, stride, bytes;
+} Runs;
+
+static Runs runs_of(Operand block, int64_t rows, int64_t columns) {
+  int64_t each = format_bytes(block.format);
+  if (rows <= 0 || columns <= 0) return (Runs){0};
+  if (block.column_stride == 1) return (Runs){rows, block.row_stride * each, columns * each};
+  if (block.row_stride == 1) return (Runs){columns, block.column_stride * each, rows * each};
+  return (Runs){0};
+}
+
+void errands_add(Errands *errands, Operand block, int64_t rows, int64_t columns, bool writes) {
+  Runs runs = runs_of(block, rows, columns);
+  if (!block.data || runs.count < ERRAND_RUNS || runs.stride == 0) return;
+  errands->items[errands->count++] =
+      (Errand){block.data, runs.count, runs.stride, runs.bytes, .writes = writes};
+}
+
 Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests) {
-  bool by_rows = block.column_stride == 1;
-  int64_t runs = by_rows ? rows : columns, length = by_rows ? columns : rows;
-  int64_t stride = by_rows ? block.row_stride : block.column_stride;
-  if ((!by_rows && block.row_stride != 1) || runs <= 0 || length <= 0) return (Prefetch){0};
-  if (stride == length) {
-    length *= runs;
-    runs = 1;
-  }
-  int64_t bytes = length * format_bytes(block.format);
+  Runs all = runs_of(block, rows, columns);
+  if (all.count == 0) return (Prefetch){0};
+  bool is_one_run = all.stride == all.bytes;
+  int64_t runs = is_one_run ? 1 : all.count, bytes = is_one_run ? all.count * all.bytes : all.bytes;
   int64_t advance =
       smaller(divide_up(runs * bytes, larger(steps * requests, 1)), MEMORY_LINE_BYTES);
   int64_t whole = advance <= MEMORY_LINE_BYTES / STEPS_PER_REQUEST ? UNROLLED_STEPS : 1;
   return (Prefetch){.next_run = block.data,
                     .runs = runs,
-                    .run_stride = stride * format_bytes(block.format),
+                    .run_stride = all.stride,
                     .run_steps = round_up(divide_up(bytes, advance * requests), whole),
                     .advance = advance};
 }

@@ -64,6 +64,15 @@ void destination_store(const MicroKernels *micro, const Destination *destination
 /* A block, spread over steps of so many requests. Nothing, unless one of its strides is 1. */
 Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests);
 
+/* Adds a block to be run before the others. Nothing, unless one of its strides is 1. */
+void errands_add(Errands *errands, Operand block, int64_t rows, int64_t columns, bool writes);
+
+static inline void errands_add_result(Errands *errands, const Destination *result, int64_t rows,
+                                      int64_t columns) {
+  Matrix block = {result->data, result->row_stride, result->column_stride};
+  errands_add(errands, matrix_operand(block), rows, columns, true);
+}
+
 /* Multiplies some rows of the left by the panels. A panel that has a `copy` is packed by the first
  * whole tile, and then refers to the copy. */
 void multiply_panels(const MicroKernels *micro, Multiplication *job, Span rows, Panel *panels,

@@ -86,12 +86,30 @@ typedef struct Prefetch {
 /* A low tile gets through its right operand sooner, and has loads to spare. */
 static inline int tile_requests(int rows, int vectors) { return rows <= DOT_ROWS ? vectors : 1; }
 
+/* Short runs of bytes, far apart, that will be needed after the job, and that no processor would
+ * foresee. Unrolled tiles request a line of ERRAND_RUNS of them every ERRAND_STEPS: a core with too
+ * many requests open stops loading anything. */
+enum { ERRAND_RUNS = 8, ERRAND_STEPS = 32, MAX_ERRANDS = 4 };
+
+typedef struct Errand {
+  const char *at;
+  int64_t runs, stride, bytes;
+  int64_t requested_bytes; /* of the first runs */
+  bool writes;             /* so the lines are taken from the other cores too */
+} Errand;
+
+typedef struct Errands {
+  int count; /* the last is run first */
+  Errand items[MAX_ERRANDS];
+} Errands;
+
 /* destination = left [rows, depth] times a right operand [depth, columns]. */
 typedef struct Multiplication {
   Matrix left;
   int64_t depth;
   Destination destination;
   Prefetch prefetch;
+  Errands *errands;       /* or NULL */
   const int32_t *offsets; /* for indexed tiles: of each column of the left, in bytes */
   bool requests_addend;   /* the residual, or what is accumulated, is not in a near cache */
   bool has_twins;         /* on both sides */

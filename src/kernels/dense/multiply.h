@@ -4,6 +4,8 @@
 
 #include "kernels/dense/registers.h"
 
+enum { LINE_BYTES = 64 };
+
 /* sum + a * b, where twins add both of their products. The assembly spares a build of its own for
  * the one instruction, which only a CPU that has it ever reaches. */
 VECTOR_INLINE Vector accumulate(Vector a, Vector b, Vector sum, Format format) {
@@ -14,17 +16,19 @@ VECTOR_INLINE Vector accumulate(Vector a, Vector b, Vector sum, Format format) {
   return sum;
 }
 
-/* A larger tile spreads the cost of its loop well enough. */
+/* The height from which tiles are unrolled. Each costs code, and low ones are rare on AVX-512. */
 #if defined(STATOR_VECTOR_AVX2)
-#define UNROLLS_TILES 1
+#define LEAST_UNROLLED_ROWS DOT_ROWS
+#elif defined(STATOR_VECTOR_AVX512)
+#define LEAST_UNROLLED_ROWS TILE_ROWS
 #else
-#define UNROLLS_TILES 0
+#define LEAST_UNROLLED_ROWS (TILE_ROWS + 1)
 #endif
 
 /* For unrolled steps, whose loads a compiler would otherwise hoist until the sums spill. */
 VECTOR_INLINE Vector accumulate_in_order(Vector a, Vector b, Vector sum) {
-#if UNROLLS_TILES
-  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#if defined(STATOR_VECTOR_AVX2) || defined(STATOR_VECTOR_AVX512)
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 #else
   return multiply_add(a, b, sum);
@@ -53,6 +57,36 @@ VECTOR_INLINE const char *request(const char *at, int64_t advance, int requests)
   VECTOR_UNROLL
   for (int i = 0; i < requests; i++, at += advance) __builtin_prefetch(at, 0, 2);
   return at;
+}
+
+/* Without a flag of its own, a compiler for x86 asks for reading instead. */
+VECTOR_INLINE void request_to_write(const char *at) {
+#if defined(__x86_64__)
+  __asm__ volatile("prefetchw (%0)" : : "r"(at));
+#else
+  __builtin_prefetch(at, 1);
+#endif
+}
+
+/* Returns how many of the steps may pass before it is called again. */
+VECTOR_INLINE int64_t run_errand(Errands *errands, int64_t steps) {
+  if (!errands || errands->count == 0) return steps;
+  Errand *errand = &errands->items[errands->count - 1];
+  const char *at = errand->at + errand->requested_bytes;
+  if (errand->writes) {
+    VECTOR_UNROLL
+    for (int run = 0; run < ERRAND_RUNS; run++, at += errand->stride) request_to_write(at);
+  } else {
+    request(at, errand->stride, ERRAND_RUNS);
+  }
+  errand->requested_bytes += LINE_BYTES;
+  if (errand->requested_bytes >= errand->bytes) {
+    errand->requested_bytes = 0;
+    errand->at += ERRAND_RUNS * errand->stride;
+    errand->runs -= ERRAND_RUNS;
+    if (errand->runs < ERRAND_RUNS) errands->count--;
+  }
+  return steps < ERRAND_STEPS ? steps : ERRAND_STEPS;
 }
 
 /* Adds neighbouring lanes of `count` vectors, which leaves half as many. */

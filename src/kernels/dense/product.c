@@ -226,6 +226,14 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
                         .prefetch = *prefetch,
                         .requests_addend = product->requests_addend,
                         .has_twins = left.format == FORMAT_TWINS};
+  Errands errands;
+  errands.count = 0;
+  if (product->requests_addend && !product->is_direct) {
+    int64_t height = span_length(rows), columns = span_length(block->columns);
+    errands_add_result(&errands, &strip, height, columns);
+    errands_add(&errands, matrix_operand(strip.terms[TERM_RESIDUAL]), height, columns, false);
+    job.errands = &errands;
+  }
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {
     if (product->prefetches_left) job.prefetch = prefetch_tile(task, block, rows.begin + row);

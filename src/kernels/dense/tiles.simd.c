@@ -2,13 +2,14 @@
  * added depends on the depth alone, never on its place in a tile. */
 #include "kernels/dense/multiply.h"
 
-enum { LINE_BYTES = 64 };
-
 /* A core whose sibling is busy issues half as many instructions, and those of the loop itself then
  * cost a tile of twelve sums a quarter of its speed. So an unrolled tile takes UNROLLED_STEPS at
  * once, from a packed panel. Its left has adjacent steps, unless it is also strided. */
 enum { TILE_PLAIN = 0, TILE_PAIRED = 1, TILE_PACKING = 2, TILE_UNROLLED = 4, TILE_STRIDED = 8 };
 typedef unsigned TileForm;
+
+/* Where a vector is a whole line, a panel is used up faster than the processor fetches it. */
+enum { PANEL_STEPS_AHEAD = sizeof(Vector) == LINE_BYTES ? 8 : 0 };
 
 /* Two bfloat16 are read as one float, from wherever the first of them lies. */
 typedef float LooseFloat __attribute__((aligned(2), may_alias));
@@ -47,6 +48,8 @@ VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, fl
   VECTOR_UNROLL
   for (int vector = 0; vector < vectors; vector++) {
     columns[vector] = vector_load(right + (int64_t)vector * VECTOR_LANES);
+    if (PANEL_STEPS_AHEAD > 0 && form & TILE_UNROLLED)
+      __builtin_prefetch(right + (int64_t)(PANEL_STEPS_AHEAD * vectors + vector) * VECTOR_LANES);
     if (form == TILE_PACKING) vector_store(copy + (int64_t)vector * VECTOR_LANES, columns[vector]);
   }
   VECTOR_UNROLL
@@ -97,7 +100,9 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   const int rounds = form & TILE_UNROLLED ? UNROLLED_STEPS / STEPS_PER_REQUEST : 1;
 
   for (int64_t steps = job->depth >> is_paired; steps > 0;) {
-    int64_t count = take_steps(&job->prefetch, steps), advance = job->prefetch.advance;
+    int64_t count = form & TILE_UNROLLED ? run_errand(job->errands, steps) : steps;
+    count = take_steps(&job->prefetch, count);
+    int64_t advance = job->prefetch.advance;
     const char *wanted = job->prefetch.at;
     const float *end = right + count * right_step;
     do {
@@ -152,8 +157,7 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
 /* Where requests must come more often than an unrolled tile makes them, memory sets the pace. */
 VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int64_t steps,
                                    int rows, int vectors) {
-  return UNROLLS_TILES && rows >= DOT_ROWS &&
-         (steps | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
+  return rows >= LEAST_UNROLLED_ROWS && (steps | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
          panel->row_stride == (int64_t)vectors * VECTOR_LANES &&
          job->prefetch.advance <= LINE_BYTES / STEPS_PER_REQUEST;
 }
