@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 import pathlib
 import runpy
 import subprocess
@@ -16,7 +17,7 @@ from torch.testing import assert_close
 
 import stator
 from observe import aten_arithmetic
-from support import child_environment
+from support import child_environment, natively
 
 EXAMPLES = pathlib.Path(__file__).parent.parent / "examples"
 OPTIMIZERS = {
@@ -56,16 +57,18 @@ def test_a_whole_step_is_compiled_once_for_every_learning_rate(name, form):
     assert stator.counters["calls"]["compiled"] >= 7
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("name", ["damped", "adam"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("damped", torch.float32), ("adam", torch.float32), ("adam", torch.bfloat16)],
+)
 def test_a_fused_update_under_a_scaler_with_a_rate_from_numpy(name, dtype):
     def train(compile):
         torch.manual_seed(1)
-        weight = torch.randn(5, dtype=dtype, requires_grad=True)
+        weight = torch.randn(37, dtype=dtype, requires_grad=True)
         optimizer = OPTIMIZERS[name]([weight], fused=True)
         step, states = compile(optimizer.step), []
         for at in range(12):
-            weight.grad = torch.randn(5, dtype=dtype) * 2**at
+            weight.grad = torch.randn_like(weight) * 2**at
             optimizer.param_groups[0]["lr"] = numpy.cos(at / 10) / 10
             optimizer.grad_scale = torch.tensor(2.0**at)
             optimizer.found_inf = torch.tensor(float(at in (3, 9)))
@@ -78,6 +81,32 @@ def test_a_fused_update_under_a_scaler_with_a_rate_from_numpy(name, dtype):
     assert not operators and stator.counters["calls"]["compiled"] >= 7
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fused_descent_in_16_bits_is_pytorchs_own(dtype):
+    def train(compile):
+        torch.manual_seed(1)
+        weight = torch.randn(37, dtype=dtype, requires_grad=True)
+        step = compile(OPTIMIZERS["sgd"]([weight], lr=0.1, fused=True).step)
+        for _ in range(4):
+            weight.grad = torch.randn_like(weight)
+            step()
+        return weight
+
+    assert torch.equal(train(stator.compile), train(lambda step: step))
+    assert stator.counters["calls"]["compiled"] > 0
+
+
+@pytest.mark.parametrize("apply", [operator.mul, operator.imul, operator.add, operator.sub])
+def test_a_changing_float_from_numpy_may_be_the_left_operand(apply):
+    fast = stator.compile(lambda rate, x: apply(rate, x))
+    rates = numpy.linspace(0.1, 0.9, 5)
+    for rate in rates[:2]:
+        fast(rate, torch.randn(3))
+    for rate in rates[2:]:
+        x = torch.randn(3)
+        assert_close(natively(fast, rate, x), apply(rate, x))
+
+
 def test_a_changing_float_from_numpy_keeps_its_dtype_where_that_counts():
     def program(x, rate):
         return x * rate, x > rate, torch.tensor(rate), torch.full((2,), rate)
@@ -86,6 +115,12 @@ def test_a_changing_float_from_numpy_keeps_its_dtype_where_that_counts():
     for rate in numpy.linspace(0.1, 0.9, 4):
         x = torch.arange(3)
         assert_close(fast(x, rate), program(x, rate))
+
+
+class Named(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        raise TypeError(function.__name__)
 
 
 LISTS = {
@@ -99,6 +134,16 @@ LISTS = {
     "too few": lambda x, y: torch._foreach_add_(x, y[:1]),
     "none": lambda x, y: torch._foreach_mul([], 2),
     "no alpha": lambda x, y: torch._foreach_add(x, 2, alpha=2),
+    "bad alpha": lambda x, y: torch._foreach_add(x, y, alpha="2"),
+    "a sum reads a tensor once": lambda x, y: torch._foreach_add_(x, x[0][0]),
+    "a sum keeps its dtype": lambda x, y: torch._foreach_add([x[0][0]], y[1][0, 0]),
+    "tensors and numbers": lambda x, y: torch._foreach_add_(x, [y[0], 2]),
+    "a bad last operand": lambda x, y: torch._foreach_mul_(x, [2, None]),
+    "tensors as factors": lambda x, y: torch._foreach_addcmul(x, y, y, [y[0][0]] * 2),
+    "factors by name": lambda x, y: torch._foreach_addcmul(x, y, y, value=[1, 2]),
+    "weights by name": lambda x, y: torch._foreach_lerp(x, y, weight=y),
+    "a subclass": lambda x, y: torch._foreach_add([x[0].as_subclass(Named)], 1),
+    "a bad group": lambda x, y: torch._C._group_tensors_by_device_and_dtype([[1], None], True),
 }
 
 

@@ -13,21 +13,31 @@ Function = Callable[..., Any]
 Tensors = Sequence[torch.Tensor]
 
 
+def _is_plain(value: Any) -> bool:
+    """A subclass, or another device, has its own idea of an operator on lists."""
+    is_tensor = type(value) is torch.Tensor or type(value) is torch.nn.Parameter
+    return is_tensor and value.is_cpu and value.layout == torch.strided
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
 def _are_lists(*lists: Any) -> bool:
-    """Of tensors, of one length which is not 0, and with nothing for autograd to follow."""
+    """Of plain tensors, of one length which is not 0, and with nothing for autograd to follow."""
     return not torch.is_grad_enabled() and all(
         isinstance(each, list | tuple)
         and len(each) == len(lists[0]) > 0
-        and all(isinstance(item, torch.Tensor) for item in each)
+        and all(_is_plain(item) for item in each)
         for each in lists
     )
 
 
 def _spread(value: Any, count: int) -> Sequence[Any] | None:
-    """One operand for each tensor, or None if PyTorch must say what the value means."""
+    """One number for each tensor, or None if PyTorch must say what the value means."""
     if isinstance(value, list | tuple):
-        return value if len(value) == count else None
-    return [value] * count if isinstance(value, int | float) else None
+        return value if len(value) == count and all(_is_number(each) for each in value) else None
+    return [value] * count if _is_number(value) else None
 
 
 def _give(results: list[torch.Tensor], name: str, tensors: Tensors) -> Tensors:
@@ -39,10 +49,17 @@ def arithmetic(original: Function, name: str, /, *args: Any, **kwargs: Any) -> A
     if len(args) != 2 or not _are_lists(args[0]):
         return original(*args, **kwargs)
     tensors, other = args
-    is_shared = isinstance(other, torch.Tensor) and other.dim() == 0 and name[:3] != "sub"
-    others = [other] * len(tensors) if is_shared else _spread(other, len(tensors))
-    is_scaled = name[:3] in ("add", "sub") and list(kwargs) == ["alpha"] and _are_lists(*args)
-    if others is None or (kwargs and not is_scaled):
+    is_sum = name[:3] in ("add", "sub")
+    is_scaled = is_sum and list(kwargs) == ["alpha"] and _is_number(kwargs["alpha"])
+    if (is_scaled or not kwargs) and _are_lists(*args):
+        others = other
+    elif kwargs:
+        others = None
+    elif not is_sum and _is_plain(other) and other.dim() == 0:  # a sum would read it as a number
+        others = [other] * len(tensors)
+    else:
+        others = _spread(other, len(tensors))
+    if others is None:
         return original(*args, **kwargs)
     results = [getattr(x, name)(y, **kwargs) for x, y in zip(tensors, others, strict=True)]
     return _give(results, name, tensors)
@@ -52,27 +69,32 @@ def ternary(original: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`addcmul` and `addcdiv`, whose last argument is a factor, and `lerp`."""
     count = 2 if name.startswith("lerp") else 3
     last = (*args[count:], *kwargs.values())
-    is_plain = list(kwargs) in ([], ["weight" if count == 2 else "value"]) and len(last) == 1
-    if not is_plain or len(args) < count or not _are_lists(*args[:count]):
+    is_bound = not kwargs or _is_number(kwargs.get("weight" if count == 2 else "value"))
+    if not is_bound or len(last) != 1 or len(args) < count or not _are_lists(*args[:count]):
         return original(*args, **kwargs)
-    numbers = _spread(last[0], len(args[0]))
-    if numbers is None:
+    has_weights = count == 2 and _are_lists(*args[:count], last[0])
+    factors = last[0] if has_weights else _spread(last[0], len(args[0]))
+    if factors is None:
         return original(*args, **kwargs)
     results = [
-        getattr(x, name)(*rest, number) if count == 2 else getattr(x, name)(*rest, value=number)
-        for number, x, *rest in zip(numbers, *args[:count], strict=True)
+        getattr(x, name)(*rest, factor) if count == 2 else getattr(x, name)(*rest, value=factor)
+        for factor, x, *rest in zip(factors, *args[:count], strict=True)
     ]
     return _give(results, name, args[0])
 
 
 def group(original: Function, _: str, /, *args: Any, **kwargs: Any) -> Any:
     """`_group_tensors_by_device_and_dtype`, where that gives one group."""
-    if len(args) != 2 or kwargs or not args[0] or not _are_lists(args[0][0]):
+    if len(args) != 2 or kwargs or not isinstance(args[1], bool):
         return original(*args, **kwargs)
     lists, with_indices = args
+    if not isinstance(lists, list | tuple) or not lists or not _are_lists(lists[0]):
+        return original(*args)
     first, count = lists[0][0], len(lists[0])
     if not all(each.dtype == first.dtype for each in lists[0]) or not all(
-        len(tensors) in (0, count) and all(_goes_with(first, each) for each in tensors)
+        isinstance(tensors, list | tuple)
+        and len(tensors) in (0, count)
+        and all(_goes_with(first, each) for each in tensors)
         for tensors in lists
     ):
         return original(*args)
@@ -83,8 +105,7 @@ def group(original: Function, _: str, /, *args: Any, **kwargs: Any) -> Any:
 def _goes_with(first: torch.Tensor, tensor: Any) -> bool:
     """A count of steps has a dtype of its own."""
     return tensor is None or (
-        isinstance(tensor, torch.Tensor)
-        and tensor.is_cpu
+        _is_plain(tensor)
         and (tensor.dtype == first.dtype or (tensor.dtype == torch.float32 and tensor.dim() == 0))
     )
 
@@ -155,8 +176,10 @@ def adam(original: Function, name: str, /, *args: Any, **options: Any) -> Any:
 
 
 def sgd(original: Function, _: str, /, *args: Any, **options: Any) -> Any:
+    """In 16 bits PyTorch's kernel is no such descent: it updates only the last few elements."""
     lists = args[: 3 if options.get("momentum") else 2]
-    if len(args) != 3 or not _can_fuse(lists, options, _SGD):
+    is_covered = len(args) == 3 and _can_fuse(lists, options, _SGD)
+    if not is_covered or any(weight.element_size() < 4 for weight in args[0]):
         return original(*args, **options)
     rate, momentum, dampening, decay = [_number(options[key]) for key in _SGD[:4]]
     for _at, (weight, gradient, *state) in _rows(lists, options):

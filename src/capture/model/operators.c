@@ -142,6 +142,13 @@ static bool overrides(Machine *machine, PyTypeObject *type, PyTypeObject *base, 
   return !inherited.object || !guard_same(machine, type_lookup(machine, type, name), inherited);
 }
 
+/* NumPy leaves arithmetic to a tensor on its right. Asking it would pin a rate that changes. */
+static bool defers_to_tensor(PyTypeObject *left, int operation, Slot right) {
+  return is_numpy_number(left) && bridge_is_plain_type(Py_TYPE(right.object)) &&
+         (operation == NB_ADD || operation == NB_SUBTRACT || operation == NB_MULTIPLY ||
+          operation == NB_TRUE_DIVIDE);
+}
+
 Slot operator_binary(Machine *machine, int operation, Slot left, Slot right) {
   Slot size = integer_binary(machine, operation, left, right);
   if (!size.object && !PyErr_Occurred()) size = number_binary(machine, operation, left, right);
@@ -155,6 +162,7 @@ Slot operator_binary(Machine *machine, int operation, Slot left, Slot right) {
   Slot own = is_in_place ? type_lookup(machine, left_type, binaries[plain].in_place_name) : NO_SLOT;
   if (!is_sequence_method(own) && try_method(machine, own, left, right, &result)) return result;
   if (!is_sequence_method(own)) own = type_lookup(machine, left_type, binaries[plain].name);
+  if (defers_to_tensor(left_type, plain, right)) own = NO_SLOT;
   PyObject *reflected_name = binaries[plain].reflected_name;
   Slot reflected =
       left_type == right_type ? NO_SLOT : type_lookup(machine, right_type, reflected_name);
