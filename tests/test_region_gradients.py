@@ -174,6 +174,26 @@ def test_a_while_loop_goes_back_through_any_number_of_passes():
     assert stator.counters["calls"] == {"recorded": 1, "compiled": 4}
 
 
+def test_what_only_the_condition_reads_may_change_before_the_backward_pass():
+    def program(ops, x, limit):
+        def step(count, y):
+            return count + 1, cell(y, x)[0]
+
+        return ops.while_loop(lambda count, _: count < limit, step, (torch.tensor(0), x * 2))[1]
+
+    def changing(function, passes, ops, x):
+        limit = torch.tensor(passes)
+        result = function(ops, x, limit)
+        limit += 1
+        return result
+
+    fast = stator.compile(program, fullgraph=True)
+    for passes in 2, 3, 1:
+        got = gradients(partial(changing, fast, passes), operators, 4)
+        assert_close(got, gradients(partial(changing, program, passes), PLAIN, 4))
+    assert stator.counters["calls"] == {"recorded": 1, "compiled": 2}
+
+
 @pytest.mark.parametrize("first", [True, False])
 @pytest.mark.parametrize("other", [lambda x: x * BIAS, lambda x: BIAS, lambda x: x + 1])
 def test_a_cond_whose_closures_alone_need_gradients_gives_zeros_from_the_first_call(first, other):

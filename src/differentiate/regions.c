@@ -440,10 +440,27 @@ static void reverse_for(Reversal *r, const ValueId *seeds) {
 
 /* Loops on a condition */
 
-/* The body may read what the test computed. */
+typedef struct Test {
+  const Reversal *r;
+  NodeId end;
+  bool is_read;
+} Test;
+
+static void note_test_value(ValueId value, void *context) {
+  Test *test = context;
+  NodeId producer = test->r->b->captured->values.items[value].producer;
+  test->is_read |= producer > test->r->head && producer < test->end &&
+                   captured_node(test->r, producer)->op != OP_INPUT;
+}
+
+/* The test is left out unless the body reads what it computed. Else a limit would be saved, and
+ * changing it in place would be an error. */
 static void open_pass(Reversal *r) {
   NodeId middle = find_middle(r);
-  open_body(r, r->head, middle);
+  Test test = {r, .end = middle};
+  for (NodeId id = middle + 1; id <= r->end; id++)
+    node_visit_operands(captured_node(r, id), note_test_value, &test);
+  if (test.is_read) open_body(r, r->head, middle);
   open_body(r, middle, r->end);
 }
 
