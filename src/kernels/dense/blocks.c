@@ -115,6 +115,7 @@ static Runs runs_of(Operand block, int64_t rows, int64_t columns) {
 void errands_add(Errands *errands, Operand block, int64_t rows, int64_t columns, bool writes) {
   Runs runs = runs_of(block, rows, columns);
   if (!block.data || runs.count < ERRAND_RUNS || runs.stride == 0) return;
+  if (errands->count == MAX_ERRANDS) return;
   errands->items[errands->count++] =
       (Errand){block.data, runs.count, runs.stride, runs.bytes, .writes = writes};
 }

@@ -64,7 +64,8 @@ void destination_store(const MicroKernels *micro, const Destination *destination
 /* A block, spread over steps of so many requests. Nothing, unless one of its strides is 1. */
 Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests);
 
-/* Adds a block to be run before the others. Nothing, unless one of its strides is 1. */
+/* Adds a block to be run before the others. Nothing, unless one of its strides is 1 and there is
+ * room. */
 void errands_add(Errands *errands, Operand block, int64_t rows, int64_t columns, bool writes);
 
 static inline void errands_add_result(Errands *errands, const Destination *result, int64_t rows,

@@ -89,7 +89,7 @@ static inline int tile_requests(int rows, int vectors) { return rows <= DOT_ROWS
 /* Short runs of bytes, far apart, that will be needed after the job, and that no processor would
  * foresee. Unrolled tiles request a line of ERRAND_RUNS of them every ERRAND_STEPS: a core with too
  * many requests open stops loading anything. */
-enum { ERRAND_RUNS = 8, ERRAND_STEPS = 32, MAX_ERRANDS = 4 };
+enum { ERRAND_RUNS = 8, ERRAND_STEPS = 32, MAX_ERRANDS = 16 };
 
 typedef struct Errand {
   const char *at;

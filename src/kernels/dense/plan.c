@@ -167,6 +167,7 @@ int dense_preferred_dimension(const DenseProblem *problem, DenseSlot slot) {
   case DENSE_POOL: return is_image && !pool_has_few_channels(problem) ? 1 : DENSE_ANY_DIMENSION;
   case DENSE_CONVOLUTION:
     if (is_image && convolution_is_channelwise(problem)) return 1;
+    if (slot == DENSE_FIRST && convolution_suits_winograd(problem)) return 1;
     /* Windows that overlap have each pixel transposed several times. With many channels that costs
      * less than layouts that differ where a network's branches meet. */
     if (weight->sizes[1] >= (int64_t)2 * MAX_LANES) break;

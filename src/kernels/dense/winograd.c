@@ -43,6 +43,7 @@ typedef struct Task {
   int64_t down, across, first_tile;
   Matrix weight; /* [output channel, channel and tap] */
   Span outputs, next_outputs;
+  Errands *errands;
 } Task;
 
 static void view_image(Task *task, int64_t image) {
@@ -129,6 +130,7 @@ static void multiply_points(const Task *task, Span channels, int64_t width) {
       .depth = span_length(channels),
       .destination = destination_plain(task->scratch + plan->products_offset, width),
       .prefetch = prefetch_weights(task, channels),
+      .errands = task->errands,
   };
   job.destination.accumulates = channels.begin > 0;
   Panel panel = panel_of(plan->base.micro, task->scratch + plan->weights_offset, width, width);
@@ -216,14 +218,54 @@ static void store_outputs(const Task *task, const Assignment *assignment, int64_
   }
 }
 
+/* `pixels` is [pixel, channel], from the first of `lines` lines of `length` pixels. */
+static void request_box(Errands *errands, Matrix pixels, int64_t line_stride, int64_t lines,
+                        int64_t length, int64_t channels, bool writes) {
+  int64_t lines_at_once = line_stride == length * pixels.row_stride ? lines : 1;
+  for (int64_t line = 0; line < lines && pixels.data; line += lines_at_once) {
+    Matrix part = {pixels.data + line * line_stride, pixels.row_stride, pixels.column_stride};
+    errands_add(errands, matrix_operand(part), lines_at_once * length, channels, writes);
+  }
+}
+
+static void request_result(const Task *task, const Assignment *assignment) {
+  const Winograd *plan = task->plan;
+  Span ys = task->patch.outputs[AXIS_HEIGHT], xs = task->patch.outputs[AXIS_WIDTH];
+  int64_t line = plan->unfolding.image.axes[AXIS_WIDTH].output_size;
+  DenseTile corner = {task->images.begin, task->outputs, {ys.begin * line + xs.begin, 0}};
+  Destination result = image_destination(&plan->base, assignment->call, &plan->placed, &corner);
+  Matrix boxes[] = {result.terms[TERM_RESIDUAL],
+                    {result.data, result.row_stride, result.column_stride}};
+  for (int writes = 0; writes < 2; writes++) {
+    request_box(task->errands, boxes[writes], line * boxes[writes].row_stride, span_length(ys),
+                span_length(xs), span_length(task->outputs), writes);
+  }
+}
+
+static void request_band(const Task *task, int64_t index) {
+  const Winograd *plan = task->plan;
+  const Image *image = &plan->unfolding.image;
+  int64_t first_image = index / plan->bands.count * plan->joined_images;
+  Patch patch = image_patch(image, &plan->bands, index % plan->bands.count,
+                            task->input + first_image * plan->placed.image_strides[DENSE_FIRST]);
+  Span ys = patch.inputs[AXIS_HEIGHT], xs = patch.inputs[AXIS_WIDTH];
+  Matrix pixels = {patch.pixels + ys.begin * patch.strides[AXIS_HEIGHT], patch.strides[AXIS_WIDTH],
+                   image->channel_stride};
+  request_box(task->errands, matrix_at(pixels, xs.begin, 0), patch.strides[AXIS_HEIGHT],
+              span_length(ys), span_length(xs), image->channels, false);
+}
+
 static void run_task(Task *task, const Assignment *assignment) {
   const Winograd *plan = task->plan;
   int64_t width = round_up(span_length(task->outputs), plan->base.micro->lanes);
+  int earlier_errands = task->errands->count;
+  request_result(task, assignment);
   for (Span block = channel_block(plan, 0); block.begin < block.end;
        block = channel_block(plan, block.end)) {
     transform_weights(task, block, width);
     multiply_points(task, block, width);
   }
+  task->errands->count = (int)smaller(task->errands->count, earlier_errands);
   for (int64_t image = task->images.begin; image < task->images.end; image++) {
     if (span_length(task->images) > 1) view_image(task, image);
     store_outputs(task, assignment, image, width);
@@ -252,13 +294,19 @@ static Span panel_outputs(const Winograd *plan, int64_t task) {
 static void run(const DensePlan *base, const Assignment *assignment) {
   const Winograd *plan = (const Winograd *)base;
   const DenseCall *call = assignment->call;
+  Errands errands = {0};
   Task task = {.plan = plan,
+               .errands = &errands,
                .scratch = assignment->scratch,
                .input = call->data[DENSE_FIRST],
                .weight = call_matrix(call, DENSE_SECOND, plan->weight)};
   for (int64_t index = assignment->tasks.begin; index < assignment->tasks.end; index++) {
-    if (index == assignment->tasks.begin || index % plan->panels == 0)
-      begin_band(&task, index / plan->panels);
+    if (index == assignment->tasks.begin || index % plan->panels == 0) {
+      int64_t band = index / plan->panels;
+      begin_band(&task, band);
+      errands.count = 0;
+      if ((band + 1) * plan->panels < assignment->tasks.end) request_band(&task, band + 1);
+    }
     task.outputs = panel_outputs(plan, index);
     task.next_outputs =
         index + 1 < assignment->tasks.end ? panel_outputs(plan, index + 1) : (Span){0};
