@@ -57,6 +57,16 @@ static void test_blocks(void) {
   }
 }
 
+static void test_a_large_transposed_left_operand(void) {
+  static const int64_t shapes[][4] = {{1, 101, 70, 1310}, {2, 64, 65, 2100}};
+  for (int turn = 0; turn < 2 * COUNT(shapes); turn++) {
+    const int64_t *shape = shapes[turn / 2];
+    DenseProblem problem = oriented(shape[0], shape[1], shape[2], shape[3], turn % 2 ? 5 : 1);
+    add_all_terms(&problem, layouts[turn % 2]);
+    dense_check(&problem);
+  }
+}
+
 static const int64_t mixed_shapes[][4] = {
     {1, 1, 70, 96},   {1, 2, 33, 2100}, {3, 5, 24, 17},  {1, 24, 100, 130}, {2, 50, 7, 64},
     {1, 70, 200, 40}, {1, 500, 20, 6},  {1, 3, 900, 50}, {1, 9, 120, 1100}, {1, 4, 4, 2}};
@@ -201,6 +211,7 @@ static void test_tiny_products_take_one_worker(void) {
 int main(void) {
   test_tile_edges();
   test_blocks();
+  test_a_large_transposed_left_operand();
   test_other_dtypes();
   test_frozen_operands();
   test_only_frozen_operands_are_packed();

@@ -57,15 +57,10 @@ static Head locate_head(const Attention *plan, const DenseCall *call, int64_t in
       .result = plan_destination(&plan->base, call, placements)};
 }
 
-/* An odd number of lines, which spreads the rows over the whole cache. */
-static int64_t copied_stride(int64_t columns) {
-  return (divide_up(columns, LINE_FLOATS) | 1) * LINE_FLOATS;
-}
-
 /* The source as it lies, or in `room` if it has halves or a copy is asked for. */
 static Matrix read_floats(const Attention *plan, Operand source, int64_t rows, int64_t columns,
                           float *room, bool copies) {
-  int64_t stride = copied_stride(columns);
+  int64_t stride = spread_stride(columns);
   if (format_is_half(source.format)) {
     plan->base.micro->widen(room, stride, source, rows, columns);
   } else if (copies) {
@@ -365,7 +360,7 @@ static void plan_queries(Attention *plan) {
   plan->scores_offset = plan_reserve(&plan->base, plan->keys + DOT_ROWS);
   plan->biases_offset = plan_reserve(&plan->base, plan->mask_is_bool ? plan->keys : 0);
   if (format_is_half(plan->value_format))
-    plan->values_offset = plan_reserve(&plan->base, WIDENED_KEYS * copied_stride(plan->features));
+    plan->values_offset = plan_reserve(&plan->base, WIDENED_KEYS * spread_stride(plan->features));
 }
 
 static void plan_panels(Attention *plan) {
@@ -383,8 +378,8 @@ static void plan_panels(Attention *plan) {
   plan->group_panels = smaller(smaller(fitting, MAX_GROUP_PANELS), larger(plan->panels, 1));
   plan->panels_offset = plan_reserve(base, plan->group_panels * plan->panel_floats);
   plan->scores_offset = plan_reserve(base, plan->block_keys * width);
-  plan->keys_offset = plan_reserve(base, plan->block_keys * copied_stride(plan->depth));
-  plan->values_offset = plan_reserve(base, plan->features * copied_stride(plan->block_keys));
+  plan->keys_offset = plan_reserve(base, plan->block_keys * spread_stride(plan->depth));
+  plan->values_offset = plan_reserve(base, plan->features * spread_stride(plan->block_keys));
   int64_t biases = base->has_slot[DENSE_MASK] ? plan->cached_biases : 0;
   plan->biases_offset = plan_reserve(base, biases * plan->block_keys * width);
 }

@@ -32,6 +32,11 @@ static inline int64_t even_block(int64_t count, int64_t limit, int64_t unit) {
   return round_up(divide_up(count, divide_up(count, larger(limit, 1))), unit);
 }
 
+/* An odd number of lines, which spreads rows of so many floats over the whole cache. */
+static inline int64_t spread_stride(int64_t floats) {
+  return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
 static inline Destination destination_plain(float *data, int64_t row_stride) {
   return (Destination){.data = data, .row_stride = row_stride, .column_stride = 1};
 }

@@ -210,6 +210,19 @@ static void widen_left(const Task *task, Operand strip, Span rows, Multiplicatio
   job->left = (Matrix){widened - rows.begin * stride, stride, 1};
 }
 
+/* Gives the job a copy of the strip whose steps lie together, and asks for the next strip. */
+static void copy_left(const Task *task, const RightBlock *block, Span rows, Multiplication *job) {
+  float *copy = task->assignment->scratch + task->product->left_offset;
+  task->product->base.micro->pack(copy, BUFFER_ROWS, matrix_transposed(job->left), job->depth,
+                                  span_length(rows));
+  job->left = (Matrix){copy, 1, BUFFER_ROWS};
+  bool is_last = rows.end == task->rows.end;
+  int64_t row = is_last ? task->rows.begin : rows.end;
+  Span depth = is_last ? block->next_depth : block->depth;
+  errands_add(job->errands, operand_at(task->left, row, depth.begin),
+              smaller(BUFFER_ROWS, task->rows.end - row), span_length(depth), false);
+}
+
 static void multiply_strip(const Task *task, RightBlock *block, const Destination *result,
                            Span rows, Prefetch *prefetch) {
   const Product *product = task->product;
@@ -228,11 +241,12 @@ static void multiply_strip(const Task *task, RightBlock *block, const Destinatio
                         .has_twins = left.format == FORMAT_TWINS};
   Errands errands;
   errands.count = 0;
+  job.errands = &errands;
+  if (product->copies_left) copy_left(task, block, rows, &job);
   if (product->requests_addend && !product->is_direct) {
     int64_t height = span_length(rows), columns = span_length(block->columns);
     errands_add_result(&errands, &strip, height, columns);
     errands_add(&errands, matrix_operand(strip.terms[TERM_RESIDUAL]), height, columns, false);
-    job.errands = &errands;
   }
 
   for (int64_t row = 0; row < span_length(rows); row += micro->tile_rows) {

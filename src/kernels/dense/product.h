@@ -1,8 +1,8 @@
 /* A batch of matrix products, which is what a matmul and a dense convolution both come to.
  *
- * The left operand is read as it lies, an element at a time. The right one is packed a block at a
- * time, into panels whose columns fill vectors. Planning may transpose the whole product, so that
- * either operand can take either role. */
+ * The left operand is read an element at a time, mostly as it lies. The right one is packed a block
+ * at a time, into panels whose columns fill vectors. Planning may transpose the whole product, so
+ * that either operand can take either role. */
 #ifndef STATOR_KERNELS_DENSE_PRODUCT_H
 #define STATOR_KERNELS_DENSE_PRODUCT_H
 
@@ -40,6 +40,7 @@ typedef struct Product {
   bool is_direct;       /* tiles go straight to the result, not through the buffer */
   bool right_has_rows; /* which tiles can read: they pack it as they go, unless it stays in place */
   bool right_is_packed; /* beforehand, as `packed_offset` lays it out */
+  bool copies_left;     /* a strip at a time */
   bool reads_right_in_place, prefetches_left, prefetches_right, requests_addend;
 
   int64_t block_depth, block_panels;

@@ -180,6 +180,16 @@ static void choose_roles(const DenseProblem *problem, Product *product) {
   if (swaps != (bool)(problem->variant & VARIANT_OTHER_ROLES)) *product = other;
 }
 
+/* Each step of a transposed left operand lies in another line, often of the same few places in the
+ * cache, and soon of another page. */
+static bool is_worth_copying_left(const Product *product) {
+  enum { NEAR_FLOATS = 64, SMALL_FLOATS = 128 << 10 };
+  Placement left = product->placements[product->left];
+  return product->format == FORMAT_FLOAT32 && left.row_stride == 1 &&
+         left.column_stride >= NEAR_FLOATS && product->rows >= LINE_FLOATS &&
+         product->columns >= NEAR_FLOATS && left.column_stride * product->depth > SMALL_FLOATS;
+}
+
 static void choose_blocks(const DenseProblem *problem, Product *product) {
   enum { SHALLOW = 16, STREAMED_DEPTH = 256, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
   const MicroKernels *micro = product->base.micro;
@@ -194,7 +204,9 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   product->right_has_rows = has_rows && product->format == FORMAT_FLOAT32;
   product->reads_right_in_place = product->right_has_rows && (is_low || is_small);
   product->prefetches_right = streams_right && depth * product->columns > SMALL_FLOATS;
-  product->prefetches_left = !product->prefetches_right && depth * product->rows > 2 * SMALL_FLOATS;
+  product->copies_left = is_worth_copying_left(product);
+  product->prefetches_left = !product->prefetches_right && !product->copies_left &&
+                             depth * product->rows > 2 * SMALL_FLOATS;
 
   product->requests_addend = product->rows * product->columns > SMALL_FLOATS;
 
@@ -274,8 +286,10 @@ static void reserve_scratch(Product *product) {
   product->buffer_offset =
       plan_reserve(plan, BUFFER_ROWS * larger(product->is_direct ? 0 : width, dots));
   product->dots_offset = plan_reserve(plan, dots * round_up(product->block_depth, LINE_FLOATS));
-  int64_t widened = format_is_half(product->format) ? plan->micro->tile_rows : 0;
-  product->left_offset = plan_reserve(plan, widened * round_up(product->block_depth, LINE_FLOATS));
+  int64_t left_rows = format_is_half(product->format) ? plan->micro->tile_rows : 0;
+  if (product->copies_left) left_rows = BUFFER_ROWS;
+  product->left_offset =
+      plan_reserve(plan, left_rows * round_up(product->block_depth, LINE_FLOATS));
 }
 
 static void reserve_packed(Product *product) {

@@ -352,19 +352,14 @@ static void choose_bands(Winograd *plan) {
   }
 }
 
-/* The extra line keeps the 36 points out of each other's cache sets. */
-static int64_t point_stride(int64_t floats) {
-  return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
-}
-
 static void reserve_scratch(Winograd *plan) {
   DensePlan *base = &plan->base;
   const Image *image = &plan->unfolding.image;
   int64_t pixels = plan->bands.sizes[AXIS_HEIGHT] * plan->bands.sizes[AXIS_WIDTH];
   int64_t tiles = pixels / WINOGRAD_STEP / WINOGRAD_STEP * plan->joined_images;
-  plan->input_stride = point_stride(tiles * plan->block_channels);
-  plan->weight_stride = point_stride(plan->block_channels * plan->panel_width);
-  plan->product_stride = point_stride(tiles * plan->panel_width);
+  plan->input_stride = spread_stride(tiles * plan->block_channels);
+  plan->weight_stride = spread_stride(plan->block_channels * plan->panel_width);
+  plan->product_stride = spread_stride(tiles * plan->panel_width);
   int64_t blocks = divide_up(image->channels, plan->block_channels);
   plan->inputs_offset = plan_reserve(base, blocks * POINTS * plan->input_stride);
   plan->weights_offset = plan_reserve(base, POINTS * plan->weight_stride);
