@@ -10,7 +10,7 @@
 #   make soak                 a million calls, ten thousand compilations, each allocation failed
 #   make lint, make format    what CI checks; what can be mended by machine
 #   make bench [ARGS=...]     race the peers, and rewrite docs/performance.md; also bench-memory,
-#                             bench-guards, bench-shapes, bench-train and bench-export
+#                             bench-guards, bench-scaling, bench-shapes, bench-train and bench-export
 #   make sweep                try many transformers architectures, and rewrite docs/models.md
 #
 # PyPI's PyTorch for Linux brings several gigabytes of CUDA. To get the small CPU build instead,
@@ -48,7 +48,7 @@ THREADED ?= base|build|dense_attention|dense_fed|dense_matmul|dense_windows|exec
 .PHONY: build build-tests build-sanitized clean demo lint format sweep
 .PHONY: test test-aarch64 test-sanitized test-sanitized-short test-threads
 .PHONY: fuzz fuzz-sanitized fuzz-parsers soak
-.PHONY: bench bench-memory bench-guards bench-shapes bench-train bench-export
+.PHONY: bench bench-memory bench-guards bench-scaling bench-shapes bench-train bench-export
 .NOTPARALLEL:
 
 demo: build $(if $(MODEL),$(VENV)/has-models)
@@ -128,7 +128,7 @@ bench: build $(VENV)/has-bench
 bench-export: build $(VENV)/has-bench
 	"$(BIN)/python" benchmarks/exporting.py $(ARGS)
 
-bench-memory bench-guards bench-shapes bench-train: bench-%: build $(VENV)/has-models
+bench-memory bench-guards bench-scaling bench-shapes bench-train: bench-%: build $(VENV)/has-models
 	"$(BIN)/python" benchmarks/$*.py $(ARGS)
 
 sweep: build $(VENV)/has-models
