@@ -127,6 +127,13 @@ def image():
 
 
 class TestFusion:
+    def test_a_weight_that_must_be_copied_leaves_the_image_as_it_lies(self):
+        plan = check(
+            lambda x, weight: F.conv2d(x.permute(0, 3, 1, 2), weight.permute(1, 0, 3, 2)),
+            lambda: (torch.randn(2, 9, 9, 8), torch.randn(8, 4, 3, 3)),
+        )
+        assert plan.steps.index("dense convolution") == 1
+
     def test_bias_activation_and_residual_join_their_products(self):
         up, down = nn.Linear(16, 64), nn.Linear(64, 16)
         plan = check(lambda x: x + down(F.gelu(up(x))), lambda: [torch.randn(10, 16)])

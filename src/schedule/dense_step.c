@@ -39,11 +39,12 @@ static bool takes_operands(const Planner *planner, Operands operands) {
   return true;
 }
 
-static void place_operands(Planner *planner, Step *step, Operands operands, bool row_major) {
+/* The first `as_they_lie` operands keep their layout, and the others become row-major. */
+static void place_operands(Planner *planner, Step *step, Operands operands, int as_they_lie) {
   step->frozen_places = 0;
   for (int i = 0; i < operands.count; i++) {
     ValueId operand = i == 0 ? step->value : operands.items[i];
-    if (row_major) values_store_row_major(planner, operand);
+    if (i >= as_they_lie) values_store_row_major(planner, operand);
     step->places[i] = values_demand(planner, operand);
     bool is_input = (uint32_t)step->places[i].buffer < planner->graph->inputs.count;
     if (is_input && planner->values[operand].is_frozen) step->frozen_places |= 1U << i;
@@ -59,7 +60,7 @@ bool dense_step_create(Planner *planner, NodeId node, Step *step) {
   step->lowest = -INFINITY;
   step->highest = INFINITY;
   if (planner->graph->nodes.items[node].op == OP_CONVOLUTION) fold_padding(planner, step);
-  place_operands(planner, step, operands, false);
+  place_operands(planner, step, operands, operands.count);
 
   const Target *target = planner->target;
   Affine layout = layout_for_dense(planner, step);
@@ -67,10 +68,11 @@ bool dense_step_create(Planner *planner, NodeId node, Step *step) {
   bool accepted = !planner->failed && target->accepts(planner->graph, step);
   if (!accepted && graph_type(planner->graph, result)->dtype == DTYPE_FLOAT32) {
     step->places[PLACE_RESULT] = values_new_buffer(planner, BUFFER_ARENA, result, &layout);
-    if (!planner->failed && !target->accepts(planner->graph, step)) {
-      place_operands(planner, step, operands, true);
+    /* It is mostly a weight that the kernels refuse, and an image had better keep its layout. */
+    for (int kept = operands.count; kept >= 0 && !accepted && !planner->failed; kept--) {
+      place_operands(planner, step, operands, kept);
+      accepted = !planner->failed && target->accepts(planner->graph, step);
     }
-    accepted = !planner->failed && target->accepts(planner->graph, step);
   }
   if (!accepted) return false;
 
