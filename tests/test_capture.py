@@ -396,3 +396,38 @@ def test_a_length_that_varies_is_still_checked(use, length, error):
     sized.length = length
     with pytest.raises(error):
         fast(torch.ones(2), sized)
+
+
+class Index:
+    def __init__(self, number):
+        self.number = number
+
+    def __index__(self):
+        return self.number
+
+
+class Length(Index):
+    def __len__(self):
+        return self.number
+
+
+@pytest.mark.parametrize("number", [2**70, -(2**70), Index(1)], ids=["huge", "least", "no int"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda number: len(Length(Index(number))),
+        lambda number: bool(Length(Index(number))),
+        lambda number: [1, 2][Index(number)],
+        lambda number: [1, 2].pop(Index(number)),
+        lambda number: [1, 2].insert(Index(number), 3),
+    ],
+    ids=["len", "bool", "subscript", "pop", "insert"],
+)
+def test_an_index_that_is_unfit_raises_as_in_eager(use, number):
+    fast = stator.compile(lambda x, number: (x * 2, use(number)), fullgraph=True)
+    fast(torch.ones(2), 1)
+    assert natively(fast, torch.ones(2), 1)[1] == use(1)
+    with pytest.raises((IndexError, OverflowError, TypeError, ValueError)) as eager:
+        use(number)
+    with pytest.raises(eager.type):
+        fast(torch.ones(2), number)

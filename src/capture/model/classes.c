@@ -278,7 +278,8 @@ static Slot model_reduce(Machine *machine, const Call *call) {
   bool is_plain = base == &PyBaseObject_Type && type_has_instance_dict(type) &&
                   type->tp_basicsize <= (Py_ssize_t)(sizeof(PyObject) + sizeof(void *)) &&
                   PyLong_CheckExact(call->arguments[1].object) &&
-                  value_index(machine, call->arguments[1]) >= 2;
+                  value_argument(machine, call->arguments[1]) >= 2;
+  if (PyErr_Occurred()) return NO_SLOT;
   for (size_t i = 0; i < COUNT_OF(hooks); i++)
     is_plain = is_plain && inherits_from_object(machine, type, hooks[i]);
   if (!is_plain) return call_unmodelled(machine, call);

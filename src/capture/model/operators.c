@@ -238,9 +238,9 @@ static int compare_with_number(Machine *machine, int operation, Slot value, Py_s
 Slot checked_length(Machine *machine, Slot length) {
   if (!length.object) return length;
   if (guard_type(machine, length) != &PyLong_Type) {
-    Py_ssize_t count = value_index(machine, length);
+    Slot integer = value_integer(machine, length);
     slot_drop(length);
-    length = PyErr_Occurred() ? NO_SLOT : slot_constant(PyLong_FromSsize_t(count));
+    length = integer;
     if (!length.object) return length;
   }
   /* Both bounds are guarded, since the number may vary. A symbolic size always fits. */

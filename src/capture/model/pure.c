@@ -183,16 +183,34 @@ Slot call_pure(Machine *machine, const Call *call) {
   return adopt_set(machine, call);
 }
 
-Py_ssize_t value_index(Machine *machine, Slot value) {
+Slot value_integer(Machine *machine, Slot value) {
   PyTypeObject *type = guard_type(machine, value);
   Slot method = PyLong_Check(value.object) ? NO_SLOT : type_lookup(machine, type, NAME(__index__));
   Slot number = method.object ? call_special(machine, method, &value, 1) : slot_copy(value);
-  if (!number.object) return -1;
+  if (!number.object) return NO_SLOT;
   if (PyLong_Check(number.object) && !value_pin(machine, number))
     recorder_stop(machine, STOP_OBJECT, "a %s is used as an index", type->tp_name);
-  Py_ssize_t index = PyNumber_AsSsize_t(number.object, PyExc_IndexError);
+  PyObject *integer = method.object && !PyLong_Check(number.object)
+                          ? PyErr_Format(PyExc_TypeError, "__index__ returned non-int (type %s)",
+                                         Py_TYPE(number.object)->tp_name)
+                          : PyNumber_Index(number.object);
   slot_drop(number);
-  return index;
+  return slot_constant(integer);
+}
+
+static Py_ssize_t fit_integer(Machine *machine, Slot value, PyObject *overflow_type) {
+  Slot integer = value_integer(machine, value);
+  Py_ssize_t number = integer.object ? PyNumber_AsSsize_t(integer.object, overflow_type) : -1;
+  slot_drop(integer);
+  return number;
+}
+
+Py_ssize_t value_index(Machine *machine, Slot value) {
+  return fit_integer(machine, value, PyExc_IndexError);
+}
+
+Py_ssize_t value_argument(Machine *machine, Slot value) {
+  return fit_integer(machine, value, PyExc_OverflowError);
 }
 
 bool is_pure_callable(PyObject *callable) {

@@ -24,8 +24,12 @@ Slot value_adopt(Machine *machine, PyObject *result);
 Slot value_apply(Machine *machine, Native native, const Slot *operands, Py_ssize_t count,
                  intptr_t number);
 
-/* What `operator.index` gives, pinned. -1 with an exception on failure. */
+/* What `operator.index` gives, pinned. */
+Slot value_integer(Machine *machine, Slot value);
+/* The same, or -1 with an exception. As in CPython, one that does not fit is an IndexError as a
+ * subscript, and an OverflowError as an argument. */
 Py_ssize_t value_index(Machine *machine, Slot value);
+Py_ssize_t value_argument(Machine *machine, Slot value);
 
 bool is_pure_callable(PyObject *callable);
 /* A residual call if some argument is no value. */

@@ -217,7 +217,7 @@ static Slot model_extend(Machine *machine, const Call *call) {
 }
 
 static Slot model_insert(Machine *machine, const Call *call) {
-  Py_ssize_t index = value_index(machine, call->arguments[1]),
+  Py_ssize_t index = value_argument(machine, call->arguments[1]),
              length = sequence_length(machine, call->arguments[0]);
   if (index == -1 && PyErr_Occurred()) return NO_SLOT;
   index = index < 0 ? Py_MAX(index + length, 0) : Py_MIN(index, length);
@@ -227,7 +227,7 @@ static Slot model_insert(Machine *machine, const Call *call) {
 
 static Slot model_pop(Machine *machine, const Call *call) {
   Slot self = call->arguments[0];
-  Py_ssize_t index = call->count > 1 ? value_index(machine, call->arguments[1]) : -1;
+  Py_ssize_t index = call->count > 1 ? value_argument(machine, call->arguments[1]) : -1;
   if (!is_in_range(machine, self, index,
                    Py_SIZE(self.object) ? "pop index out of range" : "pop from empty %s"))
     return NO_SLOT;
