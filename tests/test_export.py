@@ -104,6 +104,16 @@ def test_one_graph_serves_every_size(name, tmp_path):
             assert_runs_like(each, function, torch.randn(sizes))
 
 
+def test_a_choice_between_other_things_than_numbers_is_a_branch():
+    def function(x):
+        return x.sum(torch.sym_ite(x.shape[0] > 4, (0,), (1,)))
+
+    program = stator.export(function, (torch.randn(6, 3),), dynamic_shapes=[{0: Dim.DYNAMIC}])
+    assert_runs_like(program, function, torch.randn(9, 3))
+    with pytest.raises(ValueError):
+        program.module()(torch.randn(4, 3))
+
+
 def test_skipped_arithmetic_is_done_where_the_data_matters():
     identity = torch.eye(128)
 

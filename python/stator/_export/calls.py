@@ -125,7 +125,10 @@ def _also_on_sizes(plain: Callable[..., Any], symbolic: Callable[..., Any], coun
 
 def _choose(truth: torch.SymBool, yes: Any, no: Any) -> Any:
     """PyTorch's own `sym_ite` takes no nodes but those of its own class."""
-    return wrap_node(truth.node.sym_ite(to_node(truth.node, yes), to_node(truth.node, no)))
+    nodes = [to_node(truth.node, each) for each in (yes, no)]
+    if any(node is NotImplemented for node in nodes):  # no numbers: a branch like any other
+        return yes if truth else no
+    return wrap_node(truth.node.sym_ite(*nodes))
 
 
 _SYMBOLIC_NUMBERS = {torch.SymInt, torch.SymFloat}
