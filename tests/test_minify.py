@@ -219,6 +219,21 @@ def test_each_way_that_a_backend_fails(graph, backend):
     assert calls(small.graph_module) == ["aten.tanh.default"] and small.inputs[0].numel() == 1
 
 
+def test_a_crash_ends_the_child_whatever_handler_its_parent_has(tmp_path):
+    code = """
+        import signal
+        from stator._minify import child
+
+        for name in "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT":
+            number = signal.Signals[name]
+            signal.signal(number, lambda *_: None)
+            ending = child.call(lambda: signal.raise_signal(number))
+            assert ending and ending.description.startswith(f"signal {number.value},"), name
+    """
+    done = run_python(tmp_path, code)
+    assert done.returncode == 0, done.stderr
+
+
 def test_another_failure_does_not_lead_it_astray(graph):
     def fussy(graph_module, _):
         if having("mm", "erf")(graph_module, _):

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 _LENGTH_BYTES = 8
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
 
 
 class Ending(NamedTuple):
@@ -44,7 +45,7 @@ def _serve(function: Callable[[], Any], pipe: int) -> NoReturn:
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # A crash reporter's or a sanitizer's handler would disguise the ending, and delay it.
-        for number in (signal.SIGALRM, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE):
+        for number in (signal.SIGALRM, *_CRASHES):
             signal.signal(number, signal.SIG_DFL)
         logging.disable()
         silence = open(os.devnull, "w")  # noqa: SIM115 (for the rest of this process)
