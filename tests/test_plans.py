@@ -283,6 +283,25 @@ class TestFreezing:
             assert not torch.equal(fast(x), before)
             assert_near(natively(fast, x), model(x))
 
+    @pytest.mark.parametrize(
+        "make",
+        [
+            lambda: torch.tensor(2.0),
+            lambda: torch.ones(1).expand(300, 300),
+            lambda: torch.ones(50, dtype=torch.float16)[7::3],
+            lambda: torch.ones(4, 5, dtype=torch.int8).t(),
+        ],
+        ids=["no dimensions", "expanded", "sliced", "transposed"],
+    )
+    def test_the_last_element_is_found_in_any_layout(self, make):
+        weight, x = nn.Parameter(make(), requires_grad=False), torch.ones(2)
+        fast = stator.compile(lambda x: x + (weight * 2).sum(), options={"freezing": True})
+        fast(x)
+        before = natively(fast, x)
+        weight.data[(-1,) * weight.dim()] = 5
+        assert not torch.equal(fast(x), before)
+        assert_near(natively(fast, x), x + (weight * 2).sum())
+
     def test_an_argument_is_no_weight(self):
         fast = stator.compile(torch.exp, options={"freezing": True})
         x = torch.randn(4)
