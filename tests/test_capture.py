@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import sys
 import traceback
 import warnings
@@ -431,3 +432,26 @@ def test_an_index_that_is_unfit_raises_as_in_eager(use, number):
         use(number)
     with pytest.raises(eager.type):
         fast(torch.ones(2), number)
+
+
+@pytest.mark.parametrize("count", [2, Index(2), 2.0, -1], ids=["int", "index", "float", "negative"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda count: itertools.islice("abcde", count),
+        lambda count: itertools.islice("abcde", count, None, count),
+        lambda count: itertools.combinations("abc", count),
+        lambda count: itertools.permutations("abc", count),
+        lambda count: itertools.product("ab", repeat=count),
+    ],
+    ids=["stop", "start and step", "combinations", "permutations", "product"],
+)
+def test_itertools_take_the_counts_that_eager_takes(use, count):
+    fast = stator.compile(lambda x: (x * 2, list(use(count))), fullgraph=True)
+    try:
+        want = list(use(count))
+    except (TypeError, ValueError) as error:
+        with pytest.raises(type(error)):
+            fast(torch.ones(2))
+    else:
+        assert fast(torch.ones(2))[1] == natively(fast, torch.ones(2))[1] == want

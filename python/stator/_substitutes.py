@@ -8,6 +8,7 @@ import collections
 import copyreg
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -110,7 +111,8 @@ def _picks(pool: tuple[Any, ...], size: int, is_ordered: bool, taken: tuple[int,
 
 
 def _count_of(size: int) -> int:
-    if operator.index(size) < 0:
+    size = operator.index(size)
+    if size < 0:
         raise ValueError("r must be non-negative")
     return size
 
@@ -121,6 +123,8 @@ def combinations(iterable: Source, r: int) -> Items:
 
 def permutations(iterable: Source, r: int | None = None) -> Items:
     pool = tuple(iterable)
+    if r is not None and not isinstance(r, int):
+        raise TypeError("Expected int as r")
     return _picks(pool, len(pool) if r is None else _count_of(r), True, ())
 
 
@@ -181,11 +185,18 @@ def filterfalse(predicate: Function | None, iterable: Source, /) -> Items:
     return (item for item in iterable if not (item if predicate is None else predicate(item)))
 
 
+def _bound_of(bound: Any, least: int) -> int:
+    number = operator.index(bound) if hasattr(type(bound), "__index__") else -1
+    if not least <= number <= sys.maxsize:
+        raise ValueError("Indices for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
+    return number
+
+
 def islice(iterable: Source, /, *bounds: int | None) -> Items:
     span = slice(*bounds)
-    start, stop, step = span.start or 0, span.stop, 1 if span.step is None else span.step
-    if start < 0 or step < 1 or (stop is not None and stop < 0):
-        raise ValueError("Indices for islice() must be None or an integer: 0 <= x <= sys.maxsize.")
+    stop = None if span.stop is None else _bound_of(span.stop, 0)
+    start = 0 if span.start is None else _bound_of(span.start, 0)
+    step = 1 if span.step is None else _bound_of(span.step, 1)
     positions = itertools.count() if stop is None else range(max(start, stop))
     return (
         item
