@@ -15,6 +15,8 @@
 #include <string.h>
 #if defined(__x86_64__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 enum {
@@ -194,6 +196,9 @@ DEFINE_CHAINS(chains_portable, , Four, MULTIPLY_THEN_ADD)
 #if defined(__x86_64__)
 DEFINE_CHAINS(chains_avx2, __attribute__((target("avx2,fma"))), __m256, _mm256_fmadd_ps)
 DEFINE_CHAINS(chains_avx512, __attribute__((target("avx512f"))), __m512, _mm512_fmadd_ps)
+#elif defined(__aarch64__)
+#define FUSED_ON_NEON(a, b, c) vfmaq_f32(c, a, b)
+DEFINE_CHAINS(chains_neon, , float32x4_t, FUSED_ON_NEON)
 #endif
 
 static void read_pool(const Worker *worker, void *context) {

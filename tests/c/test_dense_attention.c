@@ -91,7 +91,18 @@ static void test_rows_that_keep_nothing(void) {
   }
 }
 
+static void test_a_very_long_context_is_planned(void) {
+  Arena arena = {0};
+  Error error;
+  const DensePlan *plan = NULL;
+  DenseProblem problem =
+      dense_attention_problem((AttentionCase){4, 32, 32, 1 << 17, 1 << 17, 128, 128});
+  EXPECT(dense_prepare(&problem, 2, &arena, &plan, &error) == STATUS_OK);
+  arena_release(&arena);
+}
+
 int main(void) {
+  test_a_very_long_context_is_planned();
   test_sizes();
   test_half_keys_and_values();
   test_long_causal_heads();

@@ -57,7 +57,10 @@ static double terms_per_result(const DenseProblem *problem) {
   const DenseTensor *second = &problem->tensors[DENSE_SECOND];
   if (problem->kind == DENSE_MATMUL) return count_from(first, first->rank - 1);
   if (problem->kind == DENSE_CONVOLUTION) return count_from(second, 1);
-  if (problem->kind == DENSE_ATTENTION) return count_from(second, second->rank - 2);
+  if (problem->kind == DENSE_ATTENTION) {
+    double features = (double)larger(problem->tensors[DENSE_RESULT].sizes[3], 1);
+    return (double)second->sizes[2] * (1 + (double)second->sizes[3] / features);
+  }
   double taps = 1;
   for (int i = 0; i < first->rank - 2; i++) taps *= (double)problem->window[i];
   return taps;
