@@ -68,13 +68,11 @@ test-sanitized: build-sanitized
 	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS)
 	$(SANITIZED_PYTHON) -m pytest $(or $(ARGS),-m "not pretrained")
 
-# The tests that reach the most C for their time.
-SHORT := aliasing capture concurrency control endurance export model_files plans recording \
-  semantics shapes training warm_guards
+# These spend most of their time in starting processes, or inside PyTorch and transformers.
+SLOW := commands export_torch minify pretrained repros transformers
 test-sanitized-short: build-sanitized
-	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS) \
-	  --exclude-regex 'dense_matmul|minify|native|staged'
-	$(SANITIZED_PYTHON) -m pytest $(SHORT:%=tests/test_%.py) -k "not emitted_c and not flat"
+	ctest --test-dir $(SANITIZED) --output-on-failure --no-tests=error --parallel $(JOBS)
+	$(SANITIZED_PYTHON) -m pytest $(SLOW:%=--ignore=tests/test_%.py) -k "not emitted_c and not flat"
 
 fuzz-sanitized: build-sanitized
 	cd tests && $(SANITIZED_PYTHON) -m fuzz $(ARGS)

@@ -62,6 +62,8 @@ def test_a_whole_step_is_compiled_once_for_every_learning_rate(name, form):
     [("damped", torch.float32), ("adam", torch.float32), ("adam", torch.bfloat16)],
 )
 def test_a_fused_update_under_a_scaler_with_a_rate_from_numpy(name, dtype):
+    torch.compile(torch.sin, backend="eager")  # which wraps the fused optimizers for good
+
     def train(compile):
         torch.manual_seed(1)
         weight = torch.randn(37, dtype=dtype, requires_grad=True)

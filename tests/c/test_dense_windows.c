@@ -207,12 +207,14 @@ static void test_uneven_pixels_are_refused(void) {
 }
 
 static void test_preferred_layouts(void) {
-  WindowCase shape = dense_square_case(16, 16, 8, 3, 1);
+  WindowCase shape = dense_square_case(16, 16, 8, 3, 2);
   DenseProblem problem = dense_convolution_problem(shape);
   EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == 3);
   EXPECT(dense_preferred_dimension(&problem, DENSE_RESULT) == DENSE_ANY_DIMENSION);
-  problem = dense_convolution_problem(dense_square_case(64, 64, 8, 3, 1));
+  problem = dense_convolution_problem(dense_square_case(64, 64, 8, 3, 2));
   EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == DENSE_ANY_DIMENSION);
+  problem = dense_convolution_problem(dense_square_case(64, 64, 16, 3, 1));
+  EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == 1);
   shape.groups = 16;
   problem = dense_convolution_problem(shape);
   EXPECT(dense_preferred_dimension(&problem, DENSE_FIRST) == 1);

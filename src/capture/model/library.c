@@ -141,6 +141,36 @@ static Slot rule_unwrapped(Machine *machine, const Call *call) {
                         : call_unmodelled(machine, call);
 }
 
+static bool is_within(const char *module, const char *package) {
+  size_t length = strlen(package);
+  return strncmp(module, package, length) == 0 && (module[length] == '\0' || module[length] == '.');
+}
+
+static bool is_fused_optimizer(PyObject *object) {
+  if (!object || !PyFunction_Check(object)) return false;
+  PyObject *name = PyDict_GetItem(PyFunction_GET_GLOBALS(object), NAME(__name__));
+  const char *module = name ? PyUnicode_AsUTF8(name) : NULL;
+  const char *function = PyUnicode_AsUTF8(((PyFunctionObject *)object)->func_name);
+  PyErr_Clear();
+  return module && function && is_within(module, "torch.optim") &&
+         strstr(function, "_fused_") == function;
+}
+
+/* The wrapper of `torch.compiler.disable`, which TorchDynamo, once it has run, puts around the
+ * fused optimizers for its own sake. */
+static Slot rule_disabled_by_dynamo(Machine *machine, const Call *call) {
+  PyObject *cells = PyFunction_GET_CLOSURE(call->callable.object);
+  for (Py_ssize_t i = 0; cells && i < PyTuple_GET_SIZE(cells); i++) {
+    if (!is_fused_optimizer(PyCell_GET(PyTuple_GET_ITEM(cells, i)))) continue;
+    Slot closure = field_load(machine, call->callable, offsetof(PyFunctionObject, func_closure));
+    if (!closure.object || sequence_length(machine, closure) <= i) break;
+    Slot wrapped =
+        field_load(machine, sequence_item(machine, closure, i), offsetof(PyCellObject, ob_ref));
+    if (wrapped.object) return call_forward(machine, call, wrapped, NO_SLOT, 0);
+  }
+  return call_unmodelled(machine, call);
+}
+
 typedef struct Rule {
   const char *module;    /* and its submodules */
   const char *functions; /* qualified names, or NULL for all; the first row that matches decides */
@@ -160,6 +190,7 @@ static const Rule rules[] = {
   {"typing_extensions", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
   {"warnings", "deprecated.__call__.<locals>.wrapper", rule_deprecated},
   {"torch._dynamo", "install_generation_tagging_init.<locals>.patched_init", rule_unwrapped},
+  {"torch._dynamo", "DisableContext.__call__.<locals>._fn", rule_disabled_by_dynamo},
   {"importlib", "import_module", rule_import},
   {"logging", "Logger.isEnabledFor", rule_primed},
   {"logging", "Logger._log", call_unmodelled},
@@ -185,11 +216,6 @@ static const Rule rules[] = {
   {"torch._tensor_str", NULL, call_unmodelled}, {"torch.serialization", NULL, call_unmodelled},
 };
 // clang-format on
-
-static bool is_within(const char *module, const char *package) {
-  size_t length = strlen(package);
-  return strncmp(module, package, length) == 0 && (module[length] == '\0' || module[length] == '.');
-}
 
 static void classify(Code *code, PyObject *function) {
   PyObject *name = PyDict_GetItem(PyFunction_GET_GLOBALS(function), NAME(__name__));
