@@ -130,15 +130,20 @@ static Slot rule_check(Machine *machine, const Call *call) {
   return slot_none();
 }
 
-/* Once TorchDynamo has run, it wraps the constructor of every module for its own bookkeeping. */
-static Slot rule_unwrapped(Machine *machine, const Call *call) {
+/* Calls what a wrapper holds in one of its `count` cells, in the wrapper's place. */
+static Slot call_wrapped(Machine *machine, const Call *call, Py_ssize_t cell, Py_ssize_t count) {
   Slot closure = field_load(machine, call->callable, offsetof(PyFunctionObject, func_closure));
-  if (!closure.object || sequence_length(machine, closure) != 1)
+  if (!closure.object || sequence_length(machine, closure) != count)
     return call_unmodelled(machine, call);
   Slot wrapped =
-      field_load(machine, sequence_item(machine, closure, 0), offsetof(PyCellObject, ob_ref));
+      field_load(machine, sequence_item(machine, closure, cell), offsetof(PyCellObject, ob_ref));
   return wrapped.object ? call_forward(machine, call, wrapped, NO_SLOT, 0)
                         : call_unmodelled(machine, call);
+}
+
+/* Once TorchDynamo has run, it wraps the constructor of every module for its own bookkeeping. */
+static Slot rule_unwrapped(Machine *machine, const Call *call) {
+  return call_wrapped(machine, call, 0, 1);
 }
 
 static bool is_within(const char *module, const char *package) {
@@ -161,12 +166,8 @@ static bool is_fused_optimizer(PyObject *object) {
 static Slot rule_disabled_by_dynamo(Machine *machine, const Call *call) {
   PyObject *cells = PyFunction_GET_CLOSURE(call->callable.object);
   for (Py_ssize_t i = 0; cells && i < PyTuple_GET_SIZE(cells); i++) {
-    if (!is_fused_optimizer(PyCell_GET(PyTuple_GET_ITEM(cells, i)))) continue;
-    Slot closure = field_load(machine, call->callable, offsetof(PyFunctionObject, func_closure));
-    if (!closure.object || sequence_length(machine, closure) <= i) break;
-    Slot wrapped =
-        field_load(machine, sequence_item(machine, closure, i), offsetof(PyCellObject, ob_ref));
-    if (wrapped.object) return call_forward(machine, call, wrapped, NO_SLOT, 0);
+    if (is_fused_optimizer(PyCell_GET(PyTuple_GET_ITEM(cells, i))))
+      return call_wrapped(machine, call, i, PyTuple_GET_SIZE(cells));
   }
   return call_unmodelled(machine, call);
 }
