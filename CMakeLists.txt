@@ -22,6 +22,8 @@ set(CMAKE_C_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
 # A loop that is marked for unrolling or vectors is still right where Clang leaves it alone.
 add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+# The loops that gain from unrolling are marked. Clang would unroll the others too, as GCC does not.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-unroll-loops>)
 if(STATOR_WARNINGS_ARE_ERRORS)
   add_compile_options(-Werror)
 endif()

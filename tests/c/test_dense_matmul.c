@@ -43,6 +43,21 @@ static void test_tile_edges(void) {
   }
 }
 
+/* Widths of four vectors, plain or paired, with every height of the last tile. */
+static void test_broad_tiles(void) {
+  static const int64_t widths[] = {25, 32, 58, 64, 92, 112, 128};
+  static const int64_t depths[] = {2, 31, 32, 66, 70, 129, 400};
+  for (int turn = 0; turn < 6 * COUNT(widths) * 4; turn++) {
+    int64_t m = 144 + turn % 6, n = widths[turn / 6 % COUNT(widths)];
+    int form = turn / 6 / COUNT(widths);
+    DenseProblem problem =
+        oriented(1, m, n, depths[turn % COUNT(depths)], (int[]){0, 1, 2, 6}[form]);
+    if (turn % 5 == 0) add_all_terms(&problem, layouts[form == 3]);
+    problem.is_frozen[DENSE_SECOND] = turn % 11 == 0;
+    dense_check(&problem);
+  }
+}
+
 static void test_blocks(void) {
   static const int64_t shapes[][3] = {{24, 100, 384}, {53, 101, 300}, {35, 50, 2100},
                                       {1, 210, 2500}, {2, 3300, 40},  {20, 3300, 150},
@@ -210,6 +225,7 @@ static void test_tiny_products_take_one_worker(void) {
 
 int main(void) {
   test_tile_edges();
+  test_broad_tiles();
   test_blocks();
   test_a_large_transposed_left_operand();
   test_other_dtypes();

@@ -365,6 +365,7 @@ static void plan_queries(Attention *plan) {
 
 static void plan_panels(Attention *plan) {
   DensePlan *base = &plan->base;
+  base->micro = fitting_kernels(base->micro, plan->keys, plan->queries);
   int64_t width = (int64_t)base->micro->tile_vectors * base->micro->lanes;
   base->run = run_panels;
   plan->panels = divide_up(plan->queries, width);

@@ -1,6 +1,34 @@
 /* The loops that cover a block with micro-kernels. */
 #include "kernels/dense/blocks.h"
 
+/* A tile waits for its multiply-adds, two in a cycle, or for its loads, or for their latency. */
+static double tile_step_cycles(int64_t rows, int64_t vectors) {
+  enum { LATENCY = 4 };
+  return rows ? (double)larger(rows * vectors, 2 * larger(rows + vectors, LATENCY)) / 2 : 0;
+}
+
+static double panel_step_cycles(const MicroKernels *micro, int64_t rows, int64_t vectors) {
+  int64_t tiles = rows / micro->tile_rows;
+  return (double)tiles * tile_step_cycles(micro->tile_rows, vectors) +
+         tile_step_cycles(rows % micro->tile_rows, vectors);
+}
+
+double step_cycles(const MicroKernels *micro, int64_t rows, int64_t vectors, int64_t panels) {
+  if (panels == 0) return 0;
+  int64_t narrow = vectors / panels, wider = vectors % panels;
+  return (double)wider * panel_step_cycles(micro, rows, narrow + 1) +
+         (double)(panels - wider) * panel_step_cycles(micro, rows, narrow);
+}
+
+const MicroKernels *fitting_kernels(const MicroKernels *micro, int64_t rows, int64_t columns) {
+  const MicroKernels *broad = micro->broad;
+  if (!broad) return micro;
+  int64_t vectors = divide_up(columns, micro->lanes);
+  double cycles = step_cycles(broad, rows, vectors, count_panels(broad, columns));
+  double usual_cycles = step_cycles(micro, rows, vectors, count_panels(micro, columns));
+  return repays_broad_tiles(cycles, usual_cycles) ? broad : micro;
+}
+
 Panel panel_among(const MicroKernels *micro, const float *block, int64_t depth, int64_t columns,
                   int index) {
   Span vectors =
@@ -123,12 +151,18 @@ void errands_add(Errands *errands, Operand block, int64_t rows, int64_t columns,
 Prefetch prefetch_block(Operand block, int64_t rows, int64_t columns, int64_t steps, int requests) {
   Runs all = runs_of(block, rows, columns);
   if (all.count == 0) return (Prefetch){0};
-  bool is_one_run = all.stride == all.bytes;
-  int64_t runs = is_one_run ? 1 : all.count, bytes = is_one_run ? all.count * all.bytes : all.bytes;
+  Runs half = {divide_up(all.count, 2), all.stride, all.bytes};
+  int64_t apart = all.count / 2 * all.stride;
+  if (all.stride == all.bytes || all.count == 1) {
+    apart = divide_up(all.count * all.bytes, 2);
+    half = (Runs){1, 0, apart};
+  }
+  int64_t runs = half.count, bytes = 2 * half.bytes;
   int64_t advance =
       smaller(divide_up(runs * bytes, larger(steps * requests, 1)), MEMORY_LINE_BYTES);
   int64_t whole = advance <= MEMORY_LINE_BYTES / STEPS_PER_REQUEST ? UNROLLED_STEPS : 1;
   return (Prefetch){.next_run = block.data,
+                    .apart = apart,
                     .runs = runs,
                     .run_stride = all.stride,
                     .run_steps = round_up(divide_up(bytes, advance * requests), whole),

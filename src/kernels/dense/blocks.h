@@ -54,6 +54,17 @@ static inline int count_panels(const MicroKernels *micro, int64_t columns) {
   return (int)divide_up(columns, (int64_t)micro->tile_vectors * micro->lanes);
 }
 
+/* The cycles of one step through so many vectors, in so many nearly equal panels. */
+double step_cycles(const MicroKernels *micro, int64_t rows, int64_t vectors, int64_t panels);
+
+/* They read more of a panel for the same work, so they must save some of the cycles. */
+static inline bool repays_broad_tiles(double cycles, double usual_cycles) {
+  return cycles < 0.97 * usual_cycles;
+}
+
+/* The kernels whose tiles cover a block sooner: these or their broad ones. */
+const MicroKernels *fitting_kernels(const MicroKernels *micro, int64_t rows, int64_t columns);
+
 /* One of the nearly equal panels of a block that is packed at `block`. */
 Panel panel_among(const MicroKernels *micro, const float *block, int64_t depth, int64_t columns,
                   int index);

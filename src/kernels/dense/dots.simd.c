@@ -59,9 +59,9 @@ VECTOR_INLINE void dot_tile(Dots *job, int64_t first_row, int rows, int64_t firs
   while (at + VECTOR_LANES <= job->depth) {
     int64_t end = at + take_steps(&job->prefetch, (job->depth - at) / VECTOR_LANES) * VECTOR_LANES;
     int64_t advance = job->prefetch.advance;
-    const char *wanted = job->prefetch.at;
+    Streams wanted = job->prefetch.at;
     do {
-      wanted = request(wanted, advance, DOT_ROWS);
+      wanted = request_in_turn(wanted, advance, DOT_ROWS);
       dot_step(sums, left, right, at, VECTOR_LANES, columns, format);
       at += VECTOR_LANES;
     } while (at != end);

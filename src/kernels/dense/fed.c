@@ -7,7 +7,12 @@
 #include "kernels/dense/image.h"
 
 enum { MOST_CHUNK_CHANNELS = 192, MOST_PANELS = MOST_CHUNK_CHANNELS / 8, MOST_LINES = 16 };
-enum { LEAST_BAND_LINES = 8, MOST_DEPTH = 256, MOST_RING_FLOATS = 64 << 10 };
+enum {
+  LEAST_CHUNK_CHANNELS = 48,
+  LEAST_BAND_LINES = 8,
+  MOST_DEPTH = 256,
+  MOST_RING_FLOATS = 64 << 10
+};
 
 typedef struct Fed {
   DensePlan base, feeder; /* of the feeder, only the slots and the clamp */
@@ -156,7 +161,7 @@ bool dense_can_feed(const DenseProblem *feeder, const DenseProblem *problem) {
   /* A small tensor stays in the cache anyway, and few pixels do not repay packing the weight. */
   return feeder->groups == 1 && image_is_pointwise(&first) && first.channels <= MOST_DEPTH &&
          convolution_is_channelwise(problem) && second.pixels > 0 && ring_lines <= MOST_LINES &&
-         ring_lines * input->sizes[3] * MAX_PANEL_COLUMNS <= MOST_RING_FLOATS &&
+         ring_lines * input->sizes[3] * LEAST_CHUNK_CHANNELS <= MOST_RING_FLOATS &&
          2 * first.channels <= first.pixels && elements > plan_cache_floats() * 25 / 100;
 }
 

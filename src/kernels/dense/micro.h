@@ -9,7 +9,7 @@
 #include <stddef.h>
 
 /* Limits over all instruction sets. */
-enum { MAX_LANES = 16, MAX_TILE_ROWS = 8, MAX_TILE_VECTORS = 3, MAX_DOT_COLUMNS = 6 };
+enum { MAX_LANES = 16, MAX_TILE_ROWS = 8, MAX_TILE_VECTORS = 4, MAX_DOT_COLUMNS = 6 };
 enum { MAX_PANEL_COLUMNS = MAX_TILE_VECTORS * MAX_LANES, DOT_ROWS = 4 };
 enum { UNROLLED_STEPS = 4, STEPS_PER_REQUEST = 2 }; /* of an unrolled tile */
 
@@ -74,10 +74,18 @@ typedef struct Destination {
 
 /* Memory that will be needed soon: evenly spaced runs of bytes, which a kernel requests as it goes.
  * In each step along the depth it makes a fixed number of requests, `advance` bytes apart. There is
- * no branch for this in the innermost loop, where one cost a tenth of the time. Zeroed: nothing. */
+ * no branch for this in the innermost loop, where one cost a tenth of the time. The requests take
+ * turns between two halves of the memory, since a processor runs only so far ahead in one stream.
+ * Zeroed: nothing. */
+typedef struct Streams {
+  const char *due, *other;
+} Streams;
+
 typedef struct Prefetch {
-  const char *at, *next_run;
-  int64_t runs, run_stride; /* that are yet to begin */
+  Streams at;
+  const char *next_run;
+  int64_t apart;            /* the halves */
+  int64_t runs, run_stride; /* that are yet to begin, in each half */
   int64_t run_steps,
       steps_left; /* a run is whole UNROLLED_STEPS, if an unrolled tile can keep up */
   int64_t advance;
@@ -216,6 +224,8 @@ typedef struct SoftmaxStep {
 
 typedef struct MicroKernels {
   int lanes, tile_rows, tile_vectors, dot_columns;
+  /* The same kernels with a lower and wider tile, or NULL. They take neither twins nor float64. */
+  const struct MicroKernels *broad;
   TileKernel *const (*tiles)[2][MAX_TILE_VECTORS];      /* [rows - 1][is_paired][vectors - 1] */
   TileKernel *const (*twin_tiles)[2][MAX_TILE_VECTORS]; /* likewise */
   TileKernel *const *packing_tiles;                     /* [vectors - 1], of tile_rows */

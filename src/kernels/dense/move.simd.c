@@ -106,9 +106,31 @@ void VECTOR_SYMBOL(dense_widen)(float *target, int64_t target_stride, Operand so
   }
 }
 
+/* Each column's even and odd rows go through the transposition as if they were two columns. */
+VECTOR_INLINE void pack_pair_square(float *target, int64_t stride, Matrix source, int columns) {
+  Vector square[VECTOR_LANES];
+  VECTOR_UNROLL
+  for (int lane = 0; lane < VECTOR_LANES; lane += 2) {
+    bool exists = lane / 2 < columns;
+    Vector first = exists ? vector_load(source.data) : vector_zero();
+    Vector second = exists ? vector_load(source.data + VECTOR_LANES) : vector_zero();
+    square[lane] = vector_evens(first, second);
+    square[lane + 1] = vector_odds(first, second);
+    source.data += source.column_stride;
+    OPAQUE(source.data);
+  }
+  vector_transpose(square);
+  store_rows(target, stride, square, VECTOR_LANES);
+}
+
 VECTOR_INLINE void pack_pair_vector(float *target, int64_t stride, Matrix source, int64_t rows,
                                     int columns) {
-  for (int64_t row = 0; row < rows; row += 2, target += stride) {
+  const int64_t square_rows = (int64_t)2 * VECTOR_LANES;
+  int64_t row = 0;
+  for (; row + square_rows <= rows; row += square_rows, target += VECTOR_LANES * stride) {
+    pack_pair_square(target, stride, matrix_at(source, row, 0), columns);
+  }
+  for (; row < rows; row += 2, target += stride) {
     VectorPairs pairs = {0};
     VECTOR_UNROLL
     for (int column = 0; column < VECTOR_LANES / 2; column++) {

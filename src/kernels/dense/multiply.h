@@ -16,14 +16,17 @@ VECTOR_INLINE Vector accumulate(Vector a, Vector b, Vector sum, Format format) {
   return sum;
 }
 
-/* The height from which tiles are unrolled. Each costs code, and low ones are rare on AVX-512. */
+/* Each unrolled tile costs code, and low ones are rare on AVX-512 unless they are broad. */
+VECTOR_INLINE bool has_unrolled_tile(int rows, int vectors) {
 #if defined(STATOR_VECTOR_AVX2)
-#define LEAST_UNROLLED_ROWS DOT_ROWS
+  return rows >= DOT_ROWS && vectors > 0;
 #elif defined(STATOR_VECTOR_AVX512)
-#define LEAST_UNROLLED_ROWS TILE_ROWS
+  return rows == TILE_ROWS || (rows % 2 == 0 && vectors == BROAD_VECTORS) ||
+         (rows == BROAD_ROWS && vectors == TILE_VECTORS);
 #else
-#define LEAST_UNROLLED_ROWS (TILE_ROWS + 1)
+  return rows > TILE_ROWS && vectors > 0;
 #endif
+}
 
 /* For unrolled steps, whose loads a compiler would otherwise hoist until the sums spill. */
 VECTOR_INLINE Vector accumulate_in_order(Vector a, Vector b, Vector sum) {
@@ -39,12 +42,12 @@ VECTOR_INLINE Vector accumulate_in_order(Vector a, Vector b, Vector sum) {
 VECTOR_INLINE int64_t take_steps(Prefetch *prefetch, int64_t steps) {
   if (prefetch->steps_left == 0) {
     if (prefetch->runs == 0) {
-      prefetch->at = (const char *)prefetch;
+      prefetch->at = (Streams){(const char *)prefetch, (const char *)prefetch};
       prefetch->advance = 0;
       return steps;
     }
     prefetch->runs--;
-    prefetch->at = prefetch->next_run;
+    prefetch->at = (Streams){prefetch->next_run, prefetch->next_run + prefetch->apart};
     prefetch->next_run += prefetch->run_stride;
     prefetch->steps_left = prefetch->run_steps;
   }
@@ -53,9 +56,17 @@ VECTOR_INLINE int64_t take_steps(Prefetch *prefetch, int64_t steps) {
   return steps;
 }
 
-VECTOR_INLINE const char *request(const char *at, int64_t advance, int requests) {
+VECTOR_INLINE void request(const char *at, int64_t advance, int requests) {
   VECTOR_UNROLL
   for (int i = 0; i < requests; i++, at += advance) __builtin_prefetch(at, 0, 2);
+}
+
+VECTOR_INLINE Streams request_in_turn(Streams at, int64_t advance, int requests) {
+  VECTOR_UNROLL
+  for (int i = 0; i < requests; i++) {
+    request(at.due, 0, 1);
+    at = (Streams){at.other, at.due + advance};
+  }
   return at;
 }
 

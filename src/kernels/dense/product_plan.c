@@ -3,12 +3,18 @@
  * settled before the number of workers is looked at. */
 #include "kernels/dense/product.h"
 
+#include <math.h>
+
 /* Cycles to handle one vector, where a multiply-add takes a half. */
 static const double COPY_CYCLES = 2, TRANSPOSE_CYCLES = 6, ELEMENTWISE_CYCLES = 20;
-static const double STREAM_CYCLES = 4, DOT_CYCLES = 0.75, REDUCE_CYCLES = 3;
+static const double STREAM_CYCLES = 4, HIDDEN_CYCLES = 1, DOT_CYCLES = 0.75, REDUCE_CYCLES = 3;
 
 /* A longer sum loses accuracy and gains no speed. */
 enum { MAX_BLOCK_DEPTH = 2048 };
+
+/* With so few rows, fetching the right operand is a large part of the work. With so many columns,
+ * fetching the left one is not. */
+enum { FEW_ROWS = 64, HIDING_COLUMNS = 64 };
 
 void product_add_batch(Product *product, const BatchDimension *dimension) {
   if (dimension->size > 1) product->batch[product->batch_rank++] = *dimension;
@@ -59,7 +65,6 @@ static void merge_batch(Product *product) {
 }
 
 static double pack_cycles(const Product *product) {
-  enum { FEW_ROWS = 64 };
   Placement right = product->placements[product->right];
   /* Its panels come from memory in bursts, which few rows cannot hide. */
   if (product->right_is_packed) return product->rows < FEW_ROWS ? TRANSPOSE_CYCLES : 0;
@@ -72,30 +77,36 @@ static bool has_contiguous_columns(const Product *product) {
   return !product->unfolds && product->placements[product->right].row_stride == 1;
 }
 
-static double multiply_cycles(const Product *product, double rows, double steps, double vectors) {
-  /* A tile of one vector waits for its loads. */
-  bool has_narrow_tile =
-      vectors == 1 || (product->base.micro->tile_vectors == 2 && (int64_t)vectors % 2);
-  double multiplying = steps * (has_narrow_tile ? vectors + 0.5 : vectors) / 2;
-  return rows * (multiplying + vectors * (product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES));
+/* How many more vectors a step could have taken while its narrow tiles wait for their loads. */
+static double idle_vectors(const MicroKernels *micro, int64_t vectors) {
+  if (micro->broad && vectors <= 2) return 1 / (double)vectors;
+  return vectors == 1 || (micro->tile_vectors == 2 && vectors % 2) ? 0.5 : 0;
+}
+
+static double multiply_cycles(const Product *product, double rows, double steps, int64_t vectors) {
+  double multiplying = steps * ((double)vectors + idle_vectors(product->base.micro, vectors)) / 2;
+  double storing = product->is_direct ? 1 : TRANSPOSE_CYCLES + COPY_CYCLES;
+  return rows * (multiplying + (double)vectors * storing);
 }
 
 /* The left operand is read again for each block of columns, of which there is one until
- * `choose_blocks` has run. */
+ * `choose_blocks` has run. Weights arrive behind the work on enough columns, whoever else reads
+ * them, whereas the first operand would have to come from another core. */
 static double left_cycles(const Product *product, double rows, int64_t vectors) {
   const MicroKernels *micro = product->base.micro;
   int64_t block_vectors = product->block_panels * micro->tile_vectors;
   int64_t passes = block_vectors ? divide_up(vectors, block_vectors) : 1;
-  bool is_contiguous = product->placements[product->left].column_stride == 1;
-  return rows * (double)(passes * product->depth) / micro->lanes *
-         (is_contiguous ? STREAM_CYCLES : ELEMENTWISE_CYCLES);
+  bool is_hidden = product->prefetches_left && product->left == DENSE_SECOND &&
+                   vectors * micro->lanes >= HIDING_COLUMNS;
+  double cycles = is_hidden ? HIDDEN_CYCLES : STREAM_CYCLES;
+  if (product->placements[product->left].column_stride != 1) cycles = ELEMENTWISE_CYCLES;
+  return rows * (double)(passes * product->depth) / micro->lanes * cycles;
 }
 
 static double tile_cycles(const Product *product, double rows, int64_t vectors) {
   if (vectors == 0) return 0;
   double depth = (double)product->depth;
-  return multiply_cycles(product, rows, depth, (double)vectors) +
-         left_cycles(product, rows, vectors) +
+  return multiply_cycles(product, rows, depth, vectors) + left_cycles(product, rows, vectors) +
          (double)vectors * depth * (pack_cycles(product) + STREAM_CYCLES);
 }
 
@@ -106,9 +117,9 @@ static double tail_cycles(const Product *product, double rows) {
   double steps = (double)divide_up(product->depth, lanes);
   double reading = rows * steps * (product->vectors ? 1 : STREAM_CYCLES);
   if (product->tail_is_paired) {
-    double vectors = (double)divide_up(2 * product->tail_columns, lanes);
+    int64_t vectors = divide_up(2 * product->tail_columns, lanes);
     return multiply_cycles(product, rows, depth / 2, vectors) + reading +
-           vectors * depth / 2 * (TRANSPOSE_CYCLES + STREAM_CYCLES);
+           (double)vectors * depth / 2 * (TRANSPOSE_CYCLES + STREAM_CYCLES);
   }
   double packing =
       has_contiguous_columns(product) ? 0 : depth * (pack_cycles(product) + TRANSPOSE_CYCLES);
@@ -131,20 +142,30 @@ static void set_tail(Product *product, Tail tail) {
   product->vectors = divide_up(product->columns - tail.columns, product->base.micro->lanes);
 }
 
+static bool may_be_broad(const Product *product) {
+  return product->base.micro->broad && product->format != FORMAT_TWINS &&
+         product->rows > MAX_TILE_ROWS;
+}
+
+static bool fits_paired_panel(const MicroKernels *micro, int64_t columns) {
+  return 2 * columns <= (int64_t)micro->tile_vectors * micro->lanes;
+}
+
 static bool allows_tail(const Product *product, Tail tail) {
   const MicroKernels *micro = product->base.micro;
   if (tail.columns <= 0 || tail.columns > product->columns) return false;
   if (product->placements[product->left].column_stride != 1) return false;
   if (!tail.is_paired) return !product->right_is_packed;
-  return 2 * tail.columns <= (int64_t)micro->tile_vectors * micro->lanes &&
-         product->depth % 2 == 0 && has_contiguous_columns(product) &&
-         !format_is_half(product->format);
+  const MicroKernels *widest = may_be_broad(product) ? micro->broad : micro;
+  return fits_paired_panel(widest, tail.columns) && product->depth % 2 == 0 &&
+         has_contiguous_columns(product) && !format_is_half(product->format);
 }
 
 /* Returns the cycles of one product. */
 static double choose_tail(Product *product) {
   int64_t lanes = product->base.micro->lanes, rest = product->columns % lanes;
-  Tail candidates[] = {{rest, false}, {rest, true}, {rest + lanes, true}}, chosen = {0};
+  Tail candidates[] = {{rest, false}, {rest, true}, {rest + lanes, true}, {rest + 2 * lanes, true}},
+       chosen = {0};
   product->is_direct = plan_is_direct(&product->base, product->placements);
   set_tail(product, chosen);
   double best = total_cycles(product);
@@ -191,7 +212,8 @@ static bool is_worth_copying_left(const Product *product) {
 }
 
 static void choose_blocks(const DenseProblem *problem, Product *product) {
-  enum { SHALLOW = 16, STREAMED_DEPTH = 256, LEAST_DEPTH = 384, SMALL_FLOATS = 16 << 10 };
+  enum { SHALLOW = 16, BRIEF_DEPTH = 96, STREAMED_DEPTH = 256, LEAST_DEPTH = 384 };
+  enum { SMALL_FLOATS = 16 << 10 };
   const MicroKernels *micro = product->base.micro;
   Placement right = product->placements[product->right];
   int64_t depth = product->depth, panel = (int64_t)micro->tile_vectors * micro->lanes;
@@ -219,7 +241,9 @@ static void choose_blocks(const DenseProblem *problem, Product *product) {
   /* A result that is transposed on its way out pays that for each block of the depth. */
   int64_t limit = larger(budget / width, product->is_direct ? LEAST_DEPTH : 2 * LEAST_DEPTH);
   if (product->prefetches_right && has_rows) {
-    limit = is_low ? SHALLOW : larger(budget / width, STREAMED_DEPTH);
+    /* A block of fewer and longer rows is fetched sooner, but its sums are added more often. */
+    int64_t least = product->rows <= FEW_ROWS ? BRIEF_DEPTH : STREAMED_DEPTH;
+    limit = is_low ? SHALLOW : larger(budget / width, least);
   }
   bool whole_channels = product->unfolds && !product->unfolding.taps_first;
   int64_t unit = whole_channels ? larger(product->unfolding.image.taps, 1) : LINE_FLOATS;
@@ -274,6 +298,27 @@ static void refine_tasks(Product *product) {
     product->row_chunks = row_units;
   }
   product->base.tasks = products * product->row_chunks * product->column_chunks;
+}
+
+/* Returns the cycles of one step through the whole product, but for a tail of dots. */
+static double choose_cuts(const DenseProblem *problem, Product *product) {
+  const MicroKernels *micro = product->base.micro;
+  choose_blocks(problem, product);
+  choose_tasks(product);
+  refine_tasks(product);
+  int64_t paired = product->tail_is_paired ? divide_up(2 * product->tail_columns, micro->lanes) : 0;
+  return step_cycles(micro, product->rows, product->vectors, product->panels) +
+         step_cycles(micro, product->rows, paired, paired > 0) / 2;
+}
+
+static void choose_tiles(const DenseProblem *problem, Product *product) {
+  Product broad = *product;
+  broad.base.micro = product->base.micro->broad;
+  bool is_needed =
+      product->tail_is_paired && !fits_paired_panel(product->base.micro, product->tail_columns);
+  double cycles = is_needed ? INFINITY : choose_cuts(problem, product);
+  if (may_be_broad(product) && repays_broad_tiles(choose_cuts(problem, &broad), cycles))
+    *product = broad;
 }
 
 static void reserve_scratch(Product *product) {
@@ -343,9 +388,7 @@ Status product_plan(const Planning *planning, Product *product) {
   }
   if (is_small_batch(product)) return plan_small_batch(planning, product);
   choose_roles(planning->problem, product);
-  choose_blocks(planning->problem, product);
-  choose_tasks(product);
-  refine_tasks(product);
+  choose_tiles(planning->problem, product);
   bool is_vector = is_matrix_times_vector(product);
   product->base.run = is_vector ? product_run_vector : product_run;
   if (!is_vector) reserve_scratch(product);

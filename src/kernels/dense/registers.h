@@ -17,10 +17,16 @@
 #define DOT_COLUMNS 3
 #endif
 
+/* Some CPUs broadcast to a vector of a whole line only once in a cycle, so a panel of two such
+ * vectors has four fifths of the speed of a wider one. A broad tile takes two of those at once. */
 #if defined(STATOR_VECTOR_AVX512)
 #define HAS_TWINS 1
+#define HAS_BROAD_TILES 1
+#define BROAD_ROWS 6
+#define BROAD_VECTORS 4
 #else
 #define HAS_TWINS 0
+#define HAS_BROAD_TILES 0
 #endif
 
 /* Nothing here has to match another executor bit for bit, so FMA is not emulated. */
@@ -166,6 +172,8 @@ extern TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTO
 extern TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS];
 extern TileKernel *const VECTOR_SYMBOL(dense_twin_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS];
 extern TileKernel *const VECTOR_SYMBOL(dense_indexed_tiles)[TILE_VECTORS];
+extern TileKernel *const VECTOR_SYMBOL(dense_broad_packing_tiles)[MAX_TILE_VECTORS];
+extern TileKernel *const VECTOR_SYMBOL(dense_broad_indexed_tiles)[MAX_TILE_VECTORS];
 extern DotKernel *const VECTOR_SYMBOL(dense_dots)[FORMAT_COUNT][MAX_DOT_COLUMNS];
 void VECTOR_SYMBOL(dense_multiply_vector)(Multiplication *job, const float *vector, int64_t rows);
 void VECTOR_SYMBOL(dense_multiply_wide)(const WideTile *tile);

@@ -144,6 +144,7 @@ Status shallow_plan(const Planning *planning) {
                   .weight.column_stride = weight->strides[0],
                   .outputs = weight->sizes[0]};
   DensePlan *base = &plan.base;
+  base->micro = fitting_kernels(base->micro, plan.image.pixels, plan.outputs);
   TRY(image_place(planning, &plan.placed));
   tensor_flat_stride(weight, 1, &plan.weight.row_stride);
   plan.depth = plan.image.channels * plan.image.taps;

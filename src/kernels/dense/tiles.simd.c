@@ -8,7 +8,8 @@
 enum { TILE_PLAIN = 0, TILE_PAIRED = 1, TILE_PACKING = 2, TILE_UNROLLED = 4, TILE_STRIDED = 8 };
 typedef unsigned TileForm;
 
-/* Where a vector is a whole line, a panel is used up faster than the processor fetches it. */
+/* Where a vector is a whole line, a panel is used up faster than the processor fetches it. A tile
+ * of two vectors has no loads to spare for that. */
 enum { PANEL_STEPS_AHEAD = sizeof(Vector) == LINE_BYTES ? 8 : 0 };
 
 /* Two bfloat16 are read as one float, from wherever the first of them lies. */
@@ -44,11 +45,11 @@ VECTOR_INLINE void hide_addresses(LeftRows *left, TileForm form) {
 
 VECTOR_INLINE void tile_step(Vector *sums, LeftRows left, const float *right, float *copy, int rows,
                              int vectors, TileForm form, Format format) {
-  Vector columns[TILE_VECTORS];
+  Vector columns[MAX_TILE_VECTORS];
   VECTOR_UNROLL
   for (int vector = 0; vector < vectors; vector++) {
     columns[vector] = vector_load(right + (int64_t)vector * VECTOR_LANES);
-    if (PANEL_STEPS_AHEAD > 0 && form & TILE_UNROLLED)
+    if (PANEL_STEPS_AHEAD > 0 && vectors > 2 && form & TILE_UNROLLED)
       __builtin_prefetch(right + (int64_t)(PANEL_STEPS_AHEAD * vectors + vector) * VECTOR_LANES);
     if (form == TILE_PACKING) vector_store(copy + (int64_t)vector * VECTOR_LANES, columns[vector]);
   }
@@ -99,17 +100,24 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   const int unrolled = form & TILE_UNROLLED ? UNROLLED_STEPS : 1;
   const int rounds = form & TILE_UNROLLED ? UNROLLED_STEPS / STEPS_PER_REQUEST : 1;
 
-  for (int64_t steps = job->depth >> is_paired; steps > 0;) {
+  int64_t steps = job->depth >> is_paired;
+  for (; steps % unrolled; steps--) {
+    tile_step(sums, left, right, copy, rows, vectors, form, format);
+    left.upper += left_step;
+    left.lower += left_step;
+    right += right_step;
+  }
+  while (steps > 0) {
     int64_t count = form & TILE_UNROLLED ? run_errand(job->errands, steps) : steps;
     count = take_steps(&job->prefetch, count);
     int64_t advance = job->prefetch.advance;
-    const char *wanted = job->prefetch.at;
+    Streams wanted = job->prefetch.at;
     const float *end = right + count * right_step;
     do {
       OPAQUE(left.upper);
       OPAQUE(left.lower);
-      wanted =
-          request(wanted, advance * (unrolled / rounds), rounds * tile_requests(rows, vectors));
+      wanted = request_in_turn(wanted, advance * (unrolled / rounds),
+                               rounds * tile_requests(rows, vectors));
       VECTOR_UNROLL
       for (int step = 0; step < UNROLLED_STEPS; step++) {
         if (step >= unrolled) continue;
@@ -155,9 +163,9 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
   }
 
 /* Where requests must come more often than an unrolled tile makes them, memory sets the pace. */
-VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int64_t steps,
-                                   int rows, int vectors) {
-  return rows >= LEAST_UNROLLED_ROWS && (steps | job->prefetch.steps_left) % UNROLLED_STEPS == 0 &&
+VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int rows,
+                                   int vectors) {
+  return has_unrolled_tile(rows, vectors) && job->prefetch.steps_left % UNROLLED_STEPS == 0 &&
          panel->row_stride == (int64_t)vectors * VECTOR_LANES &&
          job->prefetch.advance <= LINE_BYTES / STEPS_PER_REQUEST;
 }
@@ -169,7 +177,7 @@ VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel
   DEFINE_TILE(plain_pairs, rows, vectors, TILE_PAIRED, FORMAT_FLOAT32)                             \
   DEFINE_TILE(unrolled_pairs, rows, vectors, TILE_PAIRED | TILE_UNROLLED, FORMAT_FLOAT32)          \
   static void tile_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {      \
-    if (!suits_unrolling(job, panel, job->depth, rows, vectors)) {                                 \
+    if (!suits_unrolling(job, panel, rows, vectors)) {                                             \
       plain_##rows##x##vectors(job, row, panel);                                                   \
     } else if (job->left.column_stride == 1) {                                                     \
       unrolled_##rows##x##vectors(job, row, panel);                                                \
@@ -178,7 +186,7 @@ VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel
     }                                                                                              \
   }                                                                                                \
   static void pairs_##rows##x##vectors(Multiplication *job, int64_t row, const Panel *panel) {     \
-    if (suits_unrolling(job, panel, job->depth / 2, rows, vectors)) {                              \
+    if (suits_unrolling(job, panel, rows, vectors)) {                                              \
       unrolled_pairs_##rows##x##vectors(job, row, panel);                                          \
     } else {                                                                                       \
       plain_pairs_##rows##x##vectors(job, row, panel);                                             \
@@ -186,10 +194,42 @@ VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel
   }
 TILES(DEFINE_TILES)
 
+#if HAS_BROAD_TILES
+#define BROAD_TILES(X) X(4, 4) X(5, 4) X(6, 4)
+BROAD_TILES(DEFINE_TILES)
+
+/* The rare low tiles of a broad panel take it in two halves, which needs no code of their own. */
+static void multiply_halves(Multiplication *job, int64_t row, const Panel *panel, int rows) {
+  enum { HALF = BROAD_VECTORS / 2 };
+  TileKernel *tile = VECTOR_SYMBOL(dense_tiles)[rows - 1][panel->is_paired][HALF - 1];
+  Panel half = *panel;
+  half.vectors = HALF;
+  half.columns = HALF * VECTOR_LANES >> panel->is_paired;
+  tile(job, row, &half);
+  half.data += (int64_t)HALF * VECTOR_LANES;
+  half.column += half.columns;
+  half.columns = panel->columns - half.columns;
+  tile(job, row, &half);
+}
+
+#define HALVED_TILES(X) X(1, 4) X(2, 4) X(3, 4)
+#define DEFINE_HALVED_TILE(rows, vectors)                                                          \
+  static void halved_##rows(Multiplication *job, int64_t row, const Panel *panel) {                \
+    multiply_halves(job, row, panel, rows);                                                        \
+  }
+HALVED_TILES(DEFINE_HALVED_TILE)
+#else
+#define BROAD_TILES(X)
+#define HALVED_TILES(X)
+#endif
+
+#define LIST_HALVED_TILE(rows, vectors)                                                            \
+  [(rows)-1][false][(vectors)-1] = halved_##rows, [(rows)-1][true][(vectors)-1] = halved_##rows,
 #define LIST_TILES(rows, vectors)                                                                  \
   [(rows)-1][false][(vectors)-1] = tile_##rows##x##vectors,                                        \
   [(rows)-1][true][(vectors)-1] = pairs_##rows##x##vectors,
-TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {TILES(LIST_TILES)};
+TileKernel *const VECTOR_SYMBOL(dense_tiles)[TILE_ROWS][2][MAX_TILE_VECTORS] = {
+    TILES(LIST_TILES) BROAD_TILES(LIST_TILES) HALVED_TILES(LIST_HALVED_TILE)};
 
 #if HAS_TWINS
 #define DEFINE_TWIN_TILES(rows, vectors)                                                           \
@@ -215,10 +255,10 @@ TileKernel *const VECTOR_SYMBOL(dense_packing_tiles)[TILE_VECTORS] = {
 /* ---- Tiles whose left operand has its columns at listed offsets ---- */
 
 VECTOR_INLINE void multiply_indexed(Multiplication *job, int64_t first_row, const Panel *panel,
-                                    int vectors) {
+                                    int rows, int vectors) {
   Vector sums[TILE_ROWS * TILE_VECTORS];
   VECTOR_UNROLL
-  for (int i = 0; i < TILE_ROWS * vectors; i++) sums[i] = vector_zero();
+  for (int i = 0; i < rows * vectors; i++) sums[i] = vector_zero();
   int64_t stride = job->left.row_stride * (int64_t)sizeof(float);
   const char *upper = (const char *)job->left.data + first_row * stride,
              *lower = upper + TILE_ROWS / 2 * stride;
@@ -227,19 +267,28 @@ VECTOR_INLINE void multiply_indexed(Multiplication *job, int64_t first_row, cons
     LeftRows left = {upper + *offset, lower + *offset, stride, 2 * stride, 3 * stride};
     OPAQUE(left.upper);
     OPAQUE(left.lower);
-    tile_step(sums, left, right, NULL, TILE_ROWS, vectors, TILE_PLAIN, FORMAT_FLOAT32);
+    tile_step(sums, left, right, NULL, rows, vectors, TILE_PLAIN, FORMAT_FLOAT32);
     right += (int64_t)vectors * VECTOR_LANES;
   }
-  TileShape shape = {TILE_ROWS, vectors, TILE_ROWS, panel->columns - (vectors - 1) * VECTOR_LANES};
+  TileShape shape = {rows, vectors, rows, panel->columns - (vectors - 1) * VECTOR_LANES};
   tile_store(sums, shape, &job->destination, first_row, panel->column);
 }
 
 #define DEFINE_INDEXED_TILE(rows, vectors)                                                         \
-  static void indexed_tile_##vectors(Multiplication *job, int64_t row, const Panel *panel) {       \
-    multiply_indexed(job, row, panel, vectors);                                                    \
+  static void indexed_tile_##rows##x##vectors(Multiplication *job, int64_t row,                    \
+                                              const Panel *panel) {                                \
+    multiply_indexed(job, row, panel, rows, vectors);                                              \
   }
 TILES_OF_HEIGHT(DEFINE_INDEXED_TILE, TILE_ROWS)
 
-#define INDEXED_TILE(rows, vectors) indexed_tile_##vectors,
+#define INDEXED_TILE(rows, vectors) indexed_tile_##rows##x##vectors,
 TileKernel *const VECTOR_SYMBOL(dense_indexed_tiles)[TILE_VECTORS] = {
     TILES_OF_HEIGHT(INDEXED_TILE, TILE_ROWS)};
+
+#if HAS_BROAD_TILES
+#define BROAD_HIGH_TILES(X) TILES_OF_HEIGHT(X, 6) X(6, 4)
+BROAD_HIGH_TILES(DEFINE_PACKING_TILE)
+BROAD_HIGH_TILES(DEFINE_INDEXED_TILE)
+TileKernel *const VECTOR_SYMBOL(dense_broad_packing_tiles)[] = {BROAD_HIGH_TILES(PACKING_TILE)};
+TileKernel *const VECTOR_SYMBOL(dense_broad_indexed_tiles)[] = {BROAD_HIGH_TILES(INDEXED_TILE)};
+#endif
