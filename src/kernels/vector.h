@@ -122,10 +122,13 @@ VECTOR_INLINE size_t lane_count(int count) {
   return (size_t)count;
 }
 
-/* Calls a scalar function on each lane. */
+/* Calls a scalar function on each lane. The lanes wait in memory: were a wide register in use
+ * between the calls, each would pay for the change to libm's narrow instructions. */
 VECTOR_INLINE Vector vector_map(Vector x, float (*function)(float)) {
-  for (int lane = 0; lane < VECTOR_LANES; lane++) x[lane] = function(x[lane]);
-  return x;
+  volatile Vector lanes = x;
+  volatile float *each = (volatile float *)&lanes;
+  for (int lane = 0; lane < VECTOR_LANES; lane++) each[lane] = function(each[lane]);
+  return lanes;
 }
 
 #if defined(STATOR_VECTOR_AVX512)

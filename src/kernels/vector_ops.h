@@ -24,8 +24,10 @@ VECTOR_INLINE Mask mask_splat(bool value) { return mask_first(value ? VECTOR_LAN
 /* ---- The rarer functions, from libm ---- */
 
 VECTOR_INLINE Vector vector_map_pairs(Vector a, Vector b, float (*function)(float, float)) {
-  for (int lane = 0; lane < VECTOR_LANES; lane++) a[lane] = function(a[lane], b[lane]);
-  return a;
+  volatile Vector lanes[] = {a, b}; /* as in `vector_map` */
+  volatile float *first = (volatile float *)&lanes[0], *second = (volatile float *)&lanes[1];
+  for (int lane = 0; lane < VECTOR_LANES; lane++) first[lane] = function(first[lane], second[lane]);
+  return lanes[0];
 }
 
 /* Exact. A quotient below 2^23 is truncated at most one too high, by its rounding up to a whole
