@@ -565,6 +565,26 @@ def case_extend_sees_its_container(compile):
     yield [f() for _ in range(3)]
 
 
+def case_index_beyond_a_word(compile):
+
+    def body(x, index, action):
+        queue = collections.deque([x, x + 1])
+        try:
+            if action == "store":
+                queue[index] = x * 3
+            elif action == "delete":
+                del queue[index]
+            else:
+                return queue.__getitem__(index) if action == "method" else queue[index]
+        except (IndexError, OverflowError) as error:
+            return x * 2, repr(error)
+        return list(queue)
+
+    f = compile(body)
+    for action in ("load", "store", "delete", "method"):
+        yield [f(torch.ones(2), index, action) for index in (2**70, 2**70, -(2**63) - 1, 1)]
+
+
 def case_reflected_before_concatenation(compile):
 
     class Right:

@@ -320,11 +320,27 @@ static PyObject *native_item(PyObject *const *operands, Py_ssize_t count, intptr
   return PyObject_GetItem(operands[0], operands[1]);
 }
 
+/* Of an index beyond a machine word, a subscript complains with another class than the method of a
+ * sequence that is no mapping does. */
+static Slot call_subscript(Machine *machine, Slot method, const Slot *operands, Py_ssize_t count) {
+  const PyMappingMethods *mapping = Py_TYPE(operands[0].object)->tp_as_mapping;
+  PyObject *key = operands[1].object;
+  int is_huge = 0;
+  if (PyLong_Check(key) && !(mapping && mapping->mp_subscript))
+    (void)PyLong_AsLongAndOverflow(key, &is_huge);
+  Slot result = call_special(machine, method, operands, count);
+  if (is_huge && !result.object && PyErr_ExceptionMatches(PyExc_OverflowError)) {
+    PyErr_Clear();
+    (void)PyNumber_AsSsize_t(key, PyExc_IndexError);
+  }
+  return result;
+}
+
 Slot item_load(Machine *machine, Slot container, Slot key) {
   Slot operands[] = {container, key};
   PyTypeObject *type = guard_type(machine, container);
   Slot method = machine->recording ? type_lookup(machine, type, NAME(__getitem__)) : NO_SLOT;
-  if (method.object) return call_special(machine, method, operands, 2);
+  if (method.object) return call_subscript(machine, method, operands, 2);
   if (!PyType_Check(container.object) || !machine->recording)
     return slot_constant(native_run(native_item, operands, 2, 0));
   if (!(((PyTypeObject *)container.object)->tp_flags & Py_TPFLAGS_HEAPTYPE))
@@ -346,7 +362,7 @@ int item_store(Machine *machine, Slot container, Slot key, Slot value) {
           : NO_SLOT;
   if (method.object)
     return slot_status(
-        call_special(machine, method, (Slot[]){container, key, value}, value.object ? 3 : 2));
+        call_subscript(machine, method, (Slot[]){container, key, value}, value.object ? 3 : 2));
   return value.object ? PyObject_SetItem(container.object, key.object, value.object)
                       : PyObject_DelItem(container.object, key.object);
 }
