@@ -168,6 +168,29 @@ def test_an_operator_on_lists_gives_and_raises_what_eager_does(name):
         assert_close(got[1], want[1])
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("multiply", "factors"),
+    [
+        (lambda x, factor: torch._foreach_mul_([x], factor), [0.9, 0.8, 0.7, 0.3, 1e6, 0.999]),
+        (lambda x, factor: torch._foreach_mul_([x], [factor]), [2049] * 3),
+        (lambda x, factor: torch.ops.aten._foreach_mul_.Scalar([x], factor), [0.9] * 3),
+        (torch.ops.aten.mul_.Scalar, [0.9] * 3),
+        (torch.Tensor.mul_, [0.9] * 3),
+    ],
+)
+@torch.no_grad()
+def test_a_factor_is_rounded_to_sixteen_bits_where_eager_rounds_it(multiply, factors, dtype):
+    fast = stator.compile(lambda x, factor: multiply(x, factor), fullgraph=True)
+    for factor in factors:
+        got = torch.randn(999).to(dtype)
+        want = got.clone()
+        _, operators = aten_arithmetic(functools.partial(fast, got, factor))
+        multiply(want, factor)
+        assert torch.equal(got, want)
+    assert not operators
+
+
 def test_the_example_follows_eager():
     example = runpy.run_path(str(EXAMPLES / "train_gpt.py"))
     text = torch.tensor(list((EXAMPLES / "train_gpt.py").read_bytes()))

@@ -44,6 +44,14 @@ def _give(results: list[torch.Tensor], name: str, tensors: Tensors) -> Tensors:
     return tensors if name.endswith("_") else tuple(results)
 
 
+def _as_factor(tensor: torch.Tensor, value: Any) -> Any:
+    """`_foreach_mul_` rounds a number to 16 bits, where `Tensor.mul_` does not."""
+    if _is_number(value) and tensor.dtype in (torch.float16, torch.bfloat16):
+        # A product takes a changing number as an input, and a factory does not.
+        return (tensor.new_ones((), dtype=torch.float64) * value).to(tensor.dtype)
+    return value
+
+
 def arithmetic(original: Function, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`add`, `sub`, `mul` and `div`. On the CPU, PyTorch makes the same calls."""
     if len(args) != 2 or not _are_lists(args[0]):
@@ -61,6 +69,8 @@ def arithmetic(original: Function, name: str, /, *args: Any, **kwargs: Any) -> A
         others = _spread(other, len(tensors))
     if others is None:
         return original(*args, **kwargs)
+    if name == "mul_":
+        others = [_as_factor(x, y) for x, y in zip(tensors, others, strict=True)]
     results = [getattr(x, name)(y, **kwargs) for x, y in zip(tensors, others, strict=True)]
     return _give(results, name, tensors)
 

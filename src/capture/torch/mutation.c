@@ -8,6 +8,7 @@
 #include "capture/torch/bridge.h"
 #include "capture/torch/gradient.h"
 #include "capture/torch/tensor.h"
+#include "ir/element.h"
 
 /* What is written. */
 
@@ -183,6 +184,27 @@ static bool record_as(Operation *operation, const Invocation *invocation, uint32
   return operation_track_results(operation, returned_count, first);
 }
 
+/* Unlike its functional form, this one rounds its factor to a half type. */
+static bool rounds_factor(const Operation *operation, DType target) {
+  return is_half(target) && strcmp(operation->overload->name, "aten.mul_.Scalar") == 0;
+}
+
+static bool record_with_rounded_factor(Operation *operation, Invocation *pure, DType target) {
+  Element exact = {.real = PyFloat_AsDouble(pure->values[1])};
+  if (PyErr_Occurred()) return false;
+  PyObject *factor = PyFloat_FromDouble(element_convert(target, DTYPE_FLOAT64, exact).real);
+  pure->values[1] = factor;
+  bool is_recorded = factor && record_as(operation, pure, 0);
+  Py_XDECREF(factor);
+  return is_recorded;
+}
+
+static bool record_in_host(Operation *operation, uint32_t returned_count) {
+  Invocation writer = *operation->invocation;
+  writer.overload = operation->overload;
+  return record_as(operation, &writer, returned_count);
+}
+
 bool mutation_record_write(Operation *operation) {
   const Overload *overload = operation->overload;
   const Workspace *work = operation->work;
@@ -192,6 +214,10 @@ bool mutation_record_write(Operation *operation) {
     Invocation pure;
     DType target = work->results.items[returned_count].sighting.geometry.dtype;
     bind_functional(operation, target, &pure);
+    if (rounds_factor(operation, target)) {
+      return pure.numbers[1] == TAPE_NONE ? record_with_rounded_factor(operation, &pure, target)
+                                          : record_in_host(operation, returned_count);
+    }
     if (returned_count > 0 || keeps_dtype(operation, target)) {
       return record_as(operation, &pure, returned_count);
     }
@@ -200,9 +226,7 @@ bool mutation_record_write(Operation *operation) {
       return record_converted(operation, &pure, computed);
     }
   }
-  Invocation writer = *operation->invocation;
-  writer.overload = overload;
-  return record_as(operation, &writer, returned_count);
+  return record_in_host(operation, returned_count);
 }
 
 /* Sizes and strides. */
