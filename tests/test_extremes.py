@@ -35,7 +35,7 @@ def assert_within_ulps(got, exact, ulps):
 
 
 @pytest.mark.parametrize(
-    "name", ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+    "name", ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc"]
 )
 def test_elementary_function_is_within_six_ulps(name):
     function, x = getattr(torch, name), every_magnitude()
@@ -47,6 +47,26 @@ def test_angle_of_every_kind_of_point():
     sizes = torch.cat([every_magnitude()[::997], torch.tensor([0, INF, NAN]), torch.rand(99)])
     y, x = torch.cartesian_prod(*[torch.cat([sizes, -sizes])] * 2).unbind(1)
     assert_within_ulps(compiled(torch.atan2, x, y)(y, x), y.double().atan2(x.double()), 6)
+
+
+@pytest.mark.parametrize("name", ["asin", "acos", "atan", "atan2"])
+def test_angles_in_float64_are_within_four_ulps(name):
+    function = getattr(torch, name)
+    x = torch.cat([every_magnitude().double() * scale for scale in (1, 1e-280, 1e269, math.pi / 4)])
+    points = (x, x.flip(0).roll(12345))[: 1 + (name == "atan2")]
+    got = compiled(lambda *each: function(*each), *map(torch.zeros_like, points))(*points)
+    want = function(*points)
+    torch.testing.assert_close(got, want, rtol=2 * 2**-52, atol=1e-323, equal_nan=True)
+    assert torch.equal(got.signbit() | want.isnan(), want.signbit() | want.isnan())
+
+
+def test_the_angles_of_axes_and_diagonals_are_eagers():
+    def angles(y, x):
+        return y.atan2(x), y.atan(), y.asin(), y.acos()
+
+    y, x = torch.cartesian_prod(*[torch.tensor([0, -0.0, 1, -1, INF, -INF]).double()] * 2).unbind(1)
+    got = compiled(angles, x, y)(y, x)
+    torch.testing.assert_close(got, angles(y, x), rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])

@@ -36,7 +36,7 @@ static const Row rows[] = {
   THROUGH(add), THROUGH(multiply), THROUGH(divide), THROUGH(square), THROUGH(add_product),
   THROUGH(lerp), OWN(unary), {lower_elementary, pull_unary, 0}, OWN(binary), THROUGH(where), THROUGH(masked_fill),
   THROUGH(logarithm), THROUGH(to_radians), THROUGH(to_degrees), OWN(power), OWN(reciprocal),
-  OWN(reciprocal_root), OWN(clamp), OWN(clamp_side), {lower_elementary, pull_unary, 0},
+  OWN(reciprocal_root), OWN(clamp), OWN(clamp_side),
 
   OWN(relu), OWN(relu6), OWN(gelu), OWN(silu), OWN(softplus), OWN(mish), OWN(elu), OWN(celu),
   OWN(hardsigmoid), OWN(hardswish), OWN(log_sigmoid), THROUGH(leaky_relu), THROUGH(threshold),

@@ -256,7 +256,7 @@
   R(X, TANH, "tanh.default", "T", unary, OP_TANH) \
   R(X, SIGMOID, "sigmoid.default", "T", unary, OP_SIGMOID) \
   R(X, ERF, "erf.default", "T", unary, OP_ERF) \
-  R(X, ERFC, "erfc.default", "T", unary, OP_ERFC) \
+  R(X, ERFC, "erfc.default", "T", elementary, OP_ERFC) \
   R(X, SIN, "sin.default", "T", unary, OP_SIN) \
   R(X, COS, "cos.default", "T", unary, OP_COS) \
   R(X, TAN, "tan.default", "T", elementary, OP_TAN) \
