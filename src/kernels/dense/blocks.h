@@ -57,7 +57,7 @@ static inline int count_panels(const MicroKernels *micro, int64_t columns) {
 /* The cycles of one step through so many vectors, in so many nearly equal panels. */
 double step_cycles(const MicroKernels *micro, int64_t rows, int64_t vectors, int64_t panels);
 
-/* They read more of a panel for the same work, so they must save some of the cycles. */
+/* Broad tiles read more of a panel for the same work, so they must save some of the cycles. */
 static inline bool repays_broad_tiles(double cycles, double usual_cycles) {
   return cycles < 0.97 * usual_cycles;
 }

@@ -72,15 +72,16 @@ typedef struct Destination {
   float lowest, highest;
 } Destination;
 
-/* Memory that will be needed soon: evenly spaced runs of bytes, which a kernel requests as it goes.
- * In each step along the depth it makes a fixed number of requests, `advance` bytes apart. There is
- * no branch for this in the innermost loop, where one cost a tenth of the time. The requests take
- * turns between two halves of the memory, since a processor runs only so far ahead in one stream.
- * Zeroed: nothing. */
+/* The next request's address, and that of the one after it. */
 typedef struct Streams {
   const char *due, *other;
 } Streams;
 
+/* Memory that will be needed soon: evenly spaced runs of bytes, which a kernel requests as it goes.
+ * In each step along the depth it makes a fixed number of requests. They take turns between two
+ * halves of the memory, since a processor runs only so far ahead in one stream, and are `advance`
+ * bytes apart in each. There is no branch for this in the innermost loop, where one cost a tenth of
+ * the time. Zeroed: nothing. */
 typedef struct Prefetch {
   Streams at;
   const char *next_run;
@@ -224,7 +225,8 @@ typedef struct SoftmaxStep {
 
 typedef struct MicroKernels {
   int lanes, tile_rows, tile_vectors, dot_columns;
-  /* The same kernels with a lower and wider tile, or NULL. They take neither twins nor float64. */
+  /* The same kernels with a lower and wider tile, or NULL. Those lack the members for twins and
+   * float64. */
   const struct MicroKernels *broad;
   TileKernel *const (*tiles)[2][MAX_TILE_VECTORS];      /* [rows - 1][is_paired][vectors - 1] */
   TileKernel *const (*twin_tiles)[2][MAX_TILE_VECTORS]; /* likewise */

@@ -12,7 +12,6 @@ static bool takes_twins(void) {
 #define COMMON_MEMBERS                                                                             \
   .lanes = VECTOR_LANES, .dot_columns = DOT_COLUMNS, .tiles = VECTOR_SYMBOL(dense_tiles),          \
   .dots = VECTOR_SYMBOL(dense_dots), .multiply_vector = VECTOR_SYMBOL(dense_multiply_vector),      \
-  .multiply_wide = VECTOR_SYMBOL(dense_multiply_wide), .dot_wide = VECTOR_SYMBOL(dense_dot_wide),  \
   .pack_pairs = VECTOR_SYMBOL(dense_pack_pairs), .pack = VECTOR_SYMBOL(dense_pack),                \
   .widen = VECTOR_SYMBOL(dense_widen), .store = VECTOR_SYMBOL(dense_store),                        \
   .gather_pixels = VECTOR_SYMBOL(dense_gather_pixels),                                             \
@@ -41,6 +40,8 @@ const MicroKernels VECTOR_SYMBOL(dense_micro_kernels) = {
     .tile_vectors = TILE_VECTORS,
     .packing_tiles = VECTOR_SYMBOL(dense_packing_tiles),
     .indexed_tiles = VECTOR_SYMBOL(dense_indexed_tiles),
+    .multiply_wide = VECTOR_SYMBOL(dense_multiply_wide),
+    .dot_wide = VECTOR_SYMBOL(dense_dot_wide),
     .takes_twins = takes_twins,
 #if HAS_TWINS
     .twin_tiles = VECTOR_SYMBOL(dense_twin_tiles),

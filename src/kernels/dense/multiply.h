@@ -17,16 +17,15 @@ VECTOR_INLINE Vector accumulate(Vector a, Vector b, Vector sum, Format format) {
 }
 
 /* Each unrolled tile costs code, and low ones are rare on AVX-512 unless they are broad. */
-VECTOR_INLINE bool has_unrolled_tile(int rows, int vectors) {
 #if defined(STATOR_VECTOR_AVX2)
-  return rows >= DOT_ROWS && vectors > 0;
+#define HAS_UNROLLED_TILE(rows, vectors) ((rows) >= DOT_ROWS)
 #elif defined(STATOR_VECTOR_AVX512)
-  return rows == TILE_ROWS || (rows % 2 == 0 && vectors == BROAD_VECTORS) ||
-         (rows == BROAD_ROWS && vectors == TILE_VECTORS);
+#define HAS_UNROLLED_TILE(rows, vectors)                                                           \
+  ((rows) == TILE_ROWS || ((rows) % 2 == 0 && (vectors) == BROAD_VECTORS) ||                       \
+   ((rows) == BROAD_ROWS && (vectors) == TILE_VECTORS))
 #else
-  return rows > TILE_ROWS && vectors > 0;
+#define HAS_UNROLLED_TILE(rows, vectors) false
 #endif
-}
 
 /* For unrolled steps, whose loads a compiler would otherwise hoist until the sums spill. */
 VECTOR_INLINE Vector accumulate_in_order(Vector a, Vector b, Vector sum) {

@@ -290,10 +290,12 @@ static Prefetch prefetch_right(const Task *task, const RightBlock *block) {
   int requests = tile_requests((int)smaller(rows, micro->tile_rows), micro->tile_vectors);
   if (span_length(block->next_depth) == 0)
     return prefetch_next_plan(task, (Span){0, PREFETCH_TILES}, steps, requests);
-  Operand next = operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
+  Operand next;
   if (task->product->right_is_packed) {
     int64_t offset = packed_offset(task->product, block->next_depth, block->next_columns.begin);
     next = matrix_operand((Matrix){task->packed + offset, span_length(block->next_columns), 1});
+  } else {
+    next = operand_at(task->right, block->next_depth.begin, block->next_columns.begin);
   }
   return prefetch_block(next, span_length(block->next_depth), span_length(block->next_columns),
                         steps, requests);

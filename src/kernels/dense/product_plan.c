@@ -1,9 +1,7 @@
 /* Chooses how a product is computed, by a rough count of cycles. Whatever decides the order of an
- * element's additions (the roles of the operands, the tail and the depth of a block) is
- * settled before the number of workers is looked at. */
+ * element's additions (the roles of the operands, the tail and the depth of a block) must
+ * not depend on the number of workers. The shape of the tiles and the tasks do. */
 #include "kernels/dense/product.h"
-
-#include <math.h>
 
 /* Cycles to handle one vector, where a multiply-add takes a half. */
 static const double COPY_CYCLES = 2, TRANSPOSE_CYCLES = 6, ELEMENTWISE_CYCLES = 20;
@@ -79,7 +77,7 @@ static bool has_contiguous_columns(const Product *product) {
 
 /* How many more vectors a step could have taken while its narrow tiles wait for their loads. */
 static double idle_vectors(const MicroKernels *micro, int64_t vectors) {
-  if (micro->broad && vectors <= 2) return 1 / (double)vectors;
+  if (micro->lanes == LINE_FLOATS && vectors <= 2) return 1 / (double)vectors;
   return vectors == 1 || (micro->tile_vectors == 2 && vectors % 2) ? 0.5 : 0;
 }
 
@@ -142,6 +140,7 @@ static void set_tail(Product *product, Tail tail) {
   product->vectors = divide_up(product->columns - tail.columns, product->base.micro->lanes);
 }
 
+/* A product that is one tile high has shallow blocks, so it must be higher than either tile. */
 static bool may_be_broad(const Product *product) {
   return product->base.micro->broad && product->format != FORMAT_TWINS &&
          product->rows > MAX_TILE_ROWS;
@@ -164,7 +163,10 @@ static bool allows_tail(const Product *product, Tail tail) {
 /* Returns the cycles of one product. */
 static double choose_tail(Product *product) {
   int64_t lanes = product->base.micro->lanes, rest = product->columns % lanes;
-  Tail candidates[] = {{rest, false}, {rest, true}, {rest + lanes, true}, {rest + 2 * lanes, true}},
+  Tail candidates[] = {{rest, false},
+                       {rest, true},
+                       {rest + lanes, true},
+                       {rest ? 0 : 2 * lanes, true}},
        chosen = {0};
   product->is_direct = plan_is_direct(&product->base, product->placements);
   set_tail(product, chosen);
@@ -300,25 +302,30 @@ static void refine_tasks(Product *product) {
   product->base.tasks = products * product->row_chunks * product->column_chunks;
 }
 
-/* Returns the cycles of one step through the whole product, but for a tail of dots. */
-static double choose_cuts(const DenseProblem *problem, Product *product) {
-  const MicroKernels *micro = product->base.micro;
+static void choose_cuts(const DenseProblem *problem, Product *product) {
   choose_blocks(problem, product);
   choose_tasks(product);
   refine_tasks(product);
+}
+
+/* Of one step through a product that has been cut, but for a tail of dots. */
+static double panel_cycles(const Product *product) {
+  const MicroKernels *micro = product->base.micro;
   int64_t paired = product->tail_is_paired ? divide_up(2 * product->tail_columns, micro->lanes) : 0;
   return step_cycles(micro, product->rows, product->vectors, product->panels) +
          step_cycles(micro, product->rows, paired, paired > 0) / 2;
 }
 
 static void choose_tiles(const DenseProblem *problem, Product *product) {
+  const MicroKernels *micro = product->base.micro;
+  if (product->tail_is_paired && !fits_paired_panel(micro, product->tail_columns))
+    product->base.micro = micro->broad;
   Product broad = *product;
-  broad.base.micro = product->base.micro->broad;
-  bool is_needed =
-      product->tail_is_paired && !fits_paired_panel(product->base.micro, product->tail_columns);
-  double cycles = is_needed ? INFINITY : choose_cuts(problem, product);
-  if (may_be_broad(product) && repays_broad_tiles(choose_cuts(problem, &broad), cycles))
-    *product = broad;
+  choose_cuts(problem, product);
+  if (!may_be_broad(product)) return;
+  broad.base.micro = micro->broad;
+  choose_cuts(problem, &broad);
+  if (repays_broad_tiles(panel_cycles(&broad), panel_cycles(product))) *product = broad;
 }
 
 static void reserve_scratch(Product *product) {

@@ -165,7 +165,8 @@ VECTOR_INLINE void multiply_tile(Multiplication *job, int64_t first_row, const P
 /* Where requests must come more often than an unrolled tile makes them, memory sets the pace. */
 VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel, int rows,
                                    int vectors) {
-  return has_unrolled_tile(rows, vectors) && job->prefetch.steps_left % UNROLLED_STEPS == 0 &&
+  (void)rows; /* where no tile is unrolled */
+  return HAS_UNROLLED_TILE(rows, vectors) && job->prefetch.steps_left % UNROLLED_STEPS == 0 &&
          panel->row_stride == (int64_t)vectors * VECTOR_LANES &&
          job->prefetch.advance <= LINE_BYTES / STEPS_PER_REQUEST;
 }
@@ -195,6 +196,8 @@ VECTOR_INLINE bool suits_unrolling(const Multiplication *job, const Panel *panel
 TILES(DEFINE_TILES)
 
 #if HAS_BROAD_TILES
+_Static_assert(BROAD_ROWS == 6 && BROAD_VECTORS == 4, "the lists of tiles spell these out");
+_Static_assert(BROAD_ROWS *BROAD_VECTORS <= TILE_ROWS * TILE_VECTORS, "the sums have room");
 #define BROAD_TILES(X) X(4, 4) X(5, 4) X(6, 4)
 BROAD_TILES(DEFINE_TILES)
 
