@@ -89,6 +89,18 @@ def test_long_nansum_of_opposite_infinities_is_eagers():
     torch.testing.assert_close(fast(x), torch.nansum(x), equal_nan=True)
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_a_vast_window_costs_only_what_it_covers(dilation):
+    """Visiting each of its 2**44 taps would take a day."""
+
+    def pool(x):
+        reach = 2**22 * dilation
+        return torch.max_pool2d(x, 2**22, reach, 2**21 - 1, dilation, ceil_mode=True)
+
+    x = torch.randn(2, 3, 5, 6)
+    assert torch.equal(compiled(pool, x * 0)(x), pool(x))
+
+
 def test_more_than_two_to_the_31_elements():
     """The memory is never written but for a few pages, so it costs next to nothing."""
     count = 2**31 + 2**20

@@ -2,6 +2,7 @@
  * are all floating, perhaps of different widths, or all of one other dtype. */
 #include <math.h>
 
+#include "base/arithmetic.h"
 #include "ir/evaluate/evaluation.h"
 
 enum { FIRST_SPATIAL = 2 }; /* after the batch and the channels */
@@ -66,16 +67,33 @@ static void convolution(const Evaluation *evaluation) {
   }
 }
 
+/* Finds the first tap of the window at `at` that is inside x, and how many are. A window may be
+ * vastly larger than x, so the others are never visited. */
+static void clip_window(const Evaluation *evaluation, const Cursor *at, int64_t *first,
+                        int64_t *counts) {
+  Tensor x = evaluation_operand(evaluation, 0);
+  for (int d = FIRST_SPATIAL; d < at->rank; d++) {
+    int64_t window = evaluation_item(evaluation, 1, d - FIRST_SPATIAL);
+    int64_t stride = evaluation_item(evaluation, 2, d - FIRST_SPATIAL);
+    int64_t dilation = evaluation_item(evaluation, 4, d - FIRST_SPATIAL);
+    int64_t start = at->index[d] * stride - evaluation_item(evaluation, 3, d - FIRST_SPATIAL);
+    int64_t room = tensor_size(x, d) - start;
+    int64_t end = room > 0 ? smaller((room - 1) / dilation + 1, window) : 0;
+    first[d] = start < 0 ? (-start - 1) / dilation + 1 : 0;
+    counts[d] = larger(end - first[d], 0);
+  }
+}
+
 static void pool(const Evaluation *evaluation) {
   Tensor x = evaluation_operand(evaluation, 0);
-  int64_t window[MAX_RANK] = {1, 1};
-  for (int d = FIRST_SPATIAL; d < x.type->rank; d++) {
-    window[d] = evaluation_item(evaluation, 1, d - FIRST_SPATIAL);
-  }
   Accumulator empty = accumulator_start(evaluation->arguments[5].string, x.type->dtype);
   for (Cursor at = cursor_over(evaluation->result.type); at.is_valid; cursor_advance(&at)) {
+    int64_t first[MAX_RANK] = {0}, counts[MAX_RANK] = {1, 1};
+    clip_window(evaluation, &at, first, counts);
     Accumulator accumulator = empty;
-    for (Cursor tap = cursor_start(at.rank, window); tap.is_valid; cursor_advance(&tap)) {
+    for (Cursor step = cursor_start(at.rank, counts); step.is_valid; cursor_advance(&step)) {
+      Cursor tap = step;
+      for (int d = FIRST_SPATIAL; d < at.rank; d++) tap.index[d] += first[d];
       int64_t index[MAX_RANK] = {at.index[0], at.index[1]};
       if (place_tap(evaluation, &at, &tap, index))
         accumulator_add(&accumulator, tensor_load(x, index));
